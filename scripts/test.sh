@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=scripts/environment.sh
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
-use_environment plan,dev
+use_environment xla,dev
 if [ -d "${SPEECHPT_TEST_DATA:-}" ]; then
   SPEECHPT_TEST_DATA=$(cd "$SPEECHPT_TEST_DATA" && pwd)
 fi
