@@ -45,14 +45,13 @@ class Backend(ABC):
     ranks: Ranks
     share: Share  # each device of the job takes one micro-batch at a time; these are this process's
     fused_kernels: bool  # whether torch's own are faster than the operations written out
-    program_cache: Path | None = None  # a local folder where compiled programs are looked up and left
 
     @property
     def devices(self) -> int:
         return self.share.devices
 
-    def compute(self, precision: str) -> Compute:
-        """`precision` is a value of `common.precision`."""
+    def compute(self, precision: str, kernels: str = "auto") -> Compute:
+        """Return how to compute the model here, for these values of `common.precision` and `common.kernels`."""
         bf16 = precision == "bf16" or (precision == "auto" and self.prefers_bf16)
         return Compute(torch.bfloat16 if bf16 else torch.float32)
 

@@ -37,7 +37,7 @@ class NativeBackend(Backend):
             self.ranks = join_ranks(os.environ.get(MEETING_PLACE, "env://"), job.rank, job.ranks)
         self.share = Share(job.ranks, job.rank, 1, job.local_ranks)
 
-    def compute(self, precision: str) -> Compute:
+    def compute(self, precision: str, kernels: str = "auto") -> Compute:
         compute = super().compute(precision)._replace(fused=True)
         if self.device.type == "cuda":  # on a CPU, torch's generator is slower than the model's own noise
             return compute._replace(device_dropout=True)

@@ -4,9 +4,6 @@ Several devices run one program under SPMD, with one process on each host: the s
 micro-batches, and the compiler adds the sums over devices.
 """
 
-import atexit
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -44,8 +41,6 @@ class XlaBackend(Backend):
                 f"--tpu: this machine has a TPU, but torch_xla chose {runtime.device_type()}. "
                 "Unset PJRT_DEVICE, and install the `tpu` extra so that libtpu matches torch_xla."
             )
-        # XLA's CPU device writes programs that it cannot read back.
-        self.program_cache = None if rehearsal else start_program_cache()
         self.name = "XLA's CPU device" if rehearsal else chips.tpu_chips()[0]
         self.prefers_bf16 = self._on_tpu = not rehearsal
         self.ranks, self.share, self._mesh = Ranks(), Share(), None
@@ -72,7 +67,7 @@ class XlaBackend(Backend):
         if hosts > 1:
             self.ranks = join_ranks("xla://", host, hosts)
 
-    def compute(self, precision: str) -> Compute:
+    def compute(self, precision: str, kernels: str = "auto") -> Compute:
         # A grouped convolution and its gradients take twenty times as long as plain ones on XLA's CPU device.
         return (
             super()
@@ -146,17 +141,6 @@ class _Recomputed(torch.autograd.Function):
 
 def _recompute(function: Callable[[Tensor], Tensor], x: Tensor, parameters: list[Tensor]) -> Tensor:
     return _Recomputed.apply(function, x, *parameters)
-
-
-@cache
-def start_program_cache() -> Path | None:
-    """A folder of this process's own, because torch_xla's writes are not atomic."""
-    if torch_xla._XLAC._xla_computation_cache_is_initialized():  # a notebook has used XLA before
-        return None
-    folder = tempfile.mkdtemp(prefix="speechpt_programs_")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    runtime.initialize_cache(folder)
-    return Path(folder)
 
 
 def _start_runtime() -> int:

@@ -47,6 +47,7 @@ class CommonConfig:
     seed: int = key(1, NOT_NEGATIVE)
     log_interval: int = key(100, POSITIVE)
     precision: str = key("auto", one_of("auto", "bf16", "fp32"))
+    kernels: str = key("auto", one_of("auto", "tpu"))
     compile: bool = False
     profile: bool = False
     stall_minutes: float = key(30.0, NOT_NEGATIVE)

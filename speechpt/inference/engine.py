@@ -19,12 +19,14 @@ Heard = Callable[[float], None]
 
 
 class Engine:
-    def __init__(self, pretrained: Pretrained, backend: Backend, precision: str = "fp32") -> None:
+    def __init__(
+        self, pretrained: Pretrained, backend: Backend, precision: str = "fp32", kernels: str = "auto"
+    ) -> None:
         self.pretrained, self.backend, self.config = pretrained, backend, pretrained.config.model
         # Nothing is masked here, so a missing mask embedding is never read.
         tensors = {MASK_EMBEDDING[0]: torch.zeros(self.config.encoder_embed_dim)} | pretrained.tensors
         with torch.device("meta"):
-            self._model = CtcModel(self.config, backend.compute(precision), len(tensors.get("head.bias", [0])))
+            self._model = CtcModel(self.config, backend.compute(precision, kernels), len(tensors.get("head.bias", [0])))
         self.module: nn.Module = self._model if pretrained.has(HEAD) else self._model.encoder
         prefix = "" if pretrained.has(HEAD) else "encoder."
         self.module.load_state_dict({name: tensors[prefix + name] for name in self.module.state_dict()}, assign=True)

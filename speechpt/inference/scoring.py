@@ -48,7 +48,7 @@ def _score_ctc(pretrained: Pretrained, config: Config, split: str, backend: Back
         vocabulary, manifest = pretrained.require_vocabulary(), open_split(config.task, split, "Name one with --split.")
         transcripts = read_transcripts(manifest, vocabulary, config.task.labels or "ltr", allow_unknown=True)
     backend.ranks.check_equal({"the manifest": manifest.fingerprint()})
-    engine, clips = Engine(pretrained, backend, config.common.precision), len(manifest)
+    engine, clips = Engine(pretrained, backend, config.common.precision, config.common.kernels), len(manifest)
     samples, began = int(manifest.lengths.sum()), time.monotonic()
     counts: Counter[str] = Counter()
     losses, unread = [], 0

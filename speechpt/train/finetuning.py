@@ -74,7 +74,7 @@ def build_step(
 ) -> CtcStep:
     """What is new is initialised on the CPU from the seed, so that every device starts from the same weights."""
     torch.default_generator.manual_seed(config.common.seed)
-    compute = backend.compute(config.common.precision)
+    compute = backend.compute(config.common.precision, config.common.kernels)
     model = CtcModel(config.model, compute, len(vocabulary))
     if isinstance(start.weights, Checkpoint):
         start.weights.load_weights(model)

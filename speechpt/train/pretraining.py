@@ -65,7 +65,7 @@ def evaluate(pretrained: Pretrained, config: Config, split: str, backend: Backen
 def build_model(config: Config, backend: Backend, weights: Checkpoint | Pretrained | None) -> PretrainingModel:
     """Initialised on the CPU from the seed, so that every device starts from the same weights."""
     torch.default_generator.manual_seed(config.common.seed)
-    model = PretrainingModel(config.model, backend.compute(config.common.precision))
+    model = PretrainingModel(config.model, backend.compute(config.common.precision, config.common.kernels))
     if weights:
         weights.load_weights(model)
     move_to_devices(model, config, backend)

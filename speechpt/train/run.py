@@ -94,7 +94,7 @@ def _train(
     with ranks.together():
         if ranks.leader:
             _prepare_folder(config, run, step, progress.update)
-    startup.warm_up(step, loader, validator, run.place, watchdog)
+    startup.warm_up(step, loader, validator, watchdog)
 
     with ExitStack() as files:
         log = saver = None

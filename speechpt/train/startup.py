@@ -16,7 +16,6 @@ from speechpt.data.batch import AnyBatch
 from speechpt.data.corpus import Corpus
 from speechpt.data.loader import Loader
 from speechpt.errors import UserError
-from speechpt.storage import Place
 from speechpt.train.step import TrainStep
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
@@ -24,7 +23,6 @@ from speechpt.train.watchdog import Watchdog
 # Vaessen and van Leeuwen (arXiv 2402.13723) found this rate best for this many seconds of audio in an update, and
 # below that a rate that falls with the batch's square root. That is for Base; toy models take higher rates.
 RECIPE_LR, RECIPE_SECONDS, TOY_PARAMETERS = 5e-4, 6000, 10**7
-PROGRAMS = "xla_cache"
 
 
 def announce(config: Config, corpus: Corpus, parameters: int, backend: Backend) -> None:
@@ -79,7 +77,7 @@ def check_room(config: Config, run: RunFolder, step: TrainStep, start: int) -> N
         say(f"Warning: {problem}")
 
 
-def warm_up(step: TrainStep, loader: Loader, validator: Validator | None, run: Place, watchdog: Watchdog) -> None:
+def warm_up(step: TrainStep, loader: Loader, validator: Validator | None, watchdog: Watchdog) -> None:
     """Run every shape on dummy rows, the longest first. That compiles them, and shows whether they fit."""
     backend = step.backend
     shapes, valid_shapes = list(loader.dummy_batches()), list(validator.loader.dummy_batches()) if validator else []
@@ -89,36 +87,18 @@ def warm_up(step: TrainStep, loader: Loader, validator: Validator | None, run: P
         total = count(len(shapes) * len(step.phases) + len(valid_shapes), "shape")
         say(f"Compiling {total} and the optimizer. A large model takes minutes for each.")
     began = time.monotonic()
-    # Every host takes the run folder's compiled programs. The leader adds each new one before a preemption can come.
-    local, stored = backend.program_cache and Place(str(backend.program_cache)), run / PROGRAMS
-
-    def made_progress() -> None:
-        watchdog.beat(starting=True)
-        if local and backend.ranks.leader:
-            _copy_missing(local, stored)
 
     def one_by_one(batches: list[AnyBatch]) -> Iterator[AnyBatch]:
         for batch in batches:
             yield batch
-            made_progress()
+            watchdog.beat(starting=True)
 
-    if local:
-        _copy_missing(stored, local)
     step.warm_up(one_by_one(shapes))
-    made_progress()
+    watchdog.beat(starting=True)
     if validator:
         validator.warm_up(one_by_one(valid_shapes))
     if backend.compiles_shapes:
         say(f"Compiled in {time.monotonic() - began:.0f} s.")
-
-
-def _copy_missing(source: Place, target: Place) -> None:
-    try:
-        for name in set(source.names()) - set(target.names()):
-            if not name.startswith("."):
-                (target / name).write((source / name).read())
-    except OSError as error:
-        say(f"Warning: cannot copy the compiled programs, so a restart compiles again: {error}.")
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 import os
 import re
-from pathlib import Path
 
 import pytest
 
 from speechpt import pretrain
 from speechpt.backend import chips, cores
 from speechpt.errors import UserError
-from tests.support import SHRUNK, arguments, needs_xla, python
+from tests.support import arguments, needs_xla
 
 
 @pytest.mark.parametrize(
@@ -74,26 +73,3 @@ def test_a_runtime_that_cannot_start_gets_a_plain_message(manifests, monkeypatch
     assert pretrain.main(arguments(manifests, "run", "--tpu")) == 2
     said = capsys.readouterr().err
     assert "another process holds it" in said and "stack trace" not in said
-
-
-@needs_xla
-def test_compiled_programs_reach_the_run_folder_and_a_new_machine(manifests):
-    """XLA's CPU device cannot load a program. That it tries shows that the copy was in place."""
-    script = """if True:
-        import sys
-        from speechpt import pretrain
-        from speechpt.backend import xla
-        from torch_xla.debug import metrics
-        start = xla.XlaBackend.__init__
-        xla.XlaBackend.__init__ = lambda self, *rest: start(self, *rest) or vars(self).update(program_cache=cache)
-        cache = xla.start_program_cache()
-        pretrain.main(sys.argv[1:])
-        print(metrics.counter_value("PersistentCacheMiss") or 0)"""
-
-    def misses(updates):
-        options = ["--tpu", *SHRUNK, "dataset.disable_validation=true"]
-        return int(python("-c", script, *arguments(manifests, "run", *options, updates=updates)).stdout)
-
-    first = misses(1)
-    assert first == len(list(Path("run/xla_cache").iterdir())) >= 2
-    assert misses(2) == 0
