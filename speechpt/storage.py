@@ -158,8 +158,11 @@ class Remote(Place):
         with suppress(FileNotFoundError), self._calling():
             for path in self.store.find(self.path):
                 self.store.rm_file(path)
-            if self._has_folders and self.store.isdir(self.path):
-                self.store.rmdir(self.path)
+            # Hierarchical buckets keep empty folders, as a disk does. Each goes before its parent.
+            if self.store.isdir(self.path):
+                for folder in sorted({self.path, *self.store.find(self.path, withdirs=True)}, reverse=True):
+                    with suppress(FileNotFoundError):
+                        self.store.rmdir(folder)
 
     @property
     def _has_folders(self) -> bool:
@@ -191,8 +194,13 @@ def locate(text: str | Path) -> Place:
     import fsspec
 
     try:
-        # Other processes write here too, so a remembered listing would be wrong.
-        store, path = fsspec.url_to_fs(str(text), use_listings_cache=False)
+        options: dict[str, Any] = {"use_listings_cache": False}  # other processes write here too
+        if scheme in ("gs", "gcs"):
+            from aiohttp import ClientTimeout
+
+            # Older gcsfs waits for ever. A plain number would limit a whole transfer, and not only a stalled one.
+            options["requests_timeout"] = ClientTimeout(total=None, sock_connect=30, sock_read=60)
+        store, path = fsspec.url_to_fs(str(text), **options)
     except ImportError as error:
         fix = f"In the checkout, run pip install '.[{_DRIVERS[scheme]}]'" if scheme in _DRIVERS else str(error)
         raise UserError(f"{text} needs a driver that is not installed. {fix}.") from None
