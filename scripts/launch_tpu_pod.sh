@@ -328,7 +328,10 @@ limit_stragglers() {
 conclude() {
   case $job:$1 in
     *' 2 '*) finish 2 "The run ended with an error that running again will not cure; see above." ;;
-    *-train:*' 75 '*) finish 75 "The run has saved and stopped. The same command resumes it." ;;
+    *-train:*' 75 '*)
+      # A host that reboots reports 255, and its SIGTERM stops the others with 75. Nobody asked for that stop.
+      [[ $1 == *' 255 '* && -z $stopping ]] || finish 75 "The run has saved and stopped. The same command resumes it."
+      ;;
     *-train:*' 130 '*) finish 130 "The run was interrupted without saving." ;;
     *-train:*' 0 '*) [[ $1 =~ [1-9] ]] || finish 0 "The run has finished. Its checkpoints are in $save_dir." ;;
   esac

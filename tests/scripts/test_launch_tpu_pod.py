@@ -120,6 +120,7 @@ case "$1 $2" in
     echo >>"$CLOUD/starts$WORKER"
     case $event in
       hang) touch "$CLOUD/hanging$WORKER"; while [[ -d ~ && ! -e $CLOUD/release ]]; do /bin/sleep 0.05; done ;;
+      reboot) kill -KILL $PPID ;; # the worker script that would have recorded the status
       *-*) [ "$WORKER" = 1 ] || printf '%s\n' READY "${event#*-}" >"$CLOUD/fate"; exit "${event%-*}" ;;
       *) exit "${event:-0}" ;;
     esac ;;
@@ -383,6 +384,13 @@ def test_bad_input_and_the_time_limit_are_final(cloud, first, second, status):
     cloud.plan(pretrain0=first, pretrain1=second)
     assert cloud.launch() == status
     assert (cloud.count("create"), cloud.starts, cloud.exists) == (1, [1, 1], False)
+
+
+@pytest.mark.parametrize(("first", "second"), [("reboot 0", "75 0"), ("75 0", "reboot 0")])
+def test_a_stop_that_a_rebooting_host_caused_is_resumed(cloud, first, second):
+    cloud.plan(pretrain0=first, pretrain1=second)
+    assert cloud.launch() == 0
+    assert (cloud.count("create"), cloud.starts, cloud.exists) == (1, [2, 2], False)
 
 
 def test_failures_are_retried_on_the_same_slice_a_few_times(cloud):
