@@ -4,15 +4,21 @@
 
 On the CPU: 2 clips of 10 s, in fp32. On CUDA: 5 clips of 250,000 samples, in bf16. Both sides use the recipe's dropouts
 and no layerdrop. transformers gets fused attention, a fused optimizer, and masks and negatives made beforehand.
+
+The sides take turns, each time in a new process with the same threads, huge pages and model overrides. The exit status
+is 1 if the median ratio is below its target: 1.3 on the CPU, and 1.5 on CUDA.
 """
 
 import argparse
 import json
+import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +31,8 @@ from speechpt.checkpoint.transformers_format import model_config
 from speechpt.config.load import load_config
 
 CASES = {"cpu": (2, 160_000, 1, 1.3), "cuda": (5, 250_000, 20, 1.5)}  # rows, samples, updates in a round, target
-ROUNDS = 7  # of which the first two warm up
+ROUNDS = 5  # in one turn; the first two warm up
+TURNS = 3  # for each side
 
 
 def ours(device: str, waves: np.ndarray, updates: int, more: list[str]) -> float:
@@ -43,8 +50,14 @@ def ours(device: str, waves: np.ndarray, updates: int, more: list[str]) -> float
     return statistics.median(1 / json.loads(line)["ups"] for line in lines[2:])
 
 
-def theirs(device: str, waves: np.ndarray, updates: int) -> float:
-    config = load_config("base", ["model.encoder_layerdrop=0"])
+def theirs(device: str, waves: np.ndarray, updates: int, more: list[str]) -> float:
+    """Time transformers in a new process, because torch reads its thread and allocator settings only once."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(time_transformers, device, waves, updates, more).result()
+
+
+def time_transformers(device: str, waves: np.ndarray, updates: int, more: list[str]) -> float:
+    config = load_config("base", ["model.encoder_layerdrop=0", *more])
     model = (
         Wav2Vec2ForPreTraining(Wav2Vec2Config(**model_config(config), attn_implementation="sdpa")).to(device).train()
     )
@@ -73,11 +86,20 @@ def main() -> int:
     args, more = parser.parse_known_args()
     rows, samples, updates, target = CASES[args.device]
     waves = np.random.default_rng(0).normal(0, 0.1, (rows, samples)).astype(np.float32)
-    our_time, their_time = ours(args.device, waves, updates, more), theirs(args.device, waves, updates)
-    ratio = their_time / our_time
+
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(torch.get_num_threads())
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # speechpt would set this for itself alone
+    print(f"Both sides: {torch.get_num_threads()} threads, THP_MEM_ALLOC_ENABLE={os.environ['THP_MEM_ALLOC_ENABLE']}")
+
+    ratios = []
+    for _ in range(TURNS):
+        our_time = ours(args.device, waves, updates, more)
+        their_time = theirs(args.device, waves, updates, more)
+        ratios.append(their_time / our_time)
+        print(f"speechpt {our_time:.3f} s, transformers {their_time:.3f} s", flush=True)
+    ratio = statistics.median(ratios)
     verdict = "met" if ratio >= target else "MISSED"
-    print(f"speechpt {our_time:.3f} s, transformers {their_time:.3f} s")
-    print(f"{ratio:.2f} times as fast; target {target} {verdict}")
+    print(f"{ratio:.2f} times as fast ({min(ratios):.2f} to {max(ratios):.2f}); target {target} {verdict}")
     return 0 if ratio >= target else 1
 
 

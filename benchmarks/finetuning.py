@@ -5,13 +5,16 @@
 
 `head` resets the head of a published model and fits it again; the exit status is 1 if that misses its target.
 `small` fine-tunes the small model from our pretraining, and from random weights. It also compares the first of these
-with transformers' pipeline, and the status is 1 if their texts differ. A second call resumes the first.
+with transformers' pipeline, and the status is 1 if their texts differ or are all empty.
+
+Each call trains from the start, in a new folder inside the work folder.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from speechpt.audio.clips import Clip
@@ -49,8 +52,8 @@ def compare_with_transformers(checkpoint: Path, data: Path, device: list[str]) -
     recognise = pipeline("automatic-speech-recognition", str(checkpoint), device="cpu")
     pairs = [(text, recognise(read(Clip(path)))["text"]) for text, path in zip(ours, paths, strict=True)]
     same = sum(a == b for a, b in pairs)
-    print(f"transformers' pipeline: the same text for {same} of {len(paths)} clips")
-    return same == len(paths)
+    print(f"transformers' pipeline: the same text for {same} of {len(paths)} clips; {ours.count('')} are empty")
+    return same == len(paths) and any(ours)
 
 
 def main() -> int:
@@ -60,7 +63,9 @@ def main() -> int:
     parser.add_argument("--work", type=Path, default=Path("runs/finetuning"))
     args, device = parser.parse_known_args()
 
-    work, manifests = args.work, args.work / "manifests"
+    args.work.mkdir(parents=True, exist_ok=True)
+    work = Path(tempfile.mkdtemp(prefix=f"{args.experiment}_", dir=args.work))
+    manifests = work / "manifests"
     for split in ("train", "valid"):
         speechpt("manifest", args.data / "librispeech" / split, "--dest", manifests, "--split", split)
     common = [*device, f"task.data={manifests}"]

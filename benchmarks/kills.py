@@ -2,7 +2,8 @@
 
     python benchmarks/kills.py MANIFESTS [--kills 100] [--seed 0] [pretrain's flags and overrides]
 
-It trains `tiny`, with dropout. The exit status is 1 unless the weights, the moments and the log are identical.
+It trains `tiny`, with dropout. The exit status is 1 unless the weights, the moments and the log are identical, and at
+least half of the signals came before the run had finished.
 """
 
 import argparse
@@ -80,9 +81,11 @@ def main() -> int:
         calm, killed = Path(work, "calm"), Path(work, "killed")
         finish(calm, arguments)
         done: Counter[str] = Counter()
+        landed = 0
         signals = cycle([signal.SIGKILL, signal.SIGTERM, signal.SIGKILL])
         for _, moment, number in zip(range(args.kills), cycle(MOMENTS), signals):
             if interrupt(killed, arguments, moment, number, rng):
+                landed += 1
                 done[f"{number.name} {moment}"] += 1
                 done["of these, left a half-written or half-deleted checkpoint"] += (
                     moment != "at start-up" and (killed / ".unfinished").exists()
@@ -94,7 +97,8 @@ def main() -> int:
         print(f"{count:4} {kind}")
     for name in expected:
         print(f"{name} after {updates} updates: {'identical' if found[name] == expected[name] else 'DIFFERENT'}")
-    return 0 if found == expected else 1
+    print(f"{landed} of {args.kills} signals came before the run had finished")
+    return 0 if found == expected and landed >= args.kills / 2 else 1
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
     python benchmarks/learning.py REFERENCE_DATA [--work DIR] [--plot FILE] [--tpu | --device D]
 
-CONTRIBUTING.md describes the reference data. The exit status is 1 if a target is missed.
+CONTRIBUTING.md describes the reference data. Each call trains from the start, in a new folder inside the work folder.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import csv
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from statistics import mean
 
@@ -67,8 +69,10 @@ def main() -> int:
     args, device = parser.parse_known_args()
 
     theirs = fairseq_curves(args.data)
-    train(args.data, args.work, device)
-    ours = our_curve(args.work)
+    args.work.mkdir(parents=True, exist_ok=True)
+    run = Path(tempfile.mkdtemp(prefix="run_", dir=args.work))
+    train(args.data, run, device)
+    ours = our_curve(run)
     plot(ours, theirs, args.plot or args.work / "learning.png")
     met = []
     for key, target in TARGETS.items():

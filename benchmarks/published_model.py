@@ -1,8 +1,11 @@
 """The WER of a published CTC model on a folder laid out as LibriSpeech is: clip by clip, and joined into one recording.
 
-python benchmarks/published_model.py AUDIO_DIR [--hypotheses FILE]
+    python benchmarks/published_model.py AUDIO_DIR [--model M] [--max-wer PERCENT] [--hypotheses FILE]
 
 FILE has lines of `id<TAB>text` from another implementation, which are scored and compared with ours.
+
+The exit status is 1 if the clips' WER is over --max-wer, if joining them adds over 2 points, or if a transcript differs
+from FILE's. The default limit is for the default model on the reference valid clips: transformers' 8.32%, plus 0.1.
 """
 
 import argparse
@@ -21,16 +24,19 @@ from speechpt.audio.reading import read
 from speechpt.data.manifest import read_manifest
 from speechpt.storage import locate
 
+MAX_JOINING_COST = 2.0  # points of WER
+
 
 def speechpt(*arguments: object) -> str:
     command = [sys.executable, "-m", "speechpt", *map(str, arguments)]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("audio")
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
+    parser.add_argument("--max-wer", type=float, default=8.42, metavar="PERCENT")
     parser.add_argument("--hypotheses", type=Path, metavar="FILE")
     args, device_flags = parser.parse_known_args()
 
@@ -45,14 +51,17 @@ def main() -> None:
         (data / "joined.wrd").write_text(" ".join(references) + "\n")
 
         print(f"{len(paths)} clips, {len(joined) / 16000:.0f} s, {len(' '.join(references).split())} words")
+        wer = {}
         for split in ("clips", "joined"):
             line = speechpt("evaluate", args.model, "--data", data, "--split", split, "--json", *device_flags)
-            print(
-                "{split}: WER {wer:.2f}, CER {cer:.2f}, {audio_per_s:.1f} s of audio a second".format(
-                    **json.loads(line)
-                )
-            )
+            scores = json.loads(line)
+            print("{split}: WER {wer:.2f}, CER {cer:.2f}, {audio_per_s:.1f} s of audio a second".format(**scores))
+            wer[split] = scores["wer"]
 
+    targets = {
+        f"at most {args.max_wer:g}% WER": wer["clips"] <= args.max_wer,
+        f"at most {MAX_JOINING_COST:g} points more when joined": wer["joined"] - wer["clips"] <= MAX_JOINING_COST,
+    }
     if args.hypotheses:
         by_id = dict(line.split("\t") for line in args.hypotheses.read_text().splitlines())
         theirs = [by_id[Path(path).stem] for path in paths]
@@ -61,7 +70,12 @@ def main() -> None:
         ]
         same = sum(a.split() == b.split() for a, b in zip(ours, theirs, strict=True))
         print(f"{args.hypotheses.name}: WER {100 * jiwer.wer(references, theirs):.2f}; {same} transcripts equal ours")
+        targets["the same transcripts"] = same == len(paths)
+
+    for target, met in targets.items():
+        print(f"target of {target} {'met' if met else 'MISSED'}")
+    return 0 if all(targets.values()) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -3,6 +3,11 @@
     python benchmarks/scale.py SPEECH [rows segment scan]
 
 SPEECH is a folder of 16 kHz FLAC files, from which the long recording is made. It needs Linux and 2 GB of disk.
+The exit status is 1 if a target is missed:
+
+    rows     10 million rows add at most 45 s and 1.5 GiB to a run
+    segment  10 hours are cut in at most 60 s and under 1 GiB, and the clips hold at least 80% of them
+    scan     100,000 files are all listed, in at most 60 s and under 1 GiB
 """
 
 import os
@@ -77,7 +82,7 @@ def segment(speech: Path, work: Path) -> bool:
     lengths = np.loadtxt(work / "train.tsv", skiprows=1, usecols=1, comments=None) / RATE
     print(f"{HOURS} hours cut in {seconds:.1f} s, {HOURS * 3600 / seconds:,.0f} times real time, in {peak:.2f} GiB")
     print(f"{len(lengths):,} clips of {lengths.mean():.1f} s on average hold {lengths.sum() / HOURS / 3600:.0%} of it")
-    return peak < 1
+    return seconds <= 60 and peak < 1 and lengths.sum() >= 0.8 * HOURS * 3600
 
 
 def scan(_speech: Path, work: Path) -> bool:
@@ -87,17 +92,25 @@ def scan(_speech: Path, work: Path) -> bool:
         (folder := work / str(index // 100)).mkdir(exist_ok=True)
         (folder / f"{index}.flac").write_bytes(data)
     seconds, peak, _ = measured(*COMMAND, "manifest", work, work)
-    print(f"{FILES:,} files scanned in {seconds:.1f} s, {FILES / seconds:,.0f} a second, in {peak:.2f} GiB")
-    return True
+    listed = sum(len((work / name).read_text().splitlines()) - 1 for name in ("train.tsv", "valid.tsv"))
+    print(
+        f"{listed:,} of {FILES:,} files listed in {seconds:.1f} s, {FILES / seconds:,.0f} a second, in {peak:.2f} GiB"
+    )
+    return listed == FILES and seconds <= 60 and peak < 1
+
+
+def main() -> int:
+    jobs = {"rows": rows, "segment": segment, "scan": scan}
+    names = sys.argv[2:] or list(jobs)
+    if len(sys.argv) < 2 or not set(names) <= set(jobs):
+        sys.exit(__doc__)
+    met = []
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            met.append(jobs[name](Path(sys.argv[1]), Path(folder)))
+        print(f"{name}: target {'met' if met[-1] else 'MISSED'}")
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    met = []
-    for job in (rows, segment, scan):
-        if job.__name__ in (sys.argv[2:] or [job.__name__]):
-            with tempfile.TemporaryDirectory() as folder:
-                met.append(job(Path(sys.argv[1]), Path(folder)))
-    print("Targets met" if all(met) else "A target was MISSED")
-    sys.exit(not all(met))
+    sys.exit(main())
