@@ -3,7 +3,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from speechpt import files
@@ -97,11 +97,18 @@ def test_absolute_paths_need_no_root(root):
     assert clips(f"{root}/a.wav\t5\n/b.wav\t6\n") == [Clip("/a.wav", 5), Clip("/b.wav", 6)]
 
 
-@each_example
-@given(st.binary(max_size=40) | st.text('a.wv/\\10e#=:,; "\t\r\n', max_size=40).map("/r\na.wav\t1\n{}".format))
-def test_any_file_gives_rows_or_our_error(data):
-    with suppress(UserError):
-        assert all(clip.samples >= 0 for clip in clips(data))
+def test_any_file_gives_rows_or_our_error():
+    accepted = []
+
+    @given(st.binary(max_size=40) | st.text('a.wv/\\10e#=:,; "\t\r\n', max_size=40).map("/r\na.wav\t1\n{}".format))
+    @example("/r\na.wav\t1\nb.wav\t10\n")
+    def read_or_refuse(data):
+        with suppress(UserError):
+            accepted.append(clips(data))
+            assert all(clip.samples >= 0 for clip in accepted[-1])
+
+    read_or_refuse()
+    assert [Clip("/r/a.wav", 1), Clip("/r/b.wav", 10)] in accepted
 
 
 _NUMBERS = st.none() | st.integers(0, 10**12)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from speechpt import UserError
@@ -77,14 +77,24 @@ def test_a_header_never_takes_the_place_of_a_silent_clip():
     assert read("text\nAB\n\nC\n", "wrd")[0].texts == ["AB", "", "C"]
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.binary(max_size=30) | st.text('AB|é ,;"#1\t\r\n', max_size=30), st.sampled_from(["ltr", "wrd"]))
-def test_any_labels_give_one_transcript_for_each_row_or_our_error(content, suffix):
-    Path("dev.1.ltr").unlink(missing_ok=True)
-    with suppress(UserError):
-        assert len(read(content, suffix, allow_unknown=True)[0].texts) == 3
-    with suppress(UserError):
-        assert len(read_dictionary(Path(f"dev.1.{suffix}"))) > 4
+def test_any_labels_give_one_transcript_for_each_row_or_our_error():
+    transcripts, dictionaries = [], []
+    three_lines = st.lists(st.text("AB| ", min_size=1, max_size=8), min_size=3, max_size=3).map("\n".join)
+    counted_symbols = st.lists(st.text('AB|é#"', min_size=1, max_size=2).map("{} 1".format), max_size=4).map("\n".join)
+    contents = st.binary(max_size=30) | st.text('AB|é ,;"#1\t\r\n', max_size=30) | three_lines | counted_symbols
+
+    @given(contents, st.sampled_from(["ltr", "wrd"]))
+    def read_or_refuse(content, suffix):
+        Path("dev.1.ltr").unlink(missing_ok=True)
+        with suppress(UserError):
+            transcripts.append(read(content, suffix, allow_unknown=True)[0].texts)
+            assert len(transcripts[-1]) == 3
+        with suppress(UserError):
+            dictionaries.append(read_dictionary(Path(f"dev.1.{suffix}")))
+            assert len(dictionaries[-1]) > 4
+
+    read_or_refuse()
+    assert len(transcripts) >= 5 and len(dictionaries) >= 5
 
 
 def test_labels_that_have_slipped_by_a_row_are_pointed_out(capsys):

@@ -1,11 +1,9 @@
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from speechpt.errors import UserError
 from speechpt.prepare.importers.beside import transcripts_beside
 
 
@@ -52,8 +50,14 @@ def test_contradictory_and_unreadable_ones_are_named_and_not_used(files, message
     assert beside(files) == {} and message in capsys.readouterr().err
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.sampled_from(["a.txt", "a.lab", "1.trans.txt"]), st.text("a019٣ .,-\t\n\\") | st.binary())
-def test_any_file_gives_a_result_or_our_error(name, content):
-    with suppress(UserError):
-        assert all(text and "\n" not in text for text in beside({name: content}).values())
+def test_any_file_gives_a_transcript_of_one_line_or_none():
+    transcripts = []
+
+    @given(st.sampled_from(["a.txt", "a.lab", "1.trans.txt"]), st.text("a019٣ .,-\t\n\\") | st.binary())
+    def read(name, content):
+        for text in beside({name: content}).values():
+            assert text and "\n" not in text
+            transcripts.append(text)
+
+    read()
+    assert len(transcripts) >= 5

@@ -2,10 +2,11 @@ import csv
 import io
 import json
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from speechpt.errors import UserError
@@ -235,16 +236,28 @@ HEADERS = ["", "path,start,end,text\n", "id\tstart\tduration\n", '{"audio_filepa
 PIECES = [*',;|\t\n"\\ {}[]:~', "a.wav", "a", "1", "2.5", "-1", "nan", "1e999", '"offset"', "path", "null", "\0"]
 
 
-@ONE_FOLDER
-@given(st.sampled_from(HEADERS), st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=25), st.binary())
-def test_any_table_gives_a_result_or_our_error(header, pieces, noise):
-    write("a.wav"), write("wavs/a.wav")
-    for content in (header + "".join(pieces), noise):
-        source = write("metadata.csv", content)
-        for path in (source, source.parent):
+def test_any_table_gives_a_result_or_our_error():
+    write("a.wav")
+    write("wavs/a.wav")
+    entries, spans = [], []
+
+    @settings(max_examples=150)
+    @given(st.sampled_from(HEADERS), st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=25), st.binary())
+    @example("path,start,end,text\n", ["a.wav,1,2.5,a"], b"")
+    def read_or_refuse(header, pieces, noise):
+        for content in (header + "".join(pieces), noise):
+            source = write("metadata.csv", content)
+            for path in (source, source.parent):
+                with suppress(UserError):
+                    for entry in listing.entries if (listing := read_listing(path)) else []:
+                        assert Path(entry.path).is_absolute()
+                        assert entry.end is None or 0 <= entry.start < entry.end <= 2e7
+                        entries.append(entry)
             with suppress(UserError):
-                for entry in listing.entries if (listing := read_listing(path)) else []:
-                    assert Path(entry.path).is_absolute()
-                    assert entry.end is None or 0 <= entry.start < entry.end <= 2e7
-        with suppress(UserError):
-            assert all(0 <= start < end <= 2e7 for spans in read_spans(source).values() for start, end in spans)
+                for start, end in chain.from_iterable(read_spans(source).values()):
+                    assert 0 <= start < end <= 2e7
+                    spans.append((start, end))
+
+    read_or_refuse()
+    assert (1, 2.5, "a") in [(entry.start, entry.end, entry.text) for entry in entries]
+    assert (1, 2.5) in spans

@@ -2,7 +2,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from speechpt.errors import UserError
@@ -109,11 +109,19 @@ WORDS = ["-i", "-t", "-c", "-ss", "-to", "trim", "remix", "a.wav", "2.5", "=3", 
 LINES = st.lists(st.sampled_from(WORDS) | st.text(max_size=2), max_size=8).map(" ".join)
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
-@given(
-    st.sampled_from(["", "sox", "sox a.wav -", "ffmpeg -i a.wav", "sph2pipe", "flac"]), LINES, st.just("0 1") | LINES
-)
-def test_any_folder_gives_a_result_or_our_error(program, arguments, times):
-    folder = kaldi_folder(f"r {program} {arguments} |", segments=f"u r {times}", text=f"u {times}")
-    with suppress(UserError):
-        assert all(entry.end is None or 0 <= entry.start < entry.end for entry in read_listing(folder).entries)
+def test_any_folder_gives_a_result_or_our_error():
+    entries = []
+    programs = st.sampled_from(["", "sox", "sox a.wav -", "ffmpeg -i a.wav", "sph2pipe", "flac"])
+
+    @settings(max_examples=200)
+    @given(programs, LINES, st.just("0 1") | LINES)
+    @example("sox a.wav -t wav -", "trim 2.5", "0 1")
+    def read_or_refuse(program, arguments, times):
+        folder = kaldi_folder(f"r {program} {arguments} |", segments=f"u r {times}", text=f"u {times}")
+        with suppress(UserError):
+            for entry in read_listing(folder).entries:
+                assert entry.end is None or 0 <= entry.start < entry.end
+                entries.append(entry)
+
+    read_or_refuse()
+    assert (2.5, 3.5) in [(entry.start, entry.end) for entry in entries]

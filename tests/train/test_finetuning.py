@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from speechpt.config.load import load_config
 from speechpt.data.corpus import Bucket
 from speechpt.data.ctc_dataset import dummy_ctc_arrays
 from speechpt.data.loader import as_batch
+from speechpt.train import startup
 from speechpt.train.finetuning import build_step
 from tests.data.test_ctc_dataset import loader
 from tests.support import CPU, SHRUNK, assert_all_close, finetuning, needs_cuda, needs_xla, python, read_log
@@ -63,16 +65,25 @@ def assert_same_as_the_cpu(labelled, origin, devices):
     assert_all_close(*({name: x[name] for name in x if name.startswith("exp_avg.")} for x in moments))
 
 
-def assert_quiet(said):
-    assert len({(line["compiles"], line["fallbacks"]) for line in read_log("run")}) == 1
-    assert "compilation" not in said and "to the CPU" not in said  # which would be said of update 1
+def assert_no_compilation_or_fallback_after_the_warm_up(*arguments):
+    """Fine-tune, and compare the counters on every line of the log with those at the end of the warm-up."""
+    warm_up, counters = startup.warm_up, {}
+
+    def warm_up_and_count(step, *others):
+        warm_up(step, *others)
+        counters.update(step.backend.counters())
+
+    with patch.object(startup, "warm_up", warm_up_and_count):
+        assert finetune.main(list(arguments)) == 0
+    logged = {(line["compiles"], line["fallbacks"]) for line in read_log("run")}
+    assert logged == {(counters["compiles"], counters["fallbacks"])}
+    assert counters["compiles"] > 0
 
 
 @needs_xla
-def test_one_xla_device_equals_the_cpu_with_no_fallback_and_no_compilation_after_start_up(labelled, origin, capsys):
+def test_one_xla_device_equals_the_cpu_with_no_fallback_and_no_compilation_after_start_up(labelled, origin):
     fallbacks = open_backend("tpu").counters()["fallbacks"]
-    assert finetune.main(finetuning(labelled, origin, "run", "--tpu", *STILL)) == 0
-    assert_quiet(capsys.readouterr().err)
+    assert_no_compilation_or_fallback_after_the_warm_up(*finetuning(labelled, origin, "run", "--tpu", *STILL))
     assert read_log("run")[-1]["fallbacks"] == fallbacks
     assert_same_as_the_cpu(labelled, origin, 1)
 
@@ -80,10 +91,11 @@ def test_one_xla_device_equals_the_cpu_with_no_fallback_and_no_compilation_after
 @needs_xla
 def test_eight_xla_devices_do_too_and_accumulate_without_talking(labelled, origin):
     flags = f"{os.environ['XLA_FLAGS']} --xla_dump_to=dump --xla_dump_hlo_as_text"
-    eight = os.environ | {"CPU_NUM_DEVICES": "8", "XLA_FLAGS": flags}
-    result = python("-m", "speechpt.finetune", *finetuning(labelled, origin, "run", "--tpu", *STILL), env=eight)
+    eight = os.environ | {"CPU_NUM_DEVICES": "8", "XLA_FLAGS": flags, "PYTHONPATH": str(Path(__file__).parents[2])}
+    code = "import sys; from tests.train import test_finetuning as t\n"
+    code += "t.assert_no_compilation_or_fallback_after_the_warm_up(*sys.argv[1:])"
+    result = python("-c", code, *finetuning(labelled, origin, "run", "--tpu", *STILL), env=eight)
     assert result.returncode == 0, result.stderr
-    assert_quiet(result.stderr)
     assert read_log("run")[-1]["fallbacks"] == 0
     programs = [file.read_text() for file in Path("dump").glob("*after_optimizations.txt")]
     assert sum("all-reduce" in program for program in programs) == 3  # applying in each phase, and validation
