@@ -6,6 +6,7 @@ python benchmarks/loader.py MANIFESTS [--config base] [section.key=value ...]
 import argparse
 import sys
 import time
+from itertools import islice
 
 import soundfile
 
@@ -27,7 +28,10 @@ def main() -> int:
     config = load_config(args.config, [f"task.data={args.manifests}", "dataset.num_workers=1", *overrides])
     corpus = load_corpus(config, "train")
     plan = TrainPlan(corpus.buckets, 1, config.common.seed)
-    loader = Loader.for_training(corpus, config, plan, Share(), range(1, STEPS + 1))
+    # The same updates in every round, from one worker that has started already.
+    steps = [plan.step(Share(), update) for update in range(1, STEPS + 1)] * (ROUNDS + 1)
+    batches = iter(Loader(corpus, config, Share(), steps.__getitem__, range(len(steps))))
+    list(map(len, islice(batches, STEPS)))
     crops = []
     for update in range(1, STEPS + 1):
         planned = plan.micro_batch(update, 0)
@@ -38,7 +42,7 @@ def main() -> int:
 
     jobs = {
         "soundfile": lambda: sum(len(soundfile.read(*crop, dtype="float32")[0]) for crop in crops),
-        "loader": lambda: sum(int(batch.lengths.sum()) for batch in loader),
+        "loader": lambda: sum(int(batch.lengths.sum()) for batch in islice(batches, STEPS)),
     }
     speeds = dict.fromkeys(jobs, 0.0)
     for _ in range(ROUNDS):  # in turn, and the best of each

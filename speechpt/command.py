@@ -34,6 +34,11 @@ def run_command(
     except KeyboardInterrupt:
         say("Interrupted.")
         return INTERRUPTED
+    finally:
+        try:
+            sys.stderr.flush()
+        except OSError:  # Python would fail on it again at exit, and replace the command's status by 120
+            discard_output(2)
 
 
 def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 _muted = False
@@ -19,10 +19,8 @@ def mute() -> None:
 def say(message: str, on_any_rank: bool = False) -> None:
     if _muted and not on_any_rank:
         return
-    try:
+    with suppress(OSError):  # a closed terminal or a full disk must not keep a run from saving
         print(f"{message}\n", end="", file=sys.stderr, flush=True)  # in one piece, among other threads and ranks
-    except OSError:  # the terminal or the pipe has gone, which must not keep a run from saving
-        discard_output(2)
 
 
 def abort(message: str, status: int) -> NoReturn:

@@ -18,14 +18,14 @@ def main(argv: list[str] | None = None) -> int:
 
 def _convert(args: argparse.Namespace) -> int:
     from speechpt.checkpoint.sharing import write_for_sharing
-    from speechpt.checkpoint.sources import open_pretrained
+    from speechpt.train.resume import open_model
 
     dest = locate(args.dest)
     if dest.on_disk and dest.on_disk.is_file():
         raise UserError(f"{dest} is a file. Give a new or empty folder to write in.")
     if held := [name for name in dest.names() if not name.startswith(".")]:  # a fresh Git clone counts as empty
         raise UserError(f"{dest} already holds {held[0]}. Give a new or empty folder to write in.")
-    pretrained = open_pretrained(args.checkpoint)
+    pretrained = open_model(args.checkpoint)
     write_for_sharing(pretrained, dest)
     say(f"Converted {pretrained.source}. Complete the model card, README.md, before you share it.")
     print(dest)

@@ -22,13 +22,13 @@ def main(argv: list[str] | None = None) -> int:
 
 def _evaluate(args: argparse.Namespace) -> int:
     from speechpt.backend.choose import open_backend
-    from speechpt.checkpoint.sources import open_pretrained
     from speechpt.inference.scoring import score
     from speechpt.train.lines import json_line, plain_line
+    from speechpt.train.resume import open_model
 
     leave_talking_to_the_leader()
     backend = open_backend(chosen_device(args), args.tpu_cores)
-    pretrained = open_pretrained(args.checkpoint)
+    pretrained = open_model(args.checkpoint)
     config = with_overrides(pretrained.config, ["task.audio_root=", *args.overrides])
     config.task.data = args.data
     say(f"Scoring {pretrained.source} on {backend.name}.")

@@ -26,11 +26,11 @@ def _extract(args: argparse.Namespace) -> int:
     device, inputs = chosen_device(args), Inputs(args.audio)  # scanning forks, so it comes before the device
 
     from speechpt.backend.choose import open_backend
-    from speechpt.checkpoint.sources import open_pretrained
     from speechpt.inference.engine import Engine
     from speechpt.inference.feature_files import claim_names, write_features
+    from speechpt.train.resume import open_model
 
-    backend, pretrained = open_backend(device, args.tpu_cores), open_pretrained(args.checkpoint)
+    backend, pretrained = open_backend(device, args.tpu_cores), open_model(args.checkpoint)
     backend.ranks.check_equal({"the audio's length": inputs.samples})
     engine, dest, files = Engine(pretrained, backend), user_path(args.dest), []
     with backend.ranks.together():

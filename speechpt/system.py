@@ -1,19 +1,12 @@
 """This process's signals, cores and memory."""
 
-import gc
 import os
 import signal
-import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-
-# A worker must not collect its parent's garbage: freeing one of av's filters would wait for threads that it lacks.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=gc.freeze, after_in_parent=gc.unfreeze)
 
 
 @contextmanager
@@ -35,18 +28,6 @@ def on_stop_signals(ask_to_stop: Callable[[int], None]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def end_with_the_parent(parent: int) -> None:
-    """A worker that waits on a pipe would outlive a killed parent, and hold its devices and connections open."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(0)
-
-    if sys.platform != "win32":
-        threading.Thread(target=watch, daemon=True).start()
 
 
 def ask_for_huge_pages() -> None:

@@ -27,10 +27,10 @@ def _transcribe(args: argparse.Namespace) -> int:
     device, inputs = chosen_device(args), Inputs(args.audio)  # scanning forks, so it comes before the device
 
     from speechpt.backend.choose import open_backend
-    from speechpt.checkpoint.sources import open_pretrained
     from speechpt.inference.engine import Engine, best_path
+    from speechpt.train.resume import open_model
 
-    backend, pretrained = open_backend(device, args.tpu_cores), open_pretrained(args.checkpoint)
+    backend, pretrained = open_backend(device, args.tpu_cores), open_model(args.checkpoint)
     backend.ranks.check_equal({"the audio's length": inputs.samples})
     vocabulary, engine = pretrained.require_vocabulary(), Engine(pretrained, backend)
     say(f"Transcribing {count(len(inputs.paths), 'file')} with {pretrained.source} on {backend.name}.")

@@ -5,14 +5,17 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
+import pytest
 import torch
 
 from speechpt import pretrain
 from speechpt.checkpoint import lock
-from speechpt.data import loader
 from speechpt.model.noise import Noise
-from speechpt.train.loop import Trainer
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.support import before_update
 
 FAULTS = {
     "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
@@ -24,15 +27,10 @@ FAULTS = {
 if __name__ == "__main__":
     alteration, *words = (word.replace("{rank}", os.environ.get("RANK", "0")) for word in sys.argv[1:])
     lock.SHARING_SECONDS = 0.5
-    loader._shared_memory_holds = lambda size: False  # so that workers wait on full pipes
     if alteration == "noiseless":
         Noise.gumbel = lambda self, shape: torch.zeros(shape, device=self.seeds.device)
     elif alteration in FAULTS and os.environ["RANK"] == "1":
-        update = Trainer._update
-        Trainer._update = lambda self, number, *rest: (
-            number == 3 and FAULTS[alteration](),
-            update(self, number, *rest),
-        )
+        before_update(pytest.MonkeyPatch(), {3: FAULTS[alteration]})
     for is_separator, arguments in itertools.groupby(words, "--".__eq__):
         if not is_separator and (status := pretrain.main(list(arguments))):
             sys.exit(status)

@@ -24,6 +24,7 @@ from speechpt.data.manifest import read_manifest
 from speechpt.data.plan import TrainPlan
 from speechpt.storage import locate
 from speechpt.train.pretraining import build_model
+from speechpt.train.step import TrainStep
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -170,6 +171,18 @@ def assert_all_close(actual, expected, tolerance=1e-4):
     largest = max(float(tensor.norm()) for tensor in expected.values())
     for name in expected:
         assert_close(actual[name], expected[name], tolerance, name, floor=1e-6 * largest * name.endswith("bias"))
+
+
+def before_update(monkeypatch, actions):
+    """Call `actions[n]()` as update n begins."""
+    begin = TrainStep.begin
+
+    def act_and_begin(step, update):
+        if update in actions:
+            actions[update]()
+        begin(step, update)
+
+    monkeypatch.setattr(TrainStep, "begin", act_and_begin)
 
 
 def read_log(run, split=None):

@@ -39,6 +39,7 @@ class Pretrained:
     vocabulary: Vocabulary | None = None  # of the head, if there is one and its symbols were found
     progress: Progress | None = None  # of a run of ours
     normalize_eps: float = NORMALIZE_EPS
+    folder: Place | None = None  # of a checkpoint of ours
 
     def has(self, part: tuple[str, ...]) -> bool:
         return any(name.startswith(part) for name in self.tensors)

@@ -5,12 +5,13 @@ On a disk, a folder is written and deleted under another name. An object store c
 """
 
 import json
+import math
 import re
 import shutil
-import tempfile
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from speechpt.checkpoint.store import CHECKSUMS, STATE, Checkpoint, DamagedError, Snapshot
 from speechpt.console import say
@@ -18,7 +19,7 @@ from speechpt.errors import UserError
 from speechpt.files import flush_folder
 from speechpt.storage import Place, locate
 
-UNFINISHED, BEST = ".unfinished", "best.json"
+UNFINISHED, BEST, LOG = ".unfinished", "best.json", "log.jsonl"
 _NAME = re.compile(r"checkpoint_(0|[1-9][0-9]*)")
 
 
@@ -58,6 +59,24 @@ class RunFolder:
     def record_best(self, update: int, scores: dict[str, float]) -> None:
         record = {"checkpoint": self._folder(update).name, "num_updates": update, **scores}
         (self.place / BEST).write((json.dumps(record) + "\n").encode())
+
+    def forget_best(self) -> None:
+        (self.place / BEST).remove()
+
+    def log_lines(self) -> list[dict[str, Any]]:
+        """Return the lines of `log.jsonl`, with NaN for null. One that a crash cut short is left out."""
+        lines = []
+        with suppress(FileNotFoundError):
+            for text in (self.place / LOG).read().decode("utf-8-sig", "replace").splitlines():
+                with suppress(ValueError, KeyError, TypeError):
+                    line = json.loads(text)
+                    if line["split"] and line["num_updates"] >= 0:
+                        lines.append({key: math.nan if value is None else value for key, value in line.items()})
+        return lines
+
+    def validations(self) -> dict[int, dict[str, Any]]:
+        """Return the log's validation lines by update, without the partial ones."""
+        return {x["num_updates"]: x for x in self.log_lines() if x["split"] == "valid" and not x.get("partial")}
 
     def best_by_wer(self) -> Checkpoint | None:
         """None unless this is a fine-tuning run that has validated, and still has that checkpoint whole."""
@@ -117,14 +136,18 @@ class RunFolder:
         if not self.place.on_disk:
             return
         try:
-            with tempfile.TemporaryDirectory(prefix=".", dir=self.place.on_disk) as trial:
-                (Place(trial) / "partial" / STATE).write(b"")
-                Path(trial, "partial").rename(Path(trial, "whole"))
+            (self._unfinished / "partial" / STATE).write(b"")
+            (self._unfinished / "partial").move(self._unfinished / "whole")
         except OSError as error:
             raise UserError(
                 f"checkpoints cannot be saved in {self.place}: making and renaming a folder there failed "
                 f"({error.strerror}). Choose another checkpoint.save_dir; for a mounted bucket, give its URL."
             ) from None
+        finally:
+            self.sweep()
+        for name in self.place.names():  # the first release made this trial under a random name
+            if re.fullmatch(r"\.\w{8}", name) and (self.place / name).names() in (["partial"], ["whole"]):
+                (self.place / name).remove()
 
     def free_bytes(self) -> int | None:
         """None where the store sets no limit, or does not tell it."""

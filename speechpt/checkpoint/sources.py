@@ -66,7 +66,8 @@ def _from_run(checkpoint: Checkpoint) -> Pretrained:
             else PretrainingModel(config.model, Compute())
         )
     checkpoint.load_weights(model.to_empty(device="cpu"))
-    return Pretrained(str(checkpoint.folder), config, dict(model.state_dict()), vocabulary, checkpoint.progress)
+    tensors, folder = dict(model.state_dict()), checkpoint.folder
+    return Pretrained(str(folder), config, tensors, vocabulary, checkpoint.progress, folder=folder)
 
 
 def _could_be_on_the_hub(text: str) -> bool:

@@ -42,6 +42,7 @@ class Progress:
     hours_seen: float = 0.0
     wall: float = 0.0
     manifests: dict[str, str] = field(default_factory=dict)  # fingerprints, by `train` and `valid`
+    ranked_from: int = 0  # earlier validations scored another split, or scored it differently
 
 
 class Snapshot:

@@ -70,7 +70,7 @@ class TaskConfig:
 class DatasetConfig:
     max_tokens: int = key(1_400_000, POSITIVE)
     batch_size: int | None = key(None, POSITIVE)
-    num_workers: int = key(6, NOT_NEGATIVE)
+    num_workers: int | None = key(None, NOT_NEGATIVE)
     train_subset: str = key("train", NOT_EMPTY)
     valid_subset: str = key("valid", NOT_EMPTY)
     validate_interval_updates: int = key(5000, NOT_NEGATIVE)

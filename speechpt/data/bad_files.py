@@ -1,9 +1,10 @@
-"""The clips of a split that could not be read, or not as they were listed. Each is named once."""
+"""The clips of a split that cannot be read, or not as they were listed. Each is named once."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from speechpt.audio.clips import Clip
 from speechpt.audio.opening import MISSING
 from speechpt.console import say
 from speechpt.data.corpus import Corpus
@@ -12,68 +13,51 @@ from speechpt.storage import Place
 LIST = "bad_files.tsv"
 TOLERATED_FILES, TOLERATED_SHARE = 20, 0.05  # unreadable files stop a run only when they reach both
 LENGTHS_NAMED, LENGTHS_LISTED = 20, 1000
+SKIPPED, USED = "skipped\t", "used\t"  # how the list's entries begin
 
 
-class Trouble(NamedTuple):
-    cause: str
-    skipped: bool = True  # false if it was read all the same
+class Read(NamedTuple):
+    """The outcome of reading one clip."""
+
+    clip: Clip
+    problem: str = ""
+    skipped: bool = False  # a clip of the wrong length has a problem, and is used all the same
 
 
-Troubles = dict[int, Trouble]  # by the manifest's row
+Reads = dict[int, Read]  # by the manifest's row
 
 
 class BadFiles:
     def __init__(self, corpus: Corpus) -> None:
         self.corpus = corpus
-        self.skipped: dict[int, str] = {}  # the cause, by row
-        self.lines: dict[str, str] = {}  # for the list in the run folder, by name
-        self._recordings: set[str] = set()
+        self.skipped: Reads = {}
+        self.entries: dict[str, str] = {}  # for the list in the run folder, by name
+        self.earlier: dict[str, str] = {}  # the entries that earlier starts of the run left there
         self._wrong_lengths: set[int] = set()
-        self._untold: Troubles = {}
+        self._unsynced: Reads = {}
 
-    def meet(self, troubles: Troubles) -> None:
-        """From this rank's loader."""
-        self._untold |= self.note(troubles)
+    def record(self, reads: Reads) -> None:
+        """Note the reads of this rank's loader."""
+        self._unsynced |= self.merge(reads)
 
-    def take_untold(self) -> Troubles:
-        """Those that this rank has met since the last call, for the others to note."""
-        untold, self._untold = self._untold, {}
-        return untold
+    def take_unsynced(self) -> Reads:
+        """Return the reads that have changed this rank's record since the last call, for the others to merge."""
+        unsynced, self._unsynced = self._unsynced, {}
+        return unsynced
 
-    def note(self, troubles: Troubles) -> Troubles:
-        """Name and return those that are new."""
-        new = {}
-        for row, trouble in troubles.items():
-            if trouble.skipped and row not in self.skipped:
-                new[row] = trouble
-                self._note_skipped(row, trouble.cause)
-            elif not trouble.skipped and row not in self._wrong_lengths and len(self._wrong_lengths) < LENGTHS_LISTED:
-                new[row] = trouble
-                self._note_length(row, trouble.cause)
-        return new
+    def merge(self, reads: Reads) -> Reads:
+        """Bring the record up to date, and return the reads that changed it."""
+        return {row: read for row, read in reads.items() if self._merge(row, read)}
 
-    def _note_skipped(self, row: int, cause: str) -> None:
-        clip = self.corpus.manifest.clip(row)
-        self.skipped[row] = cause
-        self._recordings.add(clip.recording)
-        name = clip.file if cause == MISSING else clip.recording  # once for all the rows of a recording or a shard
-        if not self.lines.get(name, "").startswith("skipped"):
-            self.lines[name] = f"skipped\t{cause}"
-            say(f"Warning: skipping {name}: {cause}.")
+    def is_listed(self, clip: Clip) -> bool:
+        """Whether an earlier start of the run had to skip this clip."""
+        return any(self.earlier.get(name, "").startswith(SKIPPED) for name in (clip.file, clip.recording))
 
-    def _note_length(self, row: int, cause: str) -> None:
-        name = self.corpus.manifest.clip(row).name
-        self._wrong_lengths.add(row)
-        self.lines.setdefault(name, f"used\t{cause}")
-        if len(self._wrong_lengths) <= LENGTHS_NAMED:
-            more = f" Further ones go to {LIST} alone." if len(self._wrong_lengths) == LENGTHS_NAMED else ""
-            say(f"Warning: using {name}, though {cause}.{more}")
-
-    def too_many(self, reads: int) -> str:
-        """Why training should not go on after this many reads of clips, or nothing if it may."""
+    def reason_to_stop(self, reads: int) -> str:
+        """Return why training should not go on after this many reads of clips, or nothing if it may."""
         failed, tried = len(self.skipped), min(reads, self.corpus.size)
-        many = len(self._recordings) >= TOLERATED_FILES and failed > TOLERATED_SHARE * tried
-        if many or failed == self.corpus.size:
+        recordings = {read.clip.recording for read in self.skipped.values()}
+        if (len(recordings) >= TOLERATED_FILES and failed > TOLERATED_SHARE * tried) or failed == self.corpus.size:
             return (
                 f"{failed:,} of the {max(failed, tried):,} clips tried from {self.corpus.manifest.file} cannot be "
                 f"read; {LIST} in the run folder lists them. Repair them or write the manifest again, then run the "
@@ -81,21 +65,72 @@ class BadFiles:
             )
         return ""
 
+    def _merge(self, row: int, read: Read) -> bool:
+        if read.skipped:
+            return self._note_skipped(row, read)
+        recovered = self._note_recovery(row, read.clip)
+        return self._note_wrong_length(row, read) or recovered
+
+    def _note_skipped(self, row: int, read: Read) -> bool:
+        if row in self.skipped:
+            return False
+        self.skipped[row] = read
+        name = _name_in_list(read)
+        if not self.entries.get(name, "").startswith(SKIPPED):
+            self.entries[name] = SKIPPED + read.problem
+            say(f"Warning: skipping {name}: {read.problem}.")
+        return True
+
+    def _note_recovery(self, row: int, clip: Clip) -> bool:
+        """Forget what this good read disproves. One segment that reads does not clear the rest of its recording."""
+        listed = self.earlier.get(clip.file), self.entries.get(clip.file)
+        if SKIPPED + MISSING in listed:
+            name = clip.file
+            self.skipped = {row: read for row, read in self.skipped.items() if _name_in_list(read) != name}
+        elif row in self.skipped or (clip.start is None and self.is_listed(clip)):
+            name = clip.recording
+            self.skipped.pop(row, None)
+        else:
+            return False
+        if name not in map(_name_in_list, self.skipped.values()):
+            self.entries.pop(name, None)
+            self.earlier.pop(name, None)
+        return True
+
+    def _note_wrong_length(self, row: int, read: Read) -> bool:
+        if not read.problem or row in self._wrong_lengths or len(self._wrong_lengths) >= LENGTHS_LISTED:
+            return False
+        self._wrong_lengths.add(row)
+        self.entries.setdefault(read.clip.name, USED + read.problem)
+        if len(self._wrong_lengths) <= LENGTHS_NAMED:
+            more = f" Further ones go to {LIST} alone." if len(self._wrong_lengths) == LENGTHS_NAMED else ""
+            say(f"Warning: using {read.clip.name}, though {read.problem}.{more}")
+        return True
+
+
+def _name_in_list(read: Read) -> str:
+    """One name stands for all the rows of a recording, or of a shard that is missing."""
+    return read.clip.file if read.problem == MISSING else read.clip.recording
+
 
 class BadFileList:
-    """`bad_files.tsv`, which keeps what earlier starts of the run have found."""
+    """`bad_files.tsv`. It keeps what earlier starts of the run have found, until a file reads again."""
 
     def __init__(self, run: Place, sources: Iterable[BadFiles]) -> None:
-        self._file, self._sources = run / LIST, list(sources)
-        self._written: dict[str, str] = {}
+        self._file = run / LIST
+        self._sources = list(sources)
+        self._earlier: dict[str, str] = {}
         with suppress(OSError):
             lines = self._file.read().decode(errors="replace").split("\n")[1:]
-            self._written = dict(line.split("\t", 1) for line in lines if "\t" in line)
+            self._earlier = dict(line.split("\t", 1) for line in lines if "\t" in line)
+        self._written = dict(self._earlier)
+        for source in self._sources:
+            source.earlier = self._earlier
 
-    def update(self) -> None:
-        lines = self._written | {name: line for source in self._sources for name, line in source.lines.items()}
-        if lines != self._written:
-            text = "file\twas\tcause\n" + "".join(f"{name}\t{line}\n" for name, line in lines.items())
+    def write(self) -> None:
+        entries = self._earlier | {name: entry for source in self._sources for name, entry in source.entries.items()}
+        if entries != self._written:
+            text = "file\twas\tcause\n" + "".join(f"{name}\t{entry}\n" for name, entry in entries.items())
             with suppress(OSError):  # stderr has them too, and the next call tries again
                 self._file.write(text.encode(errors="replace"))
-                self._written = lines
+                self._written = entries

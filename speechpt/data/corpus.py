@@ -1,6 +1,6 @@
 """One split, ready to batch: its usable clips, sorted into buckets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,6 +60,11 @@ class Corpus:
             f"{len(self.manifest) - self.size:,} left out as {reason}; "
             f"micro-batches of {shapes}; {self.padding:.1%} padding"
         )
+
+
+def with_one_bucket(config: Config) -> Config:
+    """Return the config for a valid split, whose one shape is compiled once."""
+    return replace(config, task=replace(config.task, num_batch_buckets=1))
 
 
 def load_corpus(config: Config, split: str, if_missing: str = "") -> Corpus:

@@ -1,6 +1,7 @@
 """Turn planned micro-batches into arrays for fine-tuning: whole clips, and their transcripts."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -30,14 +31,16 @@ def dummy_ctc_arrays(config: Config, bucket: Bucket, width: int) -> Arrays:
 
 
 class CtcDataset(ClipDataset):
+    crops = False
+
     def __init__(self, manifest: Manifest, transcripts: Transcripts, config: Config) -> None:
         super().__init__(manifest, config)
-        self.transcripts = transcripts
+        self.transcripts = replace(transcripts, texts=[])  # each worker would get a copy
 
     def dummy(self, bucket: Bucket, width: int) -> Arrays:
         return dummy_ctc_arrays(self.config, bucket, width)
 
-    def _read(self, clip: int, bucket: Bucket, rng: np.random.Generator) -> Crop:
+    def _read(self, clip: int, bucket: Bucket, position: float) -> Crop:
         crop = patiently(partial(read_crop, self.manifest.clip(clip), bucket.length, 0, self.config.task.normalize))
         frames, listed = self.config.model.geometry.frames, self.manifest.lengths[clip]
         # Losing more than a codec's padding would teach words that are not heard.

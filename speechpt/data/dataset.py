@@ -1,7 +1,8 @@
 """Turn planned micro-batches into arrays: the audio, masks, slots, negatives and layerdrop gates."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,17 @@ from speechpt.audio.clips import CODEC_PADDING, AudioError
 from speechpt.audio.opening import patiently
 from speechpt.audio.reading import Crop, read_crop
 from speechpt.config.schema import Config
-from speechpt.data.bad_files import Trouble, Troubles
+from speechpt.data.bad_files import Read, Reads
 from speechpt.data.corpus import Bucket
 from speechpt.data.manifest import Manifest
 from speechpt.data.masks import SpanMask, slot_count, thin
 from speechpt.data.negatives import draw_negative_counts
+from speechpt.data.outage import StorageProbe
 from speechpt.data.plan import MicroBatch
 from speechpt.data.randomness import Stream, generator
 from speechpt.data.split import wrong_length
+
+REQUESTS_AT_ONCE = 16  # to an object store
 
 Arrays = dict[str, np.ndarray]  # the fields of a Batch
 
@@ -58,41 +62,51 @@ def dummy_inputs(config: Config, bucket: Bucket, width: int) -> Arrays:
     }
 
 
+@cache
+def _fetching_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(REQUESTS_AT_ONCE, "fetch")
+
+
 class ClipDataset(ABC):
     """What pretraining and fine-tuning share: the audio, the masks and the noise."""
+
+    crops: bool  # whether a long clip is cropped at a random place
 
     def __init__(self, manifest: Manifest, config: Config) -> None:
         self.manifest = manifest
         self.config = config
+        self.probe: StorageProbe | None = None
         self.time_mask = SpanMask.over_time(config.model)
         self.channel_mask = SpanMask.over_channels(config.model)
 
-    def load(self, micro_batches: list[MicroBatch], into: Arrays | None = None) -> tuple[Arrays, Troubles]:
+    def load(self, micro_batches: list[MicroBatch], into: Arrays | None = None) -> tuple[Arrays, Reads]:
         """The arrays for micro-batches of one bucket. A clip that cannot be read becomes a dummy row.
 
         `into` has dummy rows of that shape, to be filled.
         """
         arrays = into or self.dummy(micro_batches[0].bucket, len(micro_batches))
-        troubles: Troubles = {}
+        reads: Reads = {}
         for index, planned in enumerate(micro_batches):
-            self._fill({name: array[index] for name, array in arrays.items()}, planned, troubles)
-        return arrays, troubles
+            self._fill({name: array[index] for name, array in arrays.items()}, planned, reads)
+        return arrays, reads
 
-    def _fill(self, out: Arrays, planned: MicroBatch, troubles: Troubles) -> None:
+    def _fill(self, out: Arrays, planned: MicroBatch, reads: Reads) -> None:
         model, seed = self.config.model, self.config.common.seed
+        if planned.position:
+            rngs = [generator(Stream.TRAIN_ROW, seed, *planned.position, row) for row in range(len(planned.clips))]
+        else:
+            rngs = [generator(Stream.VALID_ROW, clip) for clip in planned.clips]
+        clips = [self.manifest.clip(clip) for clip in planned.clips]
+        each = _fetching_threads().map if any("://" in clip.file for clip in clips) else map
+        crops = each(partial(self._try_to_read, planned.bucket), planned.clips, rngs)
         rows = []
-        for index, clip in enumerate(planned.clips):
-            if planned.position:
-                rng = generator(Stream.TRAIN_ROW, seed, *planned.position, index)
-            else:
-                rng = generator(Stream.VALID_ROW, clip)
-            try:
-                wave, found = self._read(clip, planned.bucket, rng)
-            except AudioError as error:
-                troubles[clip] = Trouble(str(error))
+        for index, (clip, rng, crop) in enumerate(zip(planned.clips, rngs, crops, strict=True)):
+            if isinstance(crop, AudioError):
+                reads[clip] = Read(clips[index], str(crop), skipped=True)
                 continue
-            if abs(found - self.manifest.lengths[clip]) > CODEC_PADDING:
-                troubles[clip] = Trouble(f"it {wrong_length(found, self.manifest.lengths[clip])}", skipped=False)
+            wave, listed = crop.wave, self.manifest.lengths[clip]
+            as_listed = abs(crop.of - listed) <= CODEC_PADDING
+            reads[clip] = Read(clips[index], "" if as_listed else f"it {wrong_length(crop.of, listed)}")
             out["waveform"][index, : len(wave)] = wave
             out["lengths"][index] = len(wave)
             frames = model.geometry.frames(len(wave))
@@ -114,11 +128,18 @@ class ClipDataset(ABC):
             out["layer_gates"][:] = rng.random(model.encoder_layers) >= model.encoder_layerdrop
             out["seeds"][:] = rng.integers(-(2**31), 2**31, len(out["seeds"]))
 
+    def _try_to_read(self, bucket: Bucket, clip: int, rng: np.random.Generator) -> Crop | AudioError:
+        read = partial(self._read, clip, bucket, rng.random() if self.crops else 0)
+        try:
+            return self.probe.read(read) if self.probe else read()
+        except AudioError as error:
+            return error
+
     @abstractmethod
     def dummy(self, bucket: Bucket, width: int) -> Arrays: ...
 
     @abstractmethod
-    def _read(self, clip: int, bucket: Bucket, rng: np.random.Generator) -> Crop: ...
+    def _read(self, clip: int, bucket: Bucket, position: float) -> Crop: ...
 
     @abstractmethod
     def _fill_slots(self, out: Arrays, row: Row, masked: np.ndarray) -> None:
@@ -126,12 +147,14 @@ class ClipDataset(ABC):
 
 
 class PretrainDataset(ClipDataset):
+    crops = True
+
     def dummy(self, bucket: Bucket, width: int) -> Arrays:
         return dummy_arrays(self.config, bucket, width)
 
-    def _read(self, clip: int, bucket: Bucket, rng: np.random.Generator) -> Crop:
+    def _read(self, clip: int, bucket: Bucket, position: float) -> Crop:
         normalize = self.config.task.normalize
-        crop = patiently(partial(read_crop, self.manifest.clip(clip), bucket.length, rng.random(), normalize))
+        crop = patiently(partial(read_crop, self.manifest.clip(clip), bucket.length, position, normalize))
         if len(crop.wave) < self.config.model.min_samples:
             raise AudioError(f"it {wrong_length(crop.of, self.manifest.lengths[clip])}")
         return crop

@@ -1,66 +1,64 @@
 """Batches in their planned order, built ahead of time by worker processes."""
 
-import multiprocessing
-import os
-import shutil
-import signal
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
 from functools import partial
 
 import torch
-from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from speechpt.config.schema import Config
-from speechpt.data.bad_files import BadFiles, Troubles
+from speechpt.config.schema import CommonConfig, Config
+from speechpt.console import say
+from speechpt.data.bad_files import BadFiles, Reads
 from speechpt.data.batch import AnyBatch, Batch, CtcBatch
-from speechpt.data.buffers import Buffers, Filled
 from speechpt.data.corpus import Corpus
 from speechpt.data.ctc_dataset import CtcDataset
-from speechpt.data.dataset import Arrays, ClipDataset, PretrainDataset
+from speechpt.data.dataset import Arrays, PretrainDataset
+from speechpt.data.outage import OutageError, StorageProbe
 from speechpt.data.plan import MicroBatch, Share, TrainPlan, validation_steps
-from speechpt.system import STOP_SIGNALS, end_with_the_parent, usable_cores
+from speechpt.data.prefetch import Prefetcher, StepReader, buffer_bytes
+from speechpt.errors import JobError
+from speechpt.system import usable_cores
 
-PREFETCH = 2  # batches that each worker keeps ready
-BUFFERS = PREFETCH + 2  # for each worker: those, the batch in use, and the one before it
+WORKERS_PER_DEVICE, FEWEST_WORKERS = 2, 6  # by default
+RETRY_SECONDS = 1.0  # in an outage
+SHORTEST_HANG = 5.0  # seconds
+
+Plan = Callable[[int], list[MicroBatch]]  # from a step's number to this process's micro-batches
 
 
 class Loader:
-    """Yields `steps`: for each, one batch of the micro-batches that `plan(step)` names."""
+    """Yields one batch for each of `steps`, and waits out an outage of the storage.
+
+    If it has to give up, `failure` says why and the remaining batches hold dummy rows. That keeps the ranks in step
+    until they have agreed to stop.
+    """
 
     def __init__(
-        self,
-        corpus: Corpus,
-        config: Config,
-        share: Share,
-        plan: Callable[[int], list[MicroBatch]],
-        steps: Sequence[int],
+        self, corpus: Corpus, config: Config, share: Share, plan: Plan, steps: range, probe: StorageProbe | None = None
     ) -> None:
-        self.corpus, self.bad_files = corpus, BadFiles(corpus)
-        self._width = share.width
+        self.corpus = corpus
+        self.bad_files = BadFiles(corpus)
+        self.failure = ""
+        self.interrupted: Callable[[], bool] = lambda: False  # whether to stop waiting for a batch that is late
+        wanted = config.dataset.num_workers
+        if wanted is None:
+            wanted = max(FEWEST_WORKERS, WORKERS_PER_DEVICE * share.width)
+        self.workers = min(wanted, max(1, usable_cores() // share.processes_here), len(steps))
         manifest, transcripts = corpus.manifest, corpus.transcripts
         self._dataset = CtcDataset(manifest, transcripts, config) if transcripts else PretrainDataset(manifest, config)
-        batch_bytes = max(Buffers.size_for(self._dataset.dummy(bucket, share.width)) for bucket in corpus.buckets)
-        workers = min(config.dataset.num_workers, max(1, usable_cores() // share.processes_here), len(steps))
-        shared = workers and _shared_memory_holds(batch_bytes * BUFFERS * workers * share.processes_here)
-        self._buffers = Buffers(workers, BUFFERS, batch_bytes) if shared else None
-        self._loader = DataLoader(
-            _Steps(self._dataset, plan, self._buffers),
-            batch_size=None,
-            sampler=steps,
-            num_workers=workers,
-            prefetch_factor=PREFETCH if workers else None,
-            persistent_workers=workers > 0,
-            collate_fn=_unchanged,
-            worker_init_fn=_leave_signals_to_the_trainer,
-        )
+        self._dataset.probe = probe
+        self._reader = StepReader(self._dataset, plan)
+        self._steps = steps
+        self._width = share.width
+        # The loader gives up well before the watchdog would end the job unsaved.
+        self._patience = 60 * (config.common.stall_minutes or CommonConfig.stall_minutes) / 3
 
     @classmethod
     def for_training(cls, corpus: Corpus, config: Config, plan: TrainPlan, share: Share, updates: range) -> "Loader":
         per_update = share.steps(plan.micro_batches)
         steps = range(updates.start * per_update, updates.stop * per_update)
-        return cls(corpus, config, share, partial(_training_step, plan, share), steps)
+        return cls(corpus, config, share, partial(plan.step, share), steps, StorageProbe(corpus.manifest))
 
     @classmethod
     def for_validation(cls, corpus: Corpus, config: Config, share: Share) -> "Loader":
@@ -68,65 +66,47 @@ class Loader:
         return cls(corpus, config, share, steps.__getitem__, range(len(steps)))
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._steps)
 
-    def __iter__(self) -> Iterator[AnyBatch]:
-        for arrays, troubles in self._loader:
-            self.bad_files.meet(troubles)
-            yield as_batch(self._buffers.open(arrays) if self._buffers and isinstance(arrays, Filled) else arrays)
+    def __iter__(self) -> Generator[AnyBatch, None, None]:
+        """Start the workers. They end with the last batch, or when the generator is closed."""
+        self.failure = ""
+        with ExitStack() as stack:
+            load: Callable[[int], tuple[Arrays, Reads]] = self._reader.load
+            if self.workers:
+                size = max(buffer_bytes(self._dataset.dummy(bucket, self._width)) for bucket in self.corpus.buckets)
+                timeout = max(SHORTEST_HANG, self._patience / 2)
+                prefetcher = Prefetcher(self._reader, self._steps, size, self.workers, timeout)
+                load = partial(stack.enter_context(closing(prefetcher)).load, interrupted=self.interrupted)
+            for step in self._steps:
+                yield as_batch(self._load_or_give_up(load, step))
 
     def dummy_batches(self) -> Iterator[AnyBatch]:
-        """One batch of dummy rows in each shape that this loader yields, the longest first."""
+        """Yield one batch of dummy rows in each shape that this loader has, the longest first."""
         return (as_batch(self._dataset.dummy(bucket, self._width)) for bucket in reversed(self.corpus.buckets))
+
+    def _load_or_give_up(self, load: Callable[[int], tuple[Arrays, Reads]], step: int) -> Arrays:
+        deadline = time.monotonic() + self._patience
+        outages = 0
+        while not self.failure:
+            try:
+                arrays, reads = load(step)
+                self.bad_files.record(reads)
+                return arrays
+            except JobError as error:
+                self.failure = str(error)
+            except OutageError as outage:
+                outages += 1
+                if outages == 1:  # it may have been loaded ahead of time, in an outage that is over
+                    continue
+                if outages == 2:
+                    say(f"Warning: {outage}. Waiting up to {self._patience:.0f} s for it.", on_any_rank=True)
+                time.sleep(RETRY_SECONDS)
+                if self.interrupted() or time.monotonic() > deadline:
+                    self.failure = f"{outage}, and has not come back."
+        return self._reader.dummy(step)
 
 
 def as_batch(arrays: Arrays) -> AnyBatch:
     kind = CtcBatch if "targets" in arrays else Batch
     return kind(**{name: torch.as_tensor(array) for name, array in arrays.items()})
-
-
-def _training_step(plan: TrainPlan, share: Share, step: int) -> list[MicroBatch]:
-    update, step_in_update = divmod(step, share.steps(plan.micro_batches))
-    return [plan.micro_batch(update, index) for index in share.of_step(step_in_update)]
-
-
-class _Steps(Dataset):
-    def __init__(self, dataset: ClipDataset, plan: Callable[[int], list[MicroBatch]], buffers: Buffers | None) -> None:
-        self.dataset, self.plan, self.buffers = dataset, plan, buffers
-        self._dummies: dict[int, Arrays] = {}  # by the bucket's length; never written, so they take no memory
-
-    def __getitem__(self, step: int) -> tuple[Arrays | Filled, Troubles]:
-        """Without a free buffer, the arrays leave the worker through a pipe, which is slower."""
-        planned, worker = self.plan(step), get_worker_info()
-        bucket = planned[0].bucket
-        if self.buffers and worker:
-            if bucket.length not in self._dummies:
-                self._dummies[bucket.length] = self.dataset.dummy(bucket, len(planned))
-            if taken := self.buffers.take(worker.id, self._dummies[bucket.length]):
-                return taken[0], self.dataset.load(planned, into=taken[1])[1]
-        return self.dataset.load(planned)
-
-
-def _shared_memory_holds(size: int) -> bool:
-    """Docker gives a container 64 MB, and a worker that runs out is killed. Half is left for other loaders."""
-    return not os.path.isdir("/dev/shm") or shutil.disk_usage("/dev/shm").free > 2 * size
-
-
-def _unchanged(item: object) -> object:
-    return item
-
-
-def _leave_signals_to_the_trainer(_worker: int) -> None:
-    """Ctrl-C and a shutdown reach every process, but the trainer needs its workers until it has saved."""
-    for number in set(STOP_SIGNALS) - {signal.SIGTERM}:  # that one is also how Python ends its workers
-        signal.signal(number, signal.SIG_IGN)
-    if sys.platform == "linux" and (trainer := multiprocessing.parent_process()):
-
-        def exit_when_the_trainer_asks() -> None:
-            while signal.sigwaitinfo({signal.SIGTERM}).si_pid != trainer.pid:
-                pass
-            os._exit(0)
-
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        threading.Thread(target=exit_when_the_trainer_asks, daemon=True).start()
-    end_with_the_parent(os.getppid())

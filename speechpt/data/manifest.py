@@ -27,22 +27,24 @@ _TRIED = 32  # rows, spread over the manifest, that show whether a folder is the
 
 
 class Names:
-    """Compressed, in one buffer that forked workers share. Each would copy a list of strings by touching it."""
+    """Compressed into one array, which the loader's workers share. Each would need a copy of a list of strings."""
 
     BLOCK = 128  # names that are compressed together
 
     def __init__(self, names: Iterator[str]) -> None:
-        self._data, self._ends, digest = bytearray(), array("q", [0]), hashlib.sha256()
+        data, ends, digest = bytearray(), [0], hashlib.sha256()
         while block := list(itertools.islice(names, self.BLOCK)):
             text = "\n".join([*block, ""]).encode()
             digest.update(text.replace(b"\\", b"/"))
-            self._data += zlib.compress(text, 1)
-            self._ends.append(len(self._data))
+            data += zlib.compress(text, 1)
+            ends.append(len(data))
+        self._data = np.frombuffer(data, np.uint8)
+        self._ends = np.array(ends)
         self.digest = digest.digest()
 
     def __getitem__(self, index: int) -> str:
         block, row = divmod(int(index), self.BLOCK)
-        return zlib.decompress(self._data[self._ends[block] : self._ends[block + 1]]).split(b"\n")[row].decode()
+        return zlib.decompress(self._data[self._ends[block] : self._ends[block + 1]].data).split(b"\n")[row].decode()
 
 
 @dataclass(frozen=True)

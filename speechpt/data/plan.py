@@ -62,6 +62,11 @@ class TrainPlan:
         first = (turns[which] * self.micro_batches + index) * bucket.rows
         return MicroBatch(bucket, tuple(self._clip(which, first + row) for row in range(bucket.rows)), (update, index))
 
+    def step(self, share: Share, step: int) -> list[MicroBatch]:
+        """Return one process's micro-batches in a step. Steps are numbered through all updates."""
+        update, step_in_update = divmod(step, share.steps(self.micro_batches))
+        return [self.micro_batch(update, index) for index in share.of_step(step_in_update)]
+
     def clips_seen(self, updates: int) -> int:
         turns = self._turns_after(updates)
         return self.micro_batches * sum(taken * b.rows for taken, b in zip(turns, self.buckets, strict=True))

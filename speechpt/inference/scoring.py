@@ -78,6 +78,7 @@ def _score_ctc(pretrained: Pretrained, config: Config, split: str, backend: Back
         "blank_share": counts["blanks"] / (counts["frames"] or math.nan),
         "ntokens": len(transcripts.ids),
         "nsentences": clips,
+        "partial": False,
         "audio_per_s": samples / SAMPLE_RATE / max(time.monotonic() - began, 1e-9),
     }
 

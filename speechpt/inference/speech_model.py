@@ -13,11 +13,11 @@ from speechpt.audio.clips import AudioError, Clip
 from speechpt.audio.decoder import MAX_RATE, MIN_RATE
 from speechpt.audio.reading import from_array, stream
 from speechpt.backend.choose import open_backend
-from speechpt.checkpoint.sources import open_pretrained
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
 from speechpt.files import user_path
 from speechpt.inference.engine import Engine, best_path
+from speechpt.train.resume import open_model
 
 MAX_CHANNELS = 8
 
@@ -50,7 +50,7 @@ def load_model(checkpoint: str, device: str | None) -> SpeechModel:
     if device is not None and not re.fullmatch(r"tpu|cpu|cuda(:[0-9]+)?", device := str(device)):
         raise UserError(f"{device!r} is not a device. Give tpu, cpu, cuda or cuda:k.")
     backend = open_backend(device)
-    return SpeechModel(Engine(open_pretrained(checkpoint), backend))
+    return SpeechModel(Engine(open_model(checkpoint), backend))
 
 
 def _is_batch(audio: Any) -> bool:

@@ -5,46 +5,56 @@ import time
 from typing import NamedTuple
 
 from speechpt.config.schema import Config
+from speechpt.errors import STOPPED
 
 
 class Due(NamedTuple):
     log: bool
-    validate: bool
     save: bool
+    validate: bool
     stop: bool
 
 
-class Wishes(NamedTuple):
+class StopRequest(NamedTuple):
+    reason: str
+    status: int = STOPPED  # to exit with, once the run has saved
+
+
+class Requests(NamedTuple):
     """What a rank cannot work out from the update's number, and must be told."""
 
     save: bool = False
-    stop: str = ""  # a reason to save and stop
-    fail: str = ""  # a reason to save and end with an error
+    stop: StopRequest | None = None
+    drop_update: bool = False  # a loader has given up, so the gradients lack a part of their batch
 
 
 class Cadence:
     def __init__(self, config: Config, began: float) -> None:
         self.config = config
-        self._signal = ""
+        self.signal = ""  # the name of one that has asked the run to stop
         self._began = began  # before start-up, which counts towards a time limit too
 
-    def hear(self, number: int) -> None:
-        self._signal = f"it received {signal.Signals(number).name}"
+    def on_signal(self, number: int) -> None:
+        self.signal = signal.Signals(number).name
 
-    def reason_to_stop(self) -> str:
-        late = 0 < self.config.optimization.stop_time_hours * 3600 <= time.monotonic() - self._began
-        return self._signal or ("optimization.stop_time_hours has passed" if late else "")
+    def stop_request(self) -> StopRequest | None:
+        if self.signal:
+            return StopRequest(f"it received {self.signal}")
+        if 0 < self.config.optimization.stop_time_hours * 3600 <= time.monotonic() - self._began:
+            return StopRequest("optimization.stop_time_hours has passed")
+        return None
 
-    def at(self, update: int, wishes: Wishes) -> Due:
-        """`wishes` are those of all ranks."""
+    def at(self, update: int, requests: Requests) -> Due:
+        """Return what is due after this update, given the requests of all ranks."""
         config = self.config
-        stop = bool(wishes.stop or wishes.fail) and update < config.optimization.max_update
+        stop = requests.stop is not None and update < config.optimization.max_update
         # A run that is told to stop may have only seconds left, so it validates when it resumes.
         validate = validates_at(config, update) and not stop
-        save = stop or wishes.save or _every(config.checkpoint.save_interval_updates, config, update)
+        save = stop or requests.save or _every(config.checkpoint.save_interval_updates, config, update)
         save = save and not config.checkpoint.no_save
         # Logging first leaves no sums for a checkpoint to store, and keeps these pauses out of the speeds.
-        return Due(_every(config.common.log_interval, config, update) or validate or save or stop, validate, save, stop)
+        log = _every(config.common.log_interval, config, update) or validate or save or stop
+        return Due(log, save, validate, stop)
 
 
 def validates_at(config: Config, update: int) -> bool:

@@ -8,6 +8,7 @@ from speechpt.checkpoint.store import Checkpoint
 from speechpt.config.schema import Config
 from speechpt.console import say
 from speechpt.criterion.ctc import CtcCriterion
+from speechpt.data.corpus import with_one_bucket
 from speechpt.data.labelled_corpus import training_corpus, validation_corpus
 from speechpt.data.loader import Loader
 from speechpt.data.manifest import Manifest
@@ -34,7 +35,8 @@ def _assemble(config: Config, backend: Backend, start: Start) -> Parts:
     corpora = {"train": training_corpus(config, manifests["train"], transcripts)}
     if "valid" in manifests:
         transcripts = read_transcripts(manifests["valid"], vocabulary, labels, allow_unknown=True)
-        corpora["valid"] = validation_corpus(config, manifests["valid"], transcripts)
+        batching = with_one_bucket(config) if backend.compiles_shapes else config  # no score depends on it
+        corpora["valid"] = validation_corpus(batching, manifests["valid"], transcripts)
 
     step, validator = build_step(config, backend, start, vocabulary), None
     if "valid" in corpora:

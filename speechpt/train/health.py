@@ -2,8 +2,10 @@
 
 import math
 
+from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.schema import Config, ModelConfig
 from speechpt.console import count, say
+from speechpt.storage import Place
 from speechpt.train.metrics import Values
 
 PLATEAU_UPDATES = 100
@@ -26,7 +28,7 @@ class Health:
         """`line` is a `train` line."""
         findings = {}
         if not self.config.model.is_ctc:
-            findings = {"collapse": self._collapse(line), "chance": self._stuck_at_chance(line)}
+            findings = {"collapse": collapse_finding(line, self.config.model), "chance": self._stuck_at_chance(line)}
         findings |= {
             "compiles": self._compiling(line),
             "fallbacks": self._falling_back(line),
@@ -38,8 +40,14 @@ class Health:
         self._current = {name for name, finding in findings.items() if finding}
 
     def check_validation(self, line: Values) -> None:
-        """Blank output is said at each validation, since the advice changes as the run goes on."""
-        if not self.config.model.is_ctc or not is_blank(line):
+        """Warn of a collapse or of blank output, at each validation that shows it."""
+        if line["partial"]:
+            return
+        if not self.config.model.is_ctc:  # dropout can hide a collapse from the training lines
+            if finding := collapse_finding(line, self.config.model):
+                say(f"Warning at update {line['num_updates']}: in validation, {finding}")
+            return
+        if not is_blank(line):
             return
         update, head_only = line["num_updates"], self.config.model.freeze_finetune_updates
         if update <= head_only:
@@ -52,17 +60,6 @@ class Health:
                 "that are not in the order of the manifest's rows."
             )
         say(f"Warning at update {update}: the output is still blank, in {line['blank_share']:.1%} of frames. {advice}")
-
-    def _collapse(self, line: Values) -> str:
-        model = self.config.model
-        if not is_collapsed(line, model):
-            return ""
-        return (
-            f"the codebook has collapsed: code_perplexity is {line['code_perplexity']:.1f} of "
-            f"{model.latent_groups * model.latent_vars}, so a low loss and a high accuracy mean nothing. The likely "
-            "cause is a learning rate too high for the batch. Start again with a lower optimization.lr, a larger "
-            "optimization.micro_batches, or a higher first value in criterion.loss_weights."
-        )
 
     def _stuck_at_chance(self, line: Values) -> str:
         update, chance = line["num_updates"], chance_loss(self.config)
@@ -105,12 +102,34 @@ class Health:
         if self._trained >= STARVED_SECONDS:
             share, self._waited, self._trained = self._waited / self._trained, 0.0, 0.0
             advice = (
-                f"training waits for the loader {share:.0%} of the time. Raise dataset.num_workers from "
-                f"{self.config.dataset.num_workers} if there are cores to spare. Otherwise the likely cause is a slow "
+                f"training waits for the loader {share:.0%} of the time. Raise dataset.num_workers "
+                "if there are cores to spare. Otherwise the likely cause is a slow "
                 "disk, or audio that is slow to decode: use a local SSD, or `speechpt manifest --segment --pack`."
             )
             self._starved = advice if share > STARVED_SHARE else ""
         return self._starved
+
+
+def collapse_finding(line: Values, model: ModelConfig) -> str:
+    if not is_collapsed(line, model):
+        return ""
+    return (
+        f"the codebook has collapsed: code_perplexity is {line['code_perplexity']:.1f} of "
+        f"{model.latent_groups * model.latent_vars}, so a low loss and a high accuracy mean nothing. The likely "
+        "cause is a learning rate too high for the batch. Start again with a lower optimization.lr, a larger "
+        "optimization.micro_batches, or a higher first value in criterion.loss_weights."
+    )
+
+
+def warn_if_collapsed(folder: Place, config: Config, update: int) -> None:
+    """Warn if the last validation up to this checkpoint showed a collapse, and name the run's best checkpoint."""
+    run = RunFolder(folder.parent)
+    earlier = [line for at, line in run.validations().items() if at <= update]
+    if config.model.is_ctc or not earlier or not (finding := collapse_finding(earlier[-1], config.model)):
+        return
+    best = [place for at, place in run.checkpoints().items() if at in run.best()]
+    advice = f"The run's best checkpoint is {best[0]}." if best else "The run has no better checkpoint on record."
+    say(f"Warning: {folder} is not sound. In its validation, {finding} {advice}")
 
 
 def is_collapsed(line: Values, model: ModelConfig) -> bool:

@@ -24,9 +24,14 @@ _SHOWN = {
 
 def json_line(split: str, values: Values) -> str:
     """JSON has no NaN, so a mean over no samples is null."""
-    return json.dumps({"split": split} | {name: x if math.isfinite(x) else None for name, x in values.items()})
+    return json.dumps(
+        {"split": split}
+        | {name: None if isinstance(x, float) and not math.isfinite(x) else x for name, x in values.items()}
+    )
 
 
 def plain_line(split: str, values: Values) -> str:
     shown = (f"{name} {values[name]:{form}}" for name, form in _SHOWN.items() if name in values)
-    return " | ".join([f"{split} {values.get('num_updates', '')}".strip(), *shown])
+    return " | ".join(
+        [f"{split} {values.get('num_updates', '')}".strip(), *shown, *(["partial"] if values.get("partial") else [])]
+    )

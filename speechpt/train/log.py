@@ -1,118 +1,122 @@
-"""Where the leader puts a run's numbers and pictures: stderr, `log.jsonl` and TensorBoard."""
+"""Write a run's numbers and pictures to stderr, `log.jsonl` and TensorBoard. No failure here ends a run."""
 
-import json
 import math
-import tempfile
+import os
+import struct
 import threading
-from contextlib import ExitStack, suppress
-from pathlib import Path
+import time
 from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboardX import summary
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import masked_crc32c
 
-from speechpt.config.schema import Config
+from speechpt.checkpoint.run_folder import LOG, RunFolder
 from speechpt.console import say
-from speechpt.files import flush_to_disk, write_text
 from speechpt.storage import Place
-from speechpt.train.cadence import validates_at
 from speechpt.train.lines import json_line, plain_line
 from speechpt.train.metrics import Values
 
-LOG, BOARD = "log.jsonl", "tensorboard"
 UPLOAD_SECONDS = 60.0
 
 
 class RunLog:
-    """An object store cannot append to a file, so a remote run's logs are written locally and uploaded."""
-
-    def __init__(self, run: Place, start: int) -> None:
+    def __init__(self, run: RunFolder, start: int) -> None:
         """`start` is the update that the run continues from. Lines after it describe work that will be done again."""
-        lines = _read(run)
-        kept = [line for line in lines if _parse(line)["num_updates"] <= start]
+        lines = run.log_lines()
+        kept = [line for line in lines if line["num_updates"] <= start]
+        if kept and kept[-1].get("partial") and kept[-1]["num_updates"] == start:  # so will this validation
+            kept.pop()
         if lines and not kept:
-            (run / LOG).move(aside := run.unused(f"{LOG}.old"))
+            (run.place / LOG).move(aside := run.place.unused(f"{LOG}.old"))
             say(f"Starting over; the earlier log is now {aside}.")
-        self.earlier_validations = [_numbers(line) for line in map(_parse, kept) if line["split"] == "valid"]
+        self._lines = LogFile(run.place / LOG)
+        self._board = LogFile(run.place / "tensorboard" / f"events.out.tfevents.{time.time():.0f}.{start}")
+        for line in kept:
+            self._lines.append(f"{json_line(line.pop('split'), line)}\n".encode())
+        self._add_event(start + 1, file_version="brain.Event:2")
+        self._add_event(start + 1, session_log=SessionLog(status=SessionLog.START))  # hides earlier files' later steps
 
-        self._run, self._open = run, ExitStack()
-        self._folder = run.on_disk or Path(self._open.enter_context(tempfile.TemporaryDirectory(prefix="speechpt_")))
-        write_text(self._folder / LOG, "".join(kept))
-        self._uploaded: dict[Path, int] = {}  # sizes: the files only grow
-        self._uploading, self._closed = threading.Lock(), threading.Event()
-        if not run.on_disk:
-            self._open.callback(self._try_upload)
-            threading.Thread(target=self._keep_uploading, daemon=True).start()
-        # An absolute path, because tensorboardX takes what precedes a colon for a URL's scheme.
-        board = SummaryWriter(str(self._folder.resolve() / BOARD), purge_step=start + 1, filename_suffix=f".{start}")
-        self._board = self._open.enter_context(board)
+        self._on_disk = bool(run.place.on_disk)
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_flushing, daemon=True).start()
+        if self._on_disk:
+            self.flush()
 
     def write(self, split: str, values: Values) -> None:
         say(plain_line(split, values))
-        with (self._folder / LOG).open("a") as file:
-            file.write(json_line(split, values) + "\n")
+        self._lines.append(f"{json_line(split, values)}\n".encode())
         for name, value in values.items():
             if name != "num_updates" and math.isfinite(value):
-                self._board.add_scalar(f"{split}/{name}", value, int(values["num_updates"]))
-        self._board.flush()
+                self._add_event(int(values["num_updates"]), summary=summary.scalar(f"{split}/{name}", float(value)))
+        if self._on_disk:
+            self.flush()
 
-    def remarks(self, name: str, lines: list[str], update: int) -> None:
+    def text(self, name: str, lines: list[str], update: int) -> None:
         for line in lines:
             say(f"  {line}")
-        self._board.add_text(name, "\n".join(f"    {line}" for line in lines), update)  # indented, it is not Markdown
+        indented = "\n".join(f"    {line}" for line in lines)  # so that it is not read as Markdown
+        self._add_event(update, summary=summary.text(name, indented))
 
     def picture(self, name: str, image: np.ndarray, update: int) -> None:
-        self._board.add_image(name, image, update, dataformats="HWC")
+        self._add_event(update, summary=summary.image(name, image, dataformats="HWC"))
 
-    def make_durable(self) -> None:
-        """After this, the lines so far outlive the machine. Any thread may call it."""
-        if self._run.on_disk:
-            flush_to_disk(self._folder / LOG)
-            return
-        with self._uploading:
-            for file in (self._folder / LOG, *(self._folder / BOARD).glob("*")):
-                if self._uploaded.get(file) != file.stat().st_size:
-                    data = file.read_bytes()
-                    (self._run / file.relative_to(self._folder).as_posix()).write(data)
-                    self._uploaded[file] = len(data)
+    def flush(self, durably: bool = False) -> None:
+        """Write what is unwritten. Any thread may call it."""
+        self._lines.flush(durably)
+        self._board.flush(durably)
 
     def close(self) -> None:
         self._closed.set()
-        self._open.close()
+        self.flush()
 
-    def _keep_uploading(self) -> None:
+    def _add_event(self, update: int, **content: Any) -> None:
+        """Append one TFRecord. tensorboardX's own writer would hang the run once a write had failed in its thread."""
+        event = Event(wall_time=time.time(), step=update, **content).SerializeToString()
+        parts = (struct.pack("<Q", len(event)), event)
+        self._board.append(b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))
+
+    def _keep_flushing(self) -> None:
         while not self._closed.wait(UPLOAD_SECONDS):
-            self._try_upload()
-
-    def _try_upload(self) -> None:
-        try:
-            self.make_durable()
-        except OSError as error:
-            say(f"Warning: cannot upload the logs: {error}.")
+            self.flush()
 
 
-def owes_validation(config: Config, run: Place, update: int) -> bool:
-    """Whether the run ended between this update's save and its validation."""
-    logged = ((line["split"], line["num_updates"]) for line in map(_parse, _read(run)))
-    return update > 0 and validates_at(config, update) and ("valid", update) not in logged
+class LogFile:
+    """A file that only grows. What cannot be written stays in memory until the next flush."""
 
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._content = bytearray()  # on a disk, only the part after `_written`. An object store cannot append.
+        self._written: int | None = None  # bytes
+        self._failing = False
+        self._flushing = threading.Lock()
 
-def _read(run: Place) -> list[str]:
-    with suppress(FileNotFoundError):
-        return (run / LOG).read().decode("utf-8-sig", "replace").splitlines(keepends=True)
-    return []
+    def append(self, data: bytes) -> None:
+        self._content.extend(data)
 
+    def flush(self, durably: bool) -> None:
+        with self._flushing:
+            try:
+                self._write(bytes(self._content), durably)
+                self._failing = False
+            except OSError as error:
+                if not self._failing:
+                    say(f"Warning: cannot write {self._place}: {error.strerror}. Its lines are kept, to write later.")
+                self._failing = True
 
-def _parse(line: str) -> dict[str, Any]:
-    """A line that a crash cut short comes after every update."""
-    with suppress(ValueError, KeyError, TypeError):
-        values = json.loads(line)
-        if line.endswith("\n") and values["split"] and values["num_updates"] >= 0:
-            return values
-    return {"split": "", "num_updates": math.inf}
-
-
-def _numbers(line: dict[str, Any]) -> Values:
-    return {"loss": math.nan, "code_perplexity": math.nan} | {
-        name: value for name, value in line.items() if isinstance(value, int | float)
-    }
+    def _write(self, data: bytes, durably: bool) -> None:
+        path = self._place.on_disk
+        if path and self._written is not None:
+            with path.open("ab") as file:
+                file.truncate(min(file.tell(), self._written))  # a write that failed may have left half a line
+                file.write(data)
+                file.flush()
+                if durably:
+                    os.fsync(file.fileno())
+            self._written += len(data)
+        elif len(data) != self._written:
+            self._place.write(data)
+            self._written = len(data)
+        if path:
+            del self._content[: len(data)]

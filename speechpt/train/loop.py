@@ -1,6 +1,7 @@
 """The training loop. Every rank runs it in step; the leader alone has a log and a saver."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 from speechpt.config.schema import Config
@@ -9,10 +10,10 @@ from speechpt.data.bad_files import BadFileList
 from speechpt.data.batch import AnyBatch
 from speechpt.data.loader import Loader
 from speechpt.data.plan import TrainPlan
-from speechpt.errors import UserError
+from speechpt.errors import BAD_INPUT, JOB_FAILED, STOPPED, UserError, error_with
 from speechpt.storage import locate
 from speechpt.system import on_stop_signals
-from speechpt.train.cadence import Cadence, Due, Wishes
+from speechpt.train.cadence import Cadence, Due, Requests, StopRequest
 from speechpt.train.health import Health
 from speechpt.train.profile import with_one_profiled
 from speechpt.train.report import Reporter
@@ -41,26 +42,37 @@ class Trainer:
         self.cadence = Cadence(self.config, self.watchdog.began)
         self.health = Health(self.config, self.start, self.step.backend.counters())
         self._seen_before = self.plan.clips_seen(self.start)
-        sources = [self.loader.bad_files, *([self.validator.loader.bad_files] if self.validator else [])]
-        self._bad_files = BadFileList(locate(self.config.checkpoint.save_dir), sources) if self.ranks.leader else None
+        loaders = [self.loader, self.validator.loader] if self.validator else [self.loader]
+        self._bad_files = BadFileList(locate(self.config.checkpoint.save_dir), [x.bad_files for x in loaders])
+        for loader in loaders:
+            loader.interrupted = lambda: bool(self.cadence.signal)
 
     def train(self, validate_first: bool) -> bool:
         """Returns True at the last update, and False if the run was stopped before it."""
-        last, wishes = self.config.optimization.max_update, Wishes()
-        with on_stop_signals(self.cadence.hear), progress_bar("Training", last, self.start) as tick:
+        last, requests = self.config.optimization.max_update, Requests()
+        with (
+            on_stop_signals(self.cadence.on_signal),
+            progress_bar("Training", last, self.start) as tick,
+            closing(iter(self.loader)) as loaded,
+        ):
             if validate_first:
                 self._validate(self.start, saved=True)
-            batches = self.report.watch(iter(self.loader))
+            batches = self.report.watch(loaded)
             for update in self._updates():
-                self._update(update, batches)
-                tick()
-                wishes = self._agree(update)
-                due = self.cadence.at(update, wishes)
+                self._accumulate(update, batches)
+                requests = self._gather_requests(update)
+                if requests.drop_update:
+                    update -= 1
+                else:
+                    self.step.apply(learning_rate(self.config, update - 1))
+                    self.report.count_update()
+                    tick()
+                due = self.cadence.at(update, requests)
                 if due.log:
                     self._pause(update, due)
                 if due.stop:
                     break
-            return self._finish(wishes)
+            return self._finish(requests.stop)
 
     def _updates(self) -> Iterable[int]:
         config = self.config
@@ -69,34 +81,44 @@ class Trainer:
             return with_one_profiled(updates, self.step.backend, locate(config.checkpoint.save_dir))
         return updates
 
-    def _update(self, update: int, batches: Iterator[AnyBatch]) -> None:
+    def _accumulate(self, update: int, batches: Iterator[AnyBatch]) -> None:
         config, backend = self.config, self.step.backend
         self.step.begin(update)
         for _ in range(backend.share.steps(self.plan.micro_batches)):
             self.step.accumulate(next(batches), gumbel_temperature(config, update - 1))
             self.watchdog.beat()
-        self.step.apply(learning_rate(config, update - 1))
 
-    def _agree(self, update: int) -> Wishes:
-        """Clocks, signals and bad files differ from rank to rank. What one wishes, all do."""
-        saver, bad_files = self.saver, self.loader.bad_files
-        troubles = bad_files.take_untold()
-        ours = Wishes(stop=self.cadence.reason_to_stop())
-        if saver:
-            ours = ours._replace(save=saver.overdue(), stop=ours.stop or saver.reason_to_give_up())
-        if not self.ranks.anyone(any(ours) or bool(troubles)):
+    def _gather_requests(self, update: int) -> Requests:
+        """All-gather stop and save requests and bad files, so that every rank acts on them at the same update."""
+        ours, bad_files = self._own_requests(), self.loader.bad_files
+        reads = bad_files.take_unsynced()
+        if not self.ranks.anyone(any(ours) or bool(reads)):
             return ours
-        everyones, all_troubles = zip(*self.ranks.gather((ours, troubles)), strict=True)
-        for theirs in all_troubles:
-            bad_files.note(theirs)
-        agreed = Wishes(*map(max, zip(*everyones, strict=True)))
-        unreadable = bad_files.too_many(self.plan.clips_seen(update) - self._seen_before)
-        return agreed._replace(fail=unreadable)
+        requests, all_reads = zip(*self.ranks.gather((ours, reads)), strict=True)
+        for theirs in all_reads:
+            bad_files.merge(theirs)
+        stops = [request.stop for request in requests if request.stop]
+        if reason := bad_files.reason_to_stop(self.plan.clips_seen(update) - self._seen_before):
+            stops.insert(0, StopRequest(reason, BAD_INPUT))
+        return Requests(
+            save=any(request.save for request in requests),
+            stop=stops[0] if stops else None,
+            drop_update=any(request.drop_update for request in requests),
+        )
+
+    def _own_requests(self) -> Requests:
+        stop, failure = self.cadence.stop_request(), self.loader.failure
+        if failure and not self.cadence.signal:
+            stop = StopRequest(f"{failure} No update was lost: run the same command to go on.", JOB_FAILED)
+        if not stop and self.saver and (reason := self.saver.reason_to_give_up()):
+            stop = StopRequest(reason)
+        return Requests(bool(self.saver and self.saver.overdue()), stop, drop_update=bool(failure))
 
     def _pause(self, update: int, due: Due) -> None:
         """The only place that reads from the device. The save comes early, so that no later failure can lose it."""
         report, final = self.report, update == self.config.optimization.max_update
-        self.health.check(report.train(update))
+        if update > report.progress.update:
+            self.health.check(report.train(update))
         self._list_bad_files()
         if report.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
             with self.ranks.together():
@@ -125,10 +147,10 @@ class Trainer:
             self.report.begin_interval()
 
     def _list_bad_files(self) -> None:
-        if self._bad_files:
-            self._bad_files.update()
+        if self.ranks.leader:
+            self._bad_files.write()
 
-    def _finish(self, wishes: Wishes) -> bool:
+    def _finish(self, stop: StopRequest | None) -> bool:
         """No rank ends before the last checkpoint is whole, because a launcher would then kill the leader."""
         update = self.report.progress.update
         finished = update >= self.config.optimization.max_update
@@ -138,14 +160,14 @@ class Trainer:
                 # A run that goes on keeps a checkpoint that has been seen to train.
                 if not self.report.skips_in_a_row and (finished or self.config.checkpoint.keep_interval_updates != 1):
                     self.saver.tidy(wait=True)
-            if wishes.fail:
-                raise UserError(wishes.fail)
-        if not finished:
+            if stop and stop.status != STOPPED:
+                raise error_with(stop.status, stop.reason)
+        if stop and not finished:
             unsaved = self.config.checkpoint.no_save
             advice = "Nothing was saved (checkpoint.no_save)." if unsaved else "Run the same command to go on."
             if self.report.skips_in_a_row >= 2:
                 advice = f"Its last updates were not finite, so these weights were not saved. {advice}"
-            say(f"Stopped at update {update}: {wishes.stop}. {advice}")
+            say(f"Stopped at update {update}: {stop.reason}. {advice}")
         return finished
 
     def _divergence(self, update: int) -> str:

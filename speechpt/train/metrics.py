@@ -34,11 +34,16 @@ class Tally:
         self.samples += int(batch.lengths.sum())
         self.padded_samples += batch.waveform.numel()
 
+    def add_counts_of(self, other: "Tally") -> None:
+        for name in ("micro_batches", "clips", "tokens", "samples", "padded_samples", "flops"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
     def with_counts_of(self, ranks: Sequence["Tally"]) -> "Tally":
-        """The whole job's, by this rank's clock. All ranks wait as long as the one whose loader is slowest."""
-        counts = ("micro_batches", "clips", "tokens", "samples", "padded_samples", "flops")
-        summed = {name: sum(getattr(tally, name) for tally in ranks) for name in counts}
-        return Tally(self.began, max(tally.waited for tally in ranks), **summed)
+        """Return the whole job's tally, by this rank's clock. All ranks wait for the slowest loader."""
+        total = Tally(self.began, max(tally.waited for tally in ranks))
+        for tally in ranks:
+            total.add_counts_of(tally)
+        return total
 
     @property
     def hours(self) -> float:

@@ -9,7 +9,7 @@ from speechpt.config.checks import check_pretraining
 from speechpt.config.schema import Config
 from speechpt.console import progress_bar, say
 from speechpt.criterion.contrastive import ContrastiveCriterion
-from speechpt.data.corpus import Corpus, load_corpus, make_buckets
+from speechpt.data.corpus import Corpus, load_corpus, make_buckets, with_one_bucket
 from speechpt.data.loader import Loader
 from speechpt.errors import UserError
 from speechpt.model.wav2vec2 import PretrainingModel
@@ -26,7 +26,10 @@ def pretrain(config: Config, backend: Backend, origin: Pretrained | None = None)
 
 
 def _assemble(config: Config, backend: Backend, start: Start) -> Parts:
-    corpora = {role: Corpus(manifest, make_buckets(manifest, config)) for role, manifest in open_splits(config).items()}
+    corpora = {
+        role: Corpus(manifest, make_buckets(manifest, config if role == "train" else with_one_bucket(config)))
+        for role, manifest in open_splits(config).items()
+    }
     step = build_step(config, backend, start)
     validator = _validator(step.model, config, corpora["valid"], backend) if "valid" in corpora else None
     return Parts(corpora, step, validator)
@@ -46,7 +49,7 @@ def evaluate(pretrained: Pretrained, config: Config, split: str, backend: Backen
     with Watchdog(config.common.stall_minutes, backend.ranks) as watchdog:
         with backend.ranks.together():
             check_pretraining(config)
-            corpus = load_corpus(config, split, "Name one with --split.")
+            corpus = load_corpus(with_one_bucket(config), split, "Name one with --split.")
         backend.ranks.check_equal({"the manifest": corpus.manifest.fingerprint(), **shared_settings(config)})
         say(corpus.describe())
         validator = _validator(build_model(config, backend, pretrained), config, corpus, backend)

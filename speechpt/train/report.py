@@ -30,6 +30,7 @@ class Reporter:
         self._skipped = 0
         self._code_counts: np.ndarray | None = None
         self._tally = Tally()
+        self._update = Tally()  # the batches of an update that is not applied yet
         self._example: tuple[np.ndarray, np.ndarray] | None = None  # a clip and its mask
         self._drawn = False
 
@@ -38,13 +39,17 @@ class Reporter:
         asked = time.monotonic()
         for batch in batches:
             self._tally.waited += time.monotonic() - asked
-            self._tally.add(batch)
+            self._update.add(batch)
             lengths, tokens = batch.lengths.flatten().tolist(), batch.tokens.flatten().tolist()
-            self._tally.flops += sum(map(self._flops, lengths, tokens))
+            self._update.flops += sum(map(self._flops, lengths, tokens))
             if lengths[0]:
                 self._example = batch.waveform[0, 0, : lengths[0]].numpy(), batch.time_mask[0, 0].numpy()
             yield batch
             asked = time.monotonic()
+
+    def count_update(self) -> None:
+        self._tally.add_counts_of(self._update)
+        self._update = Tally()
 
     def train(self, update: int) -> Values:
         backend = self.step.backend
@@ -75,7 +80,7 @@ class Reporter:
     def valid(self, values: Values, examples: list[str]) -> Values:
         line = self._write("valid", values)
         if self.log and examples:
-            self.log.remarks("transcripts", examples, self.progress.update)
+            self.log.text("transcripts", examples, self.progress.update)
         return line
 
     def begin_interval(self) -> None:

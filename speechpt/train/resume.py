@@ -12,10 +12,23 @@ from speechpt.console import say
 from speechpt.data.corpus import Corpus
 from speechpt.errors import UserError
 from speechpt.storage import locate
+from speechpt.train.health import warn_if_collapsed
 
 _STARTING_POINTS = ("checkpoint.restore_file", "checkpoint.finetune_from_model", "model.w2v_path")
 # Hosts may keep their files in different places. What they find there is compared instead.
 _PER_HOST = ("task.data", "task.audio_root", "dataset.num_workers", "checkpoint.save_dir", *_STARTING_POINTS)
+# Beginnings of the keys that change no weight, and of those that change what a validation's score means.
+_BOOKKEEPING = (
+    *("common.log_interval", "common.profile", "common.stall_minutes", "common.tpu", "common.cpu", "common.compile"),
+    *("common.kernels", "common.precision", "task.data", "task.audio_root", "dataset.num_workers", "dataset.valid"),
+    *("dataset.train_subset", "dataset.disable_validation", "optimization.max_update", "optimization.stop_time_hours"),
+    *("checkpoint.", "model.w2v_path", "model.reset_head", "model.no_pretrained_weights"),
+    "model.checkpoint_activations",
+)
+_SCORING = (
+    *("task.max_sample_size", "task.min_sample_size", "criterion.", "model.mask_", "model.no_mask_"),
+    *("model.require_same_masks", "model.num_negatives", "model.negatives_from_everywhere", "model.logit_temp"),
+)
 
 
 class Start(NamedTuple):
@@ -44,16 +57,25 @@ def find_start(config: Config, run: RunFolder, origin: Pretrained | None = None)
 
     check_same_model(config, checkpoint.config, str(checkpoint.folder))
     say(f"Resuming from {checkpoint.folder}.")
+    warn_if_collapsed(checkpoint.folder, checkpoint.config, checkpoint.progress.update)
     if changes := _differences(flatten(checkpoint.config), flatten(config)):
         say(f"Changed since that checkpoint: {changes}.")
     return Start(checkpoint, checkpoint)
+
+
+def open_model(name: str) -> Pretrained:
+    """Open any checkpoint, with a warning if its run's log shows that it is not sound."""
+    model = open_pretrained(name)
+    if model.folder and model.progress:
+        warn_if_collapsed(model.folder, model.config, model.progress.update)
+    return model
 
 
 def open_origin(config: Config) -> Pretrained:
     key = "model.w2v_path" if config.model.is_ctc else "checkpoint.finetune_from_model"
     if not (name := flatten(config)[key]):
         raise UserError(f"there is no model to start from. Set {key} to {CHECKPOINTS}.")
-    origin = open_pretrained(name)
+    origin = open_model(name)
     if not config.model.is_ctc:
         origin.require(QUANTIZER, MASK_EMBEDDING)
     return origin
@@ -84,7 +106,30 @@ def check_same_run(config: Config, run: RunFolder, newest: Checkpoint) -> None:
             )
 
 
-def note_manifests(progress: Progress, corpora: dict[str, Corpus]) -> None:
+def check_nothing_new(config: Config, finished: Checkpoint, corpora: dict[str, Corpus]) -> None:
+    """Refuse a command that asks a finished run for other training, which it would silently not get."""
+    training = {key: value for key, value in flatten(config).items() if not key.startswith(_BOOKKEEPING)}
+    before = finished.progress.manifests
+    changes = [_differences(flatten(finished.config), training)]
+    changes += [
+        f"the {role} manifest had {before[role]} and now has {corpus.fingerprint()}"
+        for role, corpus in corpora.items()
+        if before.get(role) not in (None, corpus.fingerprint())
+    ]
+    if any(changes):
+        raise UserError(
+            f"{finished.folder} is the end of a finished run, so nothing would be trained, but this command differs: "
+            f"{'; '.join(filter(None, changes))}. Set checkpoint.save_dir to a new folder, or raise "
+            "optimization.max_update to go on from there."
+        )
+
+
+def note_changes(config: Config, start: Start, progress: Progress, corpora: dict[str, Corpus]) -> None:
+    """Record the manifests in `progress`. If validation has changed, start the ranking of checkpoints again."""
+    rescored = False
+    if start.state and not config.model.is_ctc:
+        scoring = {key: value for key, value in flatten(config).items() if key.startswith(_SCORING)}
+        rescored = bool(_differences(flatten(start.state.config), scoring))
     for role, corpus in corpora.items():
         before, now = progress.manifests.get(role), corpus.fingerprint()
         if before not in (None, now):
@@ -93,7 +138,11 @@ def note_manifests(progress: Progress, corpora: dict[str, Corpus]) -> None:
                 f"Warning: the manifest {corpus.manifest.file} has changed since that checkpoint, and with it "
                 f"{effect}. It had {before}, and now has {now}."
             )
+            rescored |= role == "valid"
         progress.manifests[role] = now
+    if rescored:
+        progress.ranked_from = progress.update + 1
+        say("Earlier validations cannot be compared with new ones, so the ranking of checkpoints starts again.")
 
 
 def shared_settings(config: Config) -> dict[str, object]:

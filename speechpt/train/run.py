@@ -21,13 +21,15 @@ from speechpt.data.manifest import Manifest
 from speechpt.data.plan import TrainPlan
 from speechpt.data.split import open_split
 from speechpt.data.vocabulary import Vocabulary
+from speechpt.errors import UserError
 from speechpt.storage import locate
 from speechpt.train import startup
-from speechpt.train.log import RunLog, owes_validation
+from speechpt.train.cadence import validates_at
+from speechpt.train.log import RunLog
 from speechpt.train.loop import Trainer
 from speechpt.train.optimizer import AdamW
 from speechpt.train.report import Reporter
-from speechpt.train.resume import Start, find_start, note_manifests, shared_settings
+from speechpt.train.resume import Start, check_nothing_new, find_start, note_changes, shared_settings
 from speechpt.train.saver import Saver
 from speechpt.train.step import TrainStep
 from speechpt.train.validation import Validator
@@ -69,23 +71,32 @@ def _train(
     with ranks.together():
         start = find_start(config, run, origin)
         progress = start.state.progress if start.state else Progress()
-        owed = ranks.leader and owes_validation(config, run.place, progress.update)
-    owed = ranks.anyone(owed)
+        owed = progress.update > 0 and validates_at(config, progress.update)
+        owed = owed and ranks.leader and progress.update not in run.validations()
+    owed = ranks.anyone(owed)  # the run ended between an update's save and its validation
     ranks.check_equal({"the checkpoint to start from": start.weights.describe() if start.weights else "none"})
-    if progress.update >= last and not owed:
+
+    finished = start.state if progress.update >= last else None
+    with ranks.together():
+        if finished:
+            check_nothing_new(config, finished, {})
+        if finished and not owed and _data_has_gone(config, finished.config):
+            corpora: dict[str, Corpus] = {}
+        else:
+            corpora, step, validator, vocabulary = assemble(config, backend, start)
+        if finished:
+            check_nothing_new(config, finished, corpora)
+    if finished and not owed:
         say(
             f"The run has finished, at update {progress.update}. Raise optimization.max_update to go on, or "
             "set checkpoint.save_dir to start another."
         )
         return True
-
-    with ranks.together():
-        corpora, step, validator, vocabulary = assemble(config, backend, start)
     if isinstance(start.weights, Pretrained):
         start.weights.tensors = {}
     for corpus in corpora.values():
         say(corpus.describe())
-    note_manifests(progress, corpora)
+    note_changes(config, start, progress, corpora)
     ranks.check_equal({f"the {role} manifest": fingerprint for role, fingerprint in progress.manifests.items()})
     plan = TrainPlan(corpora["train"].buckets, config.optimization.micro_batches, config.common.seed)
     loader = Loader.for_training(corpora["train"], config, plan, backend.share, range(progress.update + 1, last + 1))
@@ -100,12 +111,23 @@ def _train(
         log = saver = None
         with ranks.together():
             if ranks.leader:
-                log = files.enter_context(closing(RunLog(run.place, progress.update)))
+                log = files.enter_context(closing(RunLog(run, progress.update)))
             if log and not config.checkpoint.no_save:
                 snapshot = partial(Snapshot, config, progress, step.model, step.optimizer.moments, vocabulary)
-                saver = files.enter_context(closing(Saver(config, run, log, snapshot)))
+                saver = files.enter_context(closing(Saver(config, run, log, progress, snapshot)))
         report = Reporter(config, plan, step, log, progress)
         return Trainer(config, plan, loader, step, validator, report, saver, watchdog).train(validate_first=owed)
+
+
+def _data_has_gone(config: Config, before: Config) -> bool:
+    """Whether the config names the same corpus as before, which is no longer there."""
+    if (config.task.data, config.dataset.train_subset) != (before.task.data, before.dataset.train_subset):
+        return False
+    try:
+        open_splits(config)
+    except UserError:
+        return True
+    return False
 
 
 def _prepare_folder(config: Config, run: RunFolder, step: TrainStep, start: int) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from speechpt.checkpoint.run_folder import RunFolder
-from speechpt.checkpoint.store import Snapshot
+from speechpt.checkpoint.store import Progress, Snapshot
 from speechpt.config.schema import Config
 from speechpt.console import say
 from speechpt.errors import error_with, status_of
@@ -21,23 +21,28 @@ RETRY_SECONDS, MOST_FAILURES_IN_A_ROW = 60.0, 3
 class Saver:
     """Only the training thread may touch the model, and only the writing thread the run folder."""
 
-    def __init__(self, config: Config, run: RunFolder, log: RunLog, snapshot: Callable[[], Snapshot]) -> None:
+    def __init__(
+        self, config: Config, run: RunFolder, log: RunLog, progress: Progress, snapshot: Callable[[], Snapshot]
+    ) -> None:
         self.config, self.run, self.log, self._snapshot = config, run, log, snapshot
         self._writer = ThreadPoolExecutor(1, "saver")
         self._jobs: list[Future] = []
         self._failures: list[str] = []  # since the last save that worked
         self._status = 0  # that the last of them deserves
-        self._latest: int | None = None
+        self._latest: int | None = progress.update
         self._lost: set[int] = set()  # updates whose save failed
         self._untidy = True
         self._restart_timer()
 
         saved = run.checkpoints()
         self._keys = ("wer", "cer", "loss", "blank_share") if config.model.is_ctc else ("loss",)
-        recorded = run.best().items()
-        self._scores = {update: x for update, x in recorded if update in saved and x.keys() == set(self._keys)}
-        for line in log.earlier_validations:  # a kill may have come before the record
-            if line["num_updates"] in saved:
+        ranked = [update for update in saved if update >= progress.ranked_from]
+        recorded = run.best()
+        self._scores = {update: x for update, x in recorded.items() if update in ranked and x.keys() == {*self._keys}}
+        if any(update < progress.ranked_from for update in recorded):
+            run.forget_best()
+        for update, line in run.validations().items():  # a kill may have come before the record
+            if update in ranked and update <= progress.update:
                 self.note_validation(line)
 
     def overdue(self) -> bool:
@@ -54,6 +59,8 @@ class Saver:
     def note_validation(self, line: Values) -> bool:
         """Returns whether this update is the best so far, and so worth a save."""
         model, scores = self.config.model, {key: line.get(key, math.nan) for key in self._keys}
+        if line.get("partial"):
+            return False
         if not all(map(math.isfinite, scores.values())) or (not model.is_ctc and is_collapsed(line, model)):
             return False
         if any(_rank(x) <= _rank(scores) for update, x in self._scores.items() if update not in self._lost):
@@ -96,7 +103,7 @@ class Saver:
 
     def _write(self, snapshot: Snapshot) -> None:
         try:
-            self.log.make_durable()  # first, so that the log always reaches the newest checkpoint
+            self.log.flush(durably=True)  # first, so that the log always reaches the newest checkpoint
             say(f"Saved {self.run.add(snapshot)}.")
             self._failures = []
             self._lost.discard(snapshot.update)

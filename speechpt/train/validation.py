@@ -7,11 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from speechpt.backend.base import Backend, Program, parameters_of
+from speechpt.console import say
 from speechpt.data.batch import AnyBatch
 from speechpt.data.loader import Loader
 from speechpt.train.metrics import Tally, Values
 from speechpt.train.step import Criterion
 from speechpt.train.sums import Sums
+
+TOLERATED_SHARE = 0.01  # of the clips may be newly unreadable
 
 
 class Validator:
@@ -21,6 +24,7 @@ class Validator:
         """`outputs` are what a subclass's `_score` writes beside the sums."""
         self.model, self.criterion, self.loader, self.backend = model, criterion, loader, backend
         self.examples: list[str] = []  # lines for people, from the last run
+        self._first_run = True
         self._sums = Sums(criterion.statistics, backend)
         self._run = backend.load(
             Program("validate", self._score, reads=parameters_of(model), writes=[self._sums.state, *outputs])
@@ -33,16 +37,36 @@ class Validator:
 
     def run(self, advance: Callable[[], None] = lambda: None) -> Values:
         """`advance` is called after each batch."""
-        tally = Tally()
+        tally, bad_files = Tally(), self.loader.bad_files
+        known = set(bad_files.skipped)
         for batch in self.loader:
             self._take(batch)
             tally.add(batch)
             advance()
-        tallies, troubles = zip(*self.backend.ranks.gather((tally, self.loader.bad_files.take_untold())), strict=True)
-        for theirs in troubles:
-            self.loader.bad_files.note(theirs)
+        ours = (tally, bad_files.take_unsynced(), self.loader.failure)
+        tallies, reads, failures = zip(*self.backend.ranks.gather(ours), strict=True)
+        for theirs in reads:
+            bad_files.merge(theirs)
         self.backend.sum_over_ranks(list(self._sums.state.values()))
-        return self._report() | tally.with_counts_of(tallies).validation_values()
+        tally = tally.with_counts_of(tallies)
+        partial = any(failures) or self._lacks_clips(known)
+        if partial:
+            cause = max(failures) or "The rest could not be read."
+            say(
+                f"Warning: this validation is partial, with {tally.clips:,} of {self.loader.corpus.size:,} clips, so "
+                f"it chooses no best checkpoint. {cause[0].upper()}{cause[1:]}"
+            )
+        self._first_run = False
+        return self._report() | tally.validation_values() | {"partial": partial}
+
+    def _lacks_clips(self, known: set[int]) -> bool:
+        """Whether the score cannot be compared with the others. Files that were `known` to be bad do not count."""
+        bad_files, size = self.loader.bad_files, self.loader.corpus.size
+        new = [
+            row for row, read in bad_files.skipped.items() if row not in known and not bad_files.is_listed(read.clip)
+        ]
+        tolerated = max(TOLERATED_SHARE * size, 1 if self._first_run else 0)
+        return len(new) > tolerated or len(bad_files.skipped) > size / 2
 
     def _take(self, batch: Any) -> None:
         self._run(self.backend.put(batch))

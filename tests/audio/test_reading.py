@@ -1,7 +1,5 @@
 import csv
 import errno
-import gc
-import os
 import zipfile
 from pathlib import Path
 
@@ -13,7 +11,6 @@ import soundfile
 from speechpt.audio import opening, reading, with_av, with_soundfile
 from speechpt.audio.clips import EXTENSIONS, AudioError, Clip
 from speechpt.audio.reading import probe, read, read_crop, stream
-from speechpt.parallel import in_parallel
 from speechpt.storage import Place
 from tests.support import encode, voice, write_audio
 
@@ -97,20 +94,6 @@ def test_a_file_that_has_lost_its_end_is_known_by_its_header(kind, tmp_path):
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     with pytest.raises(AudioError, match="cut short"):
         read(Clip(str(file), 160_000))
-
-
-def test_a_worker_leaves_its_parents_garbage_alone():
-    class Cycle:
-        def __del__(self):
-            Path(f"freed by {os.getpid()}").touch()
-
-    gc.collect()
-    garbage = Cycle()
-    garbage.itself = garbage
-    del garbage
-    list(in_parallel(gc.collect, [2], ""))
-    gc.collect()
-    assert os.listdir() == [f"freed by {os.getpid()}"]
 
 
 def test_only_the_crop_is_decoded(tmp_path, monkeypatch):

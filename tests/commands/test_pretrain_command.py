@@ -19,7 +19,7 @@ from speechpt.train.validation import Validator
 from tests.support import CPU, ROOT, arguments, needs_cuda, needs_xla, python, read_log, write_corpus
 
 SHARED_KEYS = """split num_updates epoch devices loss loss_0 loss_1 loss_2 accuracy prob_perplexity code_perplexity temp
-lr ntokens nsentences wps wpb bsz wall audio_per_s hours_seen padding compiles fallbacks skipped"""
+lr ntokens nsentences wps wpb bsz wall audio_per_s hours_seen padding compiles fallbacks skipped partial"""
 TIMED_KEYS = {"wall", "train_wall", "wps", "ups", "audio_per_s", "data_wait", "compiles", "fallbacks", "gb_free", "mfu"}
 FLAGS = [CPU, pytest.param(["--tpu"], marks=needs_xla), pytest.param(["--device", "cuda"], marks=needs_cuda)]
 

@@ -1,15 +1,17 @@
 import shutil
+import threading
 
+import fsspec
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from speechpt import parallel
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
-from speechpt.data import loader
-from speechpt.data.buffers import Buffers
+from speechpt.data import dataset, loader
 from speechpt.data.corpus import load_corpus
 from speechpt.data.dataset import PretrainDataset
 from speechpt.data.loader import Loader
@@ -86,9 +88,8 @@ def batches(data, updates, *overrides, width=1):
     return list(Loader.for_training(corpus, config, plan, Share(width, 0, width), updates))
 
 
-@pytest.mark.parametrize("shared_memory", [True, False])
-def test_batches_do_not_depend_on_workers_width_or_the_start(manifests, shared_memory, monkeypatch):
-    monkeypatch.setattr(loader, "_shared_memory_holds", lambda size: shared_memory)
+def test_batches_do_not_depend_on_workers_width_or_the_start(manifests, monkeypatch):
+    monkeypatch.setattr(parallel, "SHARED_BYTES", 1)  # as the arrays of a large corpus are
     plain = batches(manifests, range(1, 4))
     assert len(plain) == 6 and not same(plain[0], batches(manifests, range(1, 2), "common.seed=2")[0])
     assert all(
@@ -102,9 +103,9 @@ def test_batches_do_not_depend_on_workers_width_or_the_start(manifests, shared_m
 @pytest.mark.parametrize(("hosts", "width", "micro_batches"), [(2, 4, 8), (4, 2, 6), (2, 1, 5), (3, 2, 12)])
 def test_each_host_reads_only_its_own_rows_of_the_one_host_batch(hosts, width, micro_batches, manifests, monkeypatch):
     config = tiny(f"optimization.micro_batches={micro_batches}", data=manifests)
-    corpus, reads, read = load_corpus(config, "train"), [], PretrainDataset._read
+    corpus, reads, read = load_corpus(config, "train"), [], dataset.read_crop
     plan = TrainPlan(corpus.buckets, micro_batches, config.common.seed)
-    monkeypatch.setattr(PretrainDataset, "_read", lambda *args: reads.append(1) or read(*args))
+    monkeypatch.setattr(dataset, "read_crop", lambda *args: reads.append(1) or read(*args))
 
     def load(share):
         reads.clear()
@@ -122,8 +123,7 @@ def test_each_host_reads_only_its_own_rows_of_the_one_host_batch(hosts, width, m
 
 def test_a_workers_buffer_is_used_again_but_never_while_a_view_of_it_lives(manifests, monkeypatch):
     config = tiny("dataset.num_workers=1", "optimization.micro_batches=2", data=manifests)
-    corpus, opened, open_buffer = load_corpus(config, "train"), [], Buffers.open
-    monkeypatch.setattr(Buffers, "open", lambda self, filled: opened.append(filled.slot) or open_buffer(self, filled))
+    corpus, opened = load_corpus(config, "train"), []
     plain, kept = batches(manifests, range(1, 9)), None
     passing = Loader.for_training(
         corpus, config, TrainPlan(corpus.buckets, 2, config.common.seed), Share(), range(1, 9)
@@ -131,8 +131,9 @@ def test_a_workers_buffer_is_used_again_but_never_while_a_view_of_it_lives(manif
     for batch, expected in zip(passing, plain, strict=True):
         kept = batch.waveform[0, 1, 5:].numpy() if kept is None else kept
         assert same(batch, expected)
+        opened.append(batch.waveform.data_ptr())
     assert np.array_equal(kept, plain[0].waveform[0, 1, 5:])
-    assert opened.count(opened[0]) == 1 and len(opened) > loader.BUFFERS
+    assert opened.count(opened[0]) == 1 and len(set(opened)) <= 5 < len(opened)
 
 
 def test_a_bad_file_becomes_a_dummy_row_and_is_named_once(tmp_path, capsys):
@@ -140,3 +141,27 @@ def test_a_bad_file_becomes_a_dummy_row_and_is_named_once(tmp_path, capsys):
     (tmp_path / "train2.wav").unlink()
     assert [int((batch.lengths == 0).sum()) for batch in batches(tmp_path, range(1, 3))] == [1] * 4
     assert capsys.readouterr().err.count("train2.wav: there is no such file") == 1
+
+
+@pytest.mark.parametrize(("devices", "cores", "workers"), [(1, 96, 6), (8, 224, 16), (8, 4, 4)])
+def test_the_default_workers_follow_the_local_devices(devices, cores, workers, manifests, monkeypatch):
+    monkeypatch.setattr(loader, "usable_cores", lambda: cores)
+    config = tiny("dataset.num_workers=null", data=manifests)
+    corpus = load_corpus(config, "train")
+    plan, share = TrainPlan(corpus.buckets, 1, 1), Share(4 * devices, 0, devices)
+    assert Loader.for_training(corpus, config, plan, share, range(1, 100)).workers == workers
+
+
+def test_a_micro_batchs_remote_clips_are_fetched_at_once(manifests, monkeypatch):
+    store = fsspec.filesystem("memory")
+    for file in manifests.glob("*.wav"):
+        store.pipe_file(f"/at_once/{file.name}", file.read_bytes())
+    expected = training_batch(tiny(data=manifests))
+    together, read = threading.Barrier(expected.lengths.numel(), timeout=10), dataset.read_crop
+
+    def read_when_all_have_asked(*arguments):
+        together.wait()
+        return read(*arguments)
+
+    monkeypatch.setattr(dataset, "read_crop", read_when_all_have_asked)
+    assert same(training_batch(tiny("task.audio_root=memory://at_once", data=manifests)), expected)

@@ -42,6 +42,12 @@ def record_run(name, dest):
     shutil.copytree(name, dest / name, ignore=shutil.ignore_patterns("tensorboard"))
 
 
+def record_scores(dest):
+    """Keep the stopped pretraining run's validation in one bucket."""
+    command = ["evaluate", "pretrain", "--device", "cpu", "--data", "corpus", "--json", "task.num_batch_buckets=1"]
+    (dest / "scores.jsonl").write_bytes(subprocess.check_output([sys.executable, "-m", "speechpt", *command]))
+
+
 def record_configs(dest):
     """Keep every shipped config as it resolves: alone, and from a pre-norm model."""
     pre_norm = ["model.layer_norm_first=true", "model.encoder_embed_dim=128"]
@@ -65,4 +71,5 @@ if __name__ == "__main__":
         write_labelled_corpus(Path(scratch, "corpus"))
         record_run("pretrain", destination)
         record_run("finetune", destination)
+        record_scores(destination)
         record_configs(destination)

@@ -16,6 +16,8 @@ RELEASE = Path(__file__).parent / "b82ab78"
 SETTINGS = ["--device", "cpu", "--config", "tiny", "task.data=corpus", "optimization.max_update=20"]
 SETTINGS += ["common.log_interval=1", "dataset.validate_interval_updates=5"]
 COMMANDS = {"pretrain": (pretrain, []), "finetune": (finetune, ["model.w2v_path=pretrain/checkpoint_10"])}
+# The release validated in two shapes, and these depend on which clips share a micro-batch. `loss_0` does not.
+BY_MICRO_BATCH = {"loss", "loss_1", "loss_2", "prob_perplexity", "code_perplexity", "wpb", "bsz", "padding"}
 TIMED = {"wall", "train_wall", "wps", "ups", "audio_per_s", "data_wait"}
 
 
@@ -34,6 +36,8 @@ def assert_log_is_the_releases(run, name):
     for line, expected in zip(read_log(run), recorded(name), strict=True):
         assert line.keys() >= expected.keys() and line["split"] == expected["split"]
         compared = expected.keys() - TIMED - {"split"}
+        if (name, line["split"]) == ("pretrain", "valid"):
+            compared -= BY_MICRO_BATCH
         assert {key: line[key] for key in compared} == pytest.approx({key: expected[key] for key in compared}, rel=1e-4)
 
 
@@ -69,6 +73,13 @@ def test_format_1_checkpoints_open_for_use(runs, capsys):
         assert scores[key] == pytest.approx(best[key], rel=1e-4)
 
 
+def test_validation_gives_every_score_that_the_release_gave_in_one_bucket(runs, capsys):
+    assert main(["evaluate", "pretrain", "--device", "cpu", "--data", "corpus", "--json"]) == 0
+    scores, (expected,) = json.loads(capsys.readouterr().out), recorded("scores")
+    for key in expected.keys() - TIMED - {"split"}:
+        assert scores[key] == pytest.approx(expected[key], rel=1e-4), key
+
+
 def test_the_shipped_configs_resolve_to_the_released_values(runs, capsys):
     pre_norm = ["model.layer_norm_first=true", "model.encoder_embed_dim=128"]
     assert pretrain.main([*SETTINGS, *pre_norm, "optimization.max_update=1", "checkpoint.save_dir=pre_norm"]) == 0
@@ -76,4 +87,6 @@ def test_the_shipped_configs_resolve_to_the_released_values(runs, capsys):
         assert main([*entry["command"], "--print-config"]) == 0
         printed = yaml.safe_load(capsys.readouterr().out)
         for section, values in entry["config"].items():
+            if values.get("num_workers") == 6:  # the default, which now follows the devices
+                values["num_workers"] = None
             assert {key: printed[section][key] for key in values} == values, entry["command"]

@@ -13,9 +13,8 @@ from speechpt.checkpoint.store import Snapshot
 from speechpt.errors import StoreError
 from speechpt.storage import locate
 from speechpt.train import saver
-from speechpt.train.loop import Trainer
 from speechpt.train.validation import Validator
-from tests.support import CPU, arguments, read_log, write_corpus
+from tests.support import CPU, arguments, before_update, read_log, write_corpus
 
 
 def train(data, *options, run="run", updates=6):
@@ -51,8 +50,8 @@ def test_a_run_saves_to_and_resumes_from_s3(manifests, bucket, capsys):
 
 def test_training_goes_on_during_a_write_which_holds_the_weights_of_its_own_update(manifests, monkeypatch):
     assert train(manifests, "checkpoint.save_interval_updates=3", run="plain") == 0
-    later, update, write = threading.Event(), Trainer._update, Snapshot.write
-    monkeypatch.setattr(Trainer, "_update", lambda self, n, *rest: (update(self, n, *rest), n == 5 and later.set()))
+    later, write = threading.Event(), Snapshot.write
+    before_update(monkeypatch, {6: later.set})
     monkeypatch.setattr(Snapshot, "write", lambda *args: later.wait(60) and write(*args))
     assert train(manifests, "checkpoint.save_interval_updates=3") == 0
     assert weights("run", 3) == weights("plain", 3) != weights("plain", 6)
@@ -130,12 +129,7 @@ def test_a_best_whose_save_failed_sets_no_record(manifests, monkeypatch):
 
 
 def test_a_stop_neither_saves_diverged_weights_nor_deletes_the_last_that_trained(manifests, monkeypatch, capsys):
-    def stop_at_6(self, number, batches, update=Trainer._update):
-        update(self, number, batches)
-        if number == 6:
-            self.cadence.hear(signal.SIGTERM)
-
-    monkeypatch.setattr(Trainer, "_update", stop_at_6)
+    before_update(monkeypatch, {6: lambda: os.kill(os.getpid(), signal.SIGTERM)})
     options = ["checkpoint.keep_interval_updates=1", "checkpoint.save_interval_updates=4"]
     assert (train(manifests, *options, updates=100), kept()) == (75, [4, 6])
     assert (train(manifests, *options, "optimization.lr=1e30", run="bad", updates=100), kept("bad")) == (75, [])

@@ -1,0 +1,106 @@
+"""Load batches ahead of time in worker processes, which write them into shared memory.
+
+The buffers are used again and again: fresh memory for each batch costs a worker half as long as decoding the audio.
+"""
+
+import multiprocessing
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any
+
+import numpy as np
+
+from speechpt.data.bad_files import Reads
+from speechpt.data.dataset import Arrays, ClipDataset
+from speechpt.data.plan import MicroBatch
+from speechpt.errors import JobError
+from speechpt.parallel import Workers
+
+PREFETCH = 2  # batches that each worker keeps ready
+GRACE_SECONDS = 3.0  # that a late batch still gets once the run has been told to stop
+_ALIGNMENT = 64
+
+
+class StepReader:
+    """Builds the arrays of a step. It travels to the workers."""
+
+    def __init__(self, dataset: ClipDataset, plan: Callable[[int], list[MicroBatch]]) -> None:
+        self._dataset = dataset
+        self._plan = plan
+        self._dummies: dict[int, Arrays] = {}  # by the bucket's length; never written, so they take no memory
+
+    def load(self, step: int) -> tuple[Arrays, Reads]:
+        return self._dataset.load(self._plan(step))
+
+    def dummy(self, step: int) -> Arrays:
+        planned = self._plan(step)
+        bucket = planned[0].bucket
+        if bucket.length not in self._dummies:
+            self._dummies[bucket.length] = self._dataset.dummy(bucket, len(planned))
+        return self._dummies[bucket.length]
+
+    def load_into(self, job: tuple[int, int | None], memory: Any) -> tuple[Arrays | None, Reads]:
+        """Load a step at an offset of the shared memory. Without an offset, the arrays go back through the pipe."""
+        step, offset = job
+        if offset is None:
+            return self.load(step)
+        dummy = self.dummy(step)
+        arrays = _views(np.frombuffer(memory, np.uint8, offset=offset), dummy)
+        for name, array in arrays.items():
+            array[...] = dummy[name]
+        return None, self._dataset.load(self._plan(step), into=arrays)[1]
+
+
+class Prefetcher:
+    """Hands out `steps` in order. Asking for a step a second time loads it again."""
+
+    def __init__(self, reader: StepReader, steps: range, batch_bytes: int, workers: int, timeout: float) -> None:
+        self._reader = reader
+        self._steps = steps
+        self._batch_bytes = batch_bytes
+        self._depth = PREFETCH * workers
+        buffers = self._depth + 3  # also the batch that is asked for, and two that are in use
+        self._memory = multiprocessing.RawArray("B", buffers * batch_bytes)
+        self._free = [index * batch_bytes for index in range(buffers)]
+        self._workers = Workers(reader.load_into, workers, timeout, [self._memory])
+        self._pending: dict[int, tuple[Future, np.ndarray | None]] = {}
+
+    def load(self, step: int, interrupted: Callable[[], bool]) -> tuple[Arrays, Reads]:
+        for ahead in range(step, min(step + self._depth + 1, self._steps.stop)):
+            if ahead not in self._pending:
+                self._pending[ahead] = self._submit(ahead)
+        future, buffer = self._pending.pop(step)
+        while not wait([future], GRACE_SECONDS).done:
+            if interrupted():
+                raise JobError("a loader worker does not answer.")
+        arrays, reads = future.result()
+        return (arrays if buffer is None else _views(buffer, self._reader.dummy(step))), reads
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _submit(self, step: int) -> tuple[Future, np.ndarray | None]:
+        if not self._free:
+            return self._workers.submit((step, None)), None
+        offset = self._free.pop()
+        buffer = np.frombuffer(self._memory, np.uint8, self._batch_bytes, offset)
+        # It is free again when the last array or tensor that points into it has gone, so no batch is overwritten.
+        weakref.finalize(buffer, self._free.append, offset)
+        return self._workers.submit((step, offset)), buffer
+
+
+def buffer_bytes(arrays: Arrays) -> int:
+    return sum(map(_aligned_bytes, arrays.values()))
+
+
+def _views(buffer: np.ndarray, like: Arrays) -> Arrays:
+    views, offset = {}, 0
+    for name, array in like.items():
+        views[name] = np.ndarray(array.shape, array.dtype, buffer, offset)
+        offset += _aligned_bytes(array)
+    return views
+
+
+def _aligned_bytes(array: np.ndarray) -> int:
+    return array.nbytes + -array.nbytes % _ALIGNMENT
