@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 NORM_EPS = 1e-5
-EXCLUDED = -1e30  # a logit that adds nothing to a softmax; unlike -inf, it gives no NaN when a whole row has it
+# A logit that adds nothing to a softmax; unlike -inf, it gives no NaN when a whole row has it. It is exact in bf16:
+# XLA may skip a rounding in one fusion and not in another, and a row's maximum must still cancel it.
+EXCLUDED = -(2.0**100)
 
 
 def _recompute(function: Callable[[Tensor], Tensor], x: Tensor, _parameters: list[nn.Parameter]) -> Tensor:
@@ -74,7 +76,7 @@ class ScaleGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return gradients[0] * ctx.factor, None
+        return (gradients[0].float() * ctx.factor).to(gradients[0].dtype), None  # bf16 would round the factor
 
 
 def positions(size: int, like: Tensor) -> Tensor:

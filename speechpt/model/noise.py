@@ -42,7 +42,9 @@ class Noise(NamedTuple):
 
     def below(self, prob: float, shape: torch.Size) -> Tensor:
         """True with this probability."""
-        return self.bits(shape) < round(prob * (2**32 - 1)) - 2**31
+        # A tensor, because torch_xla compares with a Python integer in 64 bits, which a TPU emulates.
+        threshold = self.seeds.new_full((), round(prob * (2**32 - 1)) - 2**31)
+        return self.bits(shape) < threshold
 
     def gumbel(self, shape: torch.Size) -> Tensor:
         uniform = (self.bits(shape).float() * 2**-32 + 0.5).clamp(2**-25, 1 - 2**-24)

@@ -9,9 +9,18 @@ from speechpt.audio.reading import read
 from speechpt.config.load import load_config
 from speechpt.criterion.contrastive import cosines
 from speechpt.model.feature_encoder import FeatureEncoder
-from speechpt.model.layers import Compute
+from speechpt.model.layers import EXCLUDED, Compute
 from speechpt.model.wav2vec2 import PretrainingModel
-from tests.support import TPU_KERNELS, assert_close, statistics_and_gradients, training_batch, voice
+from tests.support import (
+    LARGE_STYLE,
+    SHRUNK,
+    TPU_KERNELS,
+    assert_close,
+    statistics_and_gradients,
+    tiny,
+    training_batch,
+    voice,
+)
 
 aten = torch.ops.aten
 ROUNDED = {aten.mm: (0, 1), aten.bmm: (0, 1), aten.addmm: (1, 2), aten.convolution: (0, 1), aten.dot: (0, 1)}
@@ -91,3 +100,28 @@ def test_the_loss_and_the_gradient_stay_close(style, dtype, manifests):
     assert_close(loss, exact_loss, 0.002)
     # Large's is mostly the quantizer's, whose logits spread over 20 or so: rounding moves them by 0.1.
     assert_close(gradient, exact_gradient, {"base": 0.02, "large": 0.08}[style])
+
+
+class Constants(TorchDispatchMode):
+    """Records the Python numbers in operations on bf16 tensors."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **keywords or {})
+        if torch.is_tensor(result) and result.dtype == torch.bfloat16:
+            self.seen.update(x for x in arguments if isinstance(x, float))
+        return result
+
+
+@pytest.mark.parametrize("style", [[], LARGE_STYLE], ids=["base", "large"])
+def test_every_constant_that_meets_a_bf16_tensor_is_a_bf16_number(style, manifests):
+    """XLA may round any other in one fusion and not in the next. For `EXCLUDED`, that gives a dummy row NaN."""
+    config = tiny(*SHRUNK, *style, "model.feature_grad_mult=0.1", "model.activation_dropout=0.1", data=manifests)
+    model = PretrainingModel(config.model, Compute(torch.bfloat16, **TPU_KERNELS))
+    with Constants() as constants:
+        statistics_and_gradients(model, config, training_batch(config))
+    assert EXCLUDED in constants.seen
+    assert not [x for x in constants.seen if float(torch.tensor(x, dtype=torch.bfloat16)) != x]
