@@ -111,4 +111,4 @@ class Backend(ABC):
 
     @abstractmethod
     def memory(self) -> tuple[int, int] | None:
-        """Bytes free at the fullest moment so far and bytes in total, where the device reports them."""
+        """Bytes free at the allocator's peak so far and bytes in total, where the device reports them."""

@@ -28,7 +28,9 @@ def open_backend(device: str | None, tpu_cores: str | None = None) -> Backend:
         raise UserError("--tpu drives all of a host's cores from one process. Start it without torchrun or --nproc.")
 
     rehearsal = os.environ.get("PJRT_DEVICE") == "CPU"
-    if not rehearsal:
+    if rehearsal:  # XLA warns of a deprecation at each compilation. On a TPU, its other warnings are worth that noise.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    else:
         _check_tpu()
     _check_torch_xla()
     for name in ("XLA_USE_BF16", "XLA_DOWNCAST_BF16"):
@@ -58,8 +60,7 @@ def _import_xla_backend() -> Callable[[bool, int | None], Backend]:
     if "torch_xla" not in sys.modules:
         os.environ.pop("XLA_USE_SPMD", None)  # the backend turns it on when it is needed
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # torch_xla imports jax if it is there, which must not seek a TPU
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    logging.disable(logging.WARNING)  # the import announces its choice of device as a warning
+    logging.getLogger().addFilter(_is_worth_showing)
     try:
         from speechpt.backend.xla import XlaBackend
     except ImportError as error:
@@ -67,9 +68,12 @@ def _import_xla_backend() -> Callable[[bool, int | None], Backend]:
             f"--tpu: torch_xla cannot be imported: {error}. If it lacks libpython, add this Python's library folder, "
             f"{sysconfig.get_config_var('LIBDIR')}, to LD_LIBRARY_PATH. Otherwise install the `tpu` extra again."
         ) from None
-    finally:
-        logging.disable(logging.NOTSET)
     return XlaBackend
+
+
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    """Drop two of torch_xla's warnings: its choice of the TPU, and 2.8's call for jax at each `mark_sharding`."""
+    return record.module != "jax_workarounds" and "Setting PJRT_DEVICE=TPU" not in str(record.msg)
 
 
 def _check_tpu() -> None:

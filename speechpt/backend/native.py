@@ -14,6 +14,7 @@ from speechpt.backend import onednn
 from speechpt.backend.base import Backend, Rows
 from speechpt.backend.launch import MEETING_PLACE, Launched, end_with_the_launcher, launched
 from speechpt.backend.ranks import FOREVER, Ranks, join_ranks
+from speechpt.console import say
 from speechpt.data.plan import Share
 from speechpt.errors import UserError
 from speechpt.model.layers import Compute
@@ -21,6 +22,7 @@ from speechpt.model.layers import Compute
 
 class NativeBackend(Backend):
     compiles_shapes, fused_kernels = False, True
+    _told_of_kernels = False
 
     def __init__(self, device: str) -> None:
         job = launched()
@@ -38,6 +40,9 @@ class NativeBackend(Backend):
         self.share = Share(job.ranks, job.rank, 1, job.local_ranks)
 
     def compute(self, precision: str, kernels: str = "auto") -> Compute:
+        if kernels == "tpu" and not self._told_of_kernels:
+            self._told_of_kernels = True
+            say("common.kernels=tpu has no effect without --tpu. PJRT_DEVICE=CPU and --tpu rehearse it on the CPU.")
         compute = super().compute(precision)._replace(fused=True)
         if self.device.type == "cuda":  # on a CPU, torch's generator is slower than the model's own noise
             return compute._replace(device_dropout=True)

@@ -4,8 +4,11 @@ Several devices run one program under SPMD, with one process on each host: the s
 micro-batches, and the compiler adds the sums over devices.
 """
 
+import faulthandler
+import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,7 +26,7 @@ from torch_xla.experimental.scan import scan
 
 from speechpt.backend import chips
 from speechpt.backend.base import Backend, Program, Rows
-from speechpt.backend.ranks import Ranks, join_ranks
+from speechpt.backend.ranks import MEETING, Ranks, join_ranks
 from speechpt.backend.xla_replay import Replay
 from speechpt.console import say
 from speechpt.data.plan import Share
@@ -44,6 +47,11 @@ class XlaBackend(Backend):
         self.name = "XLA's CPU device" if rehearsal else chips.tpu_chips()[0]
         self.prefers_bf16 = self._on_tpu = not rehearsal
         self.ranks, self.share, self._mesh = Ranks(), Share(), None
+        if not rehearsal and not torch_xla._XLAC._xla_runtime_is_initialized():
+            say(
+                "Starting the TPU. On a pod, every host must run this command: this one waits "
+                f"{MEETING.total_seconds() / 60:g} minutes for the others, and then ends."
+            )
         if _start_runtime() > 1 and index is None:
             self._take_every_device()
         self.device = torch_xla.device(index)
@@ -60,20 +68,20 @@ class XlaBackend(Backend):
                     "notebook, the kernel), and let speechpt be the first to use torch_xla."
                 )
             runtime.use_spmd()
-        self._mesh = spmd.get_1d_mesh("data")
-        host, hosts = runtime.process_index(), runtime.process_count()
-        local = runtime.addressable_runtime_device_count()
-        self.share = Share(runtime.global_runtime_device_count(), host * local, local)
-        if hosts > 1:
-            self.ranks = join_ranks("xla://", host, hosts)
+        if runtime.process_count() > 1:
+            self.ranks = join_ranks("xla://", runtime.process_index(), runtime.process_count())
+        # A host's row i goes to its i-th device, and those need not be consecutive: a v5e-16's first host has 0, 1, 4
+        # and 5. With the mesh in host order, the job's rows are each host's rows in turn.
+        local = [int(name.partition(":")[2]) for name in torch_xla._XLAC._xla_get_runtime_devices()]
+        devices = [device for host in self.ranks.gather(local) for device in host]
+        self._mesh = spmd.Mesh(devices, (len(devices),), ("data",))
+        self.share = Share(len(devices), devices.index(local[0]), len(local))
 
     def compute(self, precision: str, kernels: str = "auto") -> Compute:
         # A grouped convolution and its gradients take twenty times as long as plain ones on XLA's CPU device.
-        return (
-            super()
-            .compute(precision)
-            ._replace(grouped_conv=self._on_tpu, in_pieces=self._on_tpu, recompute=_recompute, scan=scan)
-        )
+        tpu_forms = self._on_tpu or kernels == "tpu"
+        compute = super().compute(precision)
+        return compute._replace(grouped_conv=tpu_forms, in_pieces=tpu_forms, recompute=_recompute, scan=scan)
 
     def load(self, program: Program) -> Callable[..., None]:
         return Replay(program, self._mesh)
@@ -117,6 +125,7 @@ class XlaBackend(Backend):
         return {"compiles": compilations[0] if compilations else 0, "fallbacks": sum(fallbacks)}
 
     def memory(self) -> tuple[int, int] | None:
+        """The allocator's peak, which may leave out the temporaries that a program holds while it runs."""
         if not self._on_tpu or self._mesh is not None:  # torch_xla has no figure under SPMD
             return None
         info = xm.get_memory_info(self.device)
@@ -146,13 +155,30 @@ def _recompute(function: Callable[[Tensor], Tensor], x: Tensor, parameters: list
 def _start_runtime() -> int:
     """Returns the number of devices on all hosts."""
     try:
-        return runtime.global_runtime_device_count()
+        with _interruptible(MEETING.total_seconds()):
+            return runtime.global_runtime_device_count()
     except RuntimeError as error:
         cause = str(error).partition("\n")[0]
         raise UserError(
             f"--tpu: the TPU did not start ({cause}). Most often another process holds it: end that process, or give "
             "each run a core of its own with --tpu-cores '[k]'."
         ) from None
+
+
+@contextmanager
+def _interruptible(seconds: float) -> Iterator[None]:
+    """End the process on Ctrl-C, or after `seconds`, even if the block is stuck in a call that holds the GIL.
+
+    Neither Python's signal handlers nor the watchdog's thread can run during such a call.
+    """
+    with ExitStack() as restore:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if in_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            restore.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
+        faulthandler.dump_traceback_later(seconds, exit=True, file=2)  # a notebook's sys.stderr may have no descriptor
+        restore.callback(faulthandler.cancel_dump_traceback_later)
+        yield
 
 
 @cache

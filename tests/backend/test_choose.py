@@ -1,3 +1,5 @@
+import logging
+import os
 import sys
 
 import pytest
@@ -76,3 +78,35 @@ def test_auto_precision_is_bf16_only_where_the_device_prefers_it():
 def test_peak_speeds_by_device_name():
     peaks = {"TPU v5e": 197, "TPU v5p": 459, "TPU v3": 61.5, "CPU": 0}
     assert {name: chips.peak_flops(name) / 1e12 for name in peaks} == peaks
+
+
+@needs_xla
+def test_xlas_warnings_are_not_hidden_on_a_tpu(pci, monkeypatch):
+    """torch_xla is not started: its import fails."""
+    pci("chip", "0x1ae0", "0x0063")
+    monkeypatch.setattr(os, "environ", {"TPU_LIBRARY_PATH": "unused"})
+    monkeypatch.setattr(choose, "_taken", {None: None})
+    monkeypatch.setitem(sys.modules, "speechpt.backend.xla", None)
+    with pytest.raises(UserError, match="torch_xla cannot be imported"):
+        open_backend("tpu")
+    assert "TF_CPP_MIN_LOG_LEVEL" not in os.environ
+
+
+@needs_xla
+def test_only_torch_xlas_repeated_call_for_jax_is_hidden(monkeypatch, caplog):
+    open_backend("tpu")
+    from torch_xla._internal.jax_workarounds import maybe_get_jax
+
+    monkeypatch.setitem(sys.modules, "jax", None)
+    caplog.clear()
+    assert maybe_get_jax() is None  # as 2.8's mark_sharding calls it
+    logging.warning("another warning")
+    assert caplog.messages == ["another warning"]
+
+
+def test_tpu_kernels_off_xla_change_nothing_and_get_one_notice(capsys):
+    backend = open_backend("cpu")
+    plain = backend.compute("auto")
+    assert not capsys.readouterr().err
+    assert backend.compute("auto", "tpu") == backend.compute("auto", "tpu") == plain
+    assert capsys.readouterr().err.count("common.kernels=tpu has no effect") == 1

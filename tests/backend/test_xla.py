@@ -1,15 +1,22 @@
 """After start-up XLA compiles nothing, falls back nowhere, and reads the device only to log, validate and save."""
 
+import re
+
 import pytest
 import torch
+import torch.nn.functional as F
 from safetensors.torch import load_file
 
+from speechpt import pretrain
 from speechpt.backend.choose import open_backend
 from speechpt.config.load import SHIPPED, load_config
+from speechpt.model.layers import Compute
+from speechpt.model.noise import Noise
+from speechpt.model.transformer import Layer
 from speechpt.train import pretraining
 from speechpt.train.cadence import Cadence
 from speechpt.train.loop import Trainer
-from tests.support import SHRUNK, TPU_KERNELS, needs_xla, read_log
+from tests.support import CPU, SHRUNK, arguments, needs_xla, read_log, tiny
 
 pytestmark = needs_xla
 
@@ -29,7 +36,13 @@ CASES = {path.stem: (path.stem, SHRUNK) for path in sorted(SHIPPED.glob("*.yaml"
     "bf16": ("base", [*SHRUNK, "common.precision=bf16", "optimization.clip_norm=1", "model.activation_dropout=0.1"]),
     "large_bf16": (
         "large",
-        [*SHRUNK, "common.precision=bf16", "model.activation_fn=gelu_accurate", "model.conv_pos=7"],
+        [
+            *SHRUNK,
+            "common.precision=bf16",
+            "common.kernels=tpu",
+            "model.activation_fn=gelu_accurate",
+            "model.conv_pos=7",
+        ],
     ),
     "criterion": (
         "base",
@@ -90,8 +103,6 @@ def counters(backend):
 def test_xla_stays_quiet(case, manifests, monkeypatch):
     name, overrides = CASES[case]
     config, backend = load_config(name, [*overrides, *EVENTFUL, f"task.data={manifests}"]), open_backend("tpu")
-    if case == "large_bf16":  # with the TPU's kernels
-        monkeypatch.setattr(backend, "compute", lambda p, own=backend.compute: own(p)._replace(**TPU_KERNELS))
     seen, dues, train, at = [], [], Trainer.train, Cadence.at
     monkeypatch.setattr(Trainer, "train", lambda *args, **more: seen.append(counters(backend)) or train(*args, **more))
     monkeypatch.setattr(
@@ -121,3 +132,44 @@ def test_the_counters_notice_a_compilation_a_fallback_and_a_read():
     backend.launch()
     assert len(x) == 37
     assert all(counters(backend)[name] > before[name] for name in ("compiles", "fallbacks", "reads"))
+
+
+def test_tpu_kernels_run_the_tpus_forms_and_log_the_plain_runs_losses(manifests, monkeypatch):
+    backend = open_backend("tpu")
+    assert not backend.compute("auto").in_pieces and not backend.compute("auto").grouped_conv
+    options = [*SHRUNK, "common.log_interval=1"]
+    assert pretrain.main(arguments(manifests, "plain", *CPU, *options)) == 0
+
+    pieces, groups, conv1d, conv2d = set(), set(), F.conv1d, F.conv2d
+    monkeypatch.setattr(F, "conv1d", lambda *x, **more: groups.add(more.get("groups")) or conv1d(*x, **more))
+    monkeypatch.setattr(F, "conv2d", lambda *x, **more: pieces.add(len(x[0])) or conv2d(*x, **more))
+    assert pretrain.main(arguments(manifests, "tpu", "--tpu", "common.kernels=tpu", *options)) == 0
+    assert (pieces, groups) == ({8}, {2})
+    for split, key in (("train", "loss"), ("train", "gnorm"), ("valid", "loss")):
+        tpu, plain = ([line[key] for line in read_log(run, split)] for run in ("tpu", "plain"))
+        assert tpu and tpu == pytest.approx(plain, rel=1e-4)
+
+
+def test_dropout_masks_have_no_64_bit_tensor():
+    import torch_xla
+
+    device = open_backend("tpu").device
+    layer = Layer(tiny(*SHRUNK, "model.activation_dropout=0.1").model, Compute()).to(device)
+    x = torch.ones(2, 5, 16).to(device).requires_grad_()
+    y = layer(x, torch.ones(2, 5, dtype=torch.bool).to(device), Noise(torch.ones(2, dtype=torch.int32).to(device)))
+    program = torch_xla._XLAC._get_xla_tensors_hlo([y, *torch.autograd.grad(y.sum(), x)])
+    assert len(re.findall(r"pred\[2,[0-9,]+\]\S* compare\(.*direction=LT", program)) >= 4  # one for each site
+    assert not re.findall(r"[suf]64\[[0-9][0-9,]*\]", program)
+
+
+def test_no_compilation_cache_is_started_on_a_tpu(monkeypatch):
+    """A TPU cannot load a cached program (pytorch/xla#9094), so copying them only costs time."""
+    open_backend("tpu")
+    from speechpt.backend import xla
+
+    started = []
+    monkeypatch.setattr(xla.runtime, "device_type", lambda: "TPU")
+    monkeypatch.setattr(xla.runtime, "initialize_cache", started.append)
+    monkeypatch.setattr(xla.torch_xla._XLAC, "_xla_computation_cache_is_initialized", lambda: False)
+    monkeypatch.setattr(xla.chips, "tpu_chips", lambda: ["TPU v5e"])
+    assert xla.XlaBackend(False, None).compute("auto").in_pieces and not started
