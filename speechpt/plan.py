@@ -1,4 +1,4 @@
-"""Estimate a run's memory, time and cost on a TPU slice, with the real compiler and no TPU."""
+"""Estimate a run's memory, time and cost on a TPU slice, with no TPU. Without libtpu, give lower bounds."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from speechpt.command import new_parser, run_command
 from speechpt.config.checks import check_finetuning, check_pretraining
 from speechpt.config.schema import Config
 from speechpt.console import count
-from speechpt.cost.estimate import compile_update, shapes_to_plan, summarise
+from speechpt.cost.estimate import compile_update, missing_packages, shapes_to_plan, summarise
 from speechpt.cost.slices import parse_slice
 from speechpt.errors import UserError
 from speechpt.files import make_folder, user_path
@@ -22,6 +22,10 @@ from speechpt.training_command import Request
 LEFT_OUT = (
     "Times are the compiler's estimates, not measurements. They leave out the sum of gradients between devices, "
     "asynchronous copies, any wait for the host or the loader, start-up, validation, saving and preemptions."
+)
+WITHOUT_COMPILER = (
+    "The peak memory, the estimated time, the bytes accessed, MFU and the run's hours and cost need the TPU compiler. "
+    "It comes with pip install '.[plan]' in the checkout, for Python 3.11 to 3.13."
 )
 
 
@@ -50,12 +54,19 @@ def _plan(args: argparse.Namespace) -> int:
         raise UserError(f"--price-per-chip-hour {price:g} is not a price. Give a number such as 1.2.")
     config = _config(args)
     shapes = shapes_to_plan(config, args.all_buckets)
-    if args.dump:
+    can_dump = "jax" not in missing_packages()
+    if args.dump and can_dump:
         make_folder(args.dump, "--dump")
     plan = summarise(config, tpu, shapes, compile_update(config, tpu, shapes, args.dump), price)
-    print(
-        json.dumps(plan | {"note": LEFT_OUT}) if args.json else "\n".join(_report(plan, config.optimization.max_update))
-    )
+    if args.json:
+        print(json.dumps(plan | {"note": WITHOUT_COMPILER if plan["needs_compiler"] else LEFT_OUT}))
+    else:
+        print("\n".join(_report(plan, config.optimization.max_update)))
+    if args.dump and not can_dump:
+        raise UserError(
+            f"--dump needs jax, so nothing was written to {args.dump}. In the checkout, run pip install '.[dev]' or "
+            "'.[plan]', with Python 3.11 to 3.13."
+        )
     return 0
 
 
@@ -74,9 +85,19 @@ def _report(plan: dict[str, Any], updates: int) -> list[str]:
     lines = [
         f"{plan['tpu_type']}, {count(plan['devices'], 'device')}: micro-batches of {shapes}, "
         f"{plan['accumulation_steps']} on each device for an update.",
-        f"Memory: {'fits' if plan['fits'] else 'DOES NOT FIT'}, with a peak of {plan['peak_gib']:.1f} GiB of "
-        f"{plan['device_gib']:.1f}. {plan.get('advice', '')}".strip(),
+        f"State: the weights, gradients and moments take {plan['state_gib']:.2f} GiB of each device's "
+        f"{plan['device_gib']:.1f}.",
+        f"Lower bound: the model's {plan['model_tflop']:,.2f} TFLOP on each device take {plan['min_step_ms']:,.1f} ms "
+        "at the chip's peak. A real update takes longer.",
     ]
+    if plan["needs_compiler"]:
+        if plan["fits"] is False:
+            lines.append(f"Memory: DOES NOT FIT. {plan['advice']}")
+        return [*lines, WITHOUT_COMPILER]
+    lines.append(
+        f"Memory: {'fits' if plan['fits'] else 'DOES NOT FIT'}, with a peak of {plan['peak_gib']:.1f} GiB of "
+        f"{plan['device_gib']:.1f}. {plan.get('advice', '')}".strip()
+    )
     if plan["step_ms"] is None:
         return lines
     cost = "" if plan["cost"] is None else f", costing {plan['cost']:,.2f}"

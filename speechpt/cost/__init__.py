@@ -1,1 +1,1 @@
-"""`speechpt plan`: what an update costs on a TPU, from the real compiler and with no chip."""
+"""`speechpt plan`: what an update costs on a TPU, with no chip, and from the real compiler where it is installed."""

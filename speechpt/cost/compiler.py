@@ -1,5 +1,7 @@
 """Compile one traced program for a TPU, in a process of its own: `python -m speechpt.cost.compiler JOB.json`.
 
+It writes the program as StableHLO, which needs only jax, and stops there unless the job has `compile` set.
+
 libtpu has the compiler, and jax can call it without a chip. `ENVIRONMENT` must be set before either is loaded, or
 libtpu asks a cloud metadata server about a machine that is not there.
 """
@@ -98,6 +100,8 @@ def main(job_file: Path) -> None:
     os.environ.update(ENVIRONMENT)
     program = as_stablehlo(job_file.with_suffix(".hlo").read_bytes(), job)
     job_file.with_suffix(".stablehlo").write_bytes(program)
+    if not job["compile"]:
+        return
     try:
         costs = read_costs(compile_for_tpu(program, job["target"]))
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""From the compiler's account of each program to the cost of an update and of a run."""
+"""The cost of an update and of a run: from the compiler's account of each program, or lower bounds without it."""
 
 import json
 import math
@@ -28,6 +28,18 @@ from speechpt.train.flops import encoder_flops, training_flops
 Costs = dict[str, Any]  # of one program, from `compiler.read_costs`
 GIB = 2**30
 SHOWN_OPERATIONS = 10
+COMPILER_FIGURES = (
+    "fits",
+    "peak_gib",
+    "temporaries_gib",
+    "step_ms",
+    "gb_accessed",
+    "mfu",
+    "run_hours",
+    "chip_hours",
+    "cost",
+)
+NO_ROOM_FOR_STATE = "The weights and the optimizer's state alone fill the device. Choose a TPU with more memory."
 
 
 class Shape(NamedTuple):
@@ -35,6 +47,11 @@ class Shape(NamedTuple):
     length: int
     real_length: int  # of its clips, on average
     share: float  # of the updates
+
+
+class Update(NamedTuple):
+    state_bytes: int  # of the weights, gradients and moments on one device
+    programs: dict[str, Costs]  # one for each shape, then the optimizer's; empty without the compiler
 
 
 def shapes_to_plan(config: Config, every_bucket: bool) -> list[Shape]:
@@ -64,26 +81,42 @@ def shapes_to_plan(config: Config, every_bucket: bool) -> list[Shape]:
     ]
 
 
-def compile_update(config: Config, tpu: Slice, shapes: list[Shape], dump: Path | None) -> dict[str, Costs]:
-    """By program: one for each shape, then the optimizer's."""
-    if missing := [name for name in ("torch_xla", "jax", "libtpu") if util.find_spec(name) is None]:
+def missing_packages() -> list[str]:
+    """Return those of the compiler's packages that are not installed."""
+    return [name for name in ("torch_xla", "jax", "libtpu") if util.find_spec(name) is None]
+
+
+def compile_update(config: Config, tpu: Slice, shapes: list[Shape], dump: Path | None) -> Update:
+    """Trace the update, write its programs to `dump` if jax is installed, and compile them if libtpu is too."""
+    missing = missing_packages()
+    if "torch_xla" in missing:
         raise UserError(
-            f"the TPU compiler needs {' and '.join(missing)}. In the checkout, run pip install '.[plan]', with Python "
-            "3.11 to 3.13 on Linux x86-64. No TPU is needed."
+            "tracing needs torch_xla. In the checkout, run pip install '.[plan]', or '.[xla]' to plan without the TPU "
+            "compiler. Both need Linux on x86-64, and the compiler Python 3.11 to 3.13. No TPU is needed."
         )
+    compiling = not missing
     with tempfile.TemporaryDirectory(prefix="speechpt_") as scratch:
-        job = {"target": tpu.compiler_target(), "config": flatten(config), "shapes": [shape[:2] for shape in shapes]}
+        job = {
+            "target": tpu.compiler_target(),
+            "config": flatten(config),
+            "shapes": [shape[:2] for shape in shapes],
+            "compile": compiling,
+        }
         (job_file := Path(scratch, "job.json")).write_text(json.dumps(job))
         say("Tracing the update.")
         _run("tracing", job_file)
         programs = {}
         for name, elsewhere in json.loads(job_file.with_suffix(".programs").read_text()).items():
-            say(f"Compiling {name} for {tpu.name}. A large model takes minutes.")
-            _run("compiler", file := Path(scratch, f"{name}.json"))
-            programs[name] = json.loads(file.with_suffix(".costs").read_text()) | {"other_state": elsewhere}
-            if dump:
+            file = Path(scratch, f"{name}.json")
+            if compiling:
+                say(f"Compiling {name} for {tpu.name}. A large model takes minutes.")
+                _run("compiler", file)
+                programs[name] = json.loads(file.with_suffix(".costs").read_text()) | {"other_state": elsewhere}
+            if dump and "jax" not in missing:
+                if not compiling:
+                    _run("compiler", file)  # which only converts the program
                 shutil.copyfile(file.with_suffix(".stablehlo"), dump / f"{name}.stablehlo")
-        return programs
+        return Update(json.loads(job_file.with_suffix(".state").read_text()), programs)
 
 
 def _run(module: str, job_file: Path) -> None:
@@ -96,24 +129,33 @@ def _run(module: str, job_file: Path) -> None:
         raise RuntimeError(f"speechpt.cost.{module} ended with {result.returncode}:\n{result.stderr[-4000:]}")
 
 
-def summarise(
-    config: Config, tpu: Slice, shapes: list[Shape], programs: dict[str, Costs], price: float | None
-) -> dict[str, Any]:
+def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, price: float | None) -> dict[str, Any]:
     """Figures are for one device and one update, unless their names say otherwise."""
     micro_batches, limit = config.optimization.micro_batches, tpu.generation.gib * GIB
     steps = Share(tpu.devices).steps(micro_batches)
-    code = sum(costs.get("code", 0) for costs in programs.values())
-    peak = code + max(_bytes_in_use(costs) for costs in programs.values())
-    compiled = all("out_of_memory" not in costs for costs in programs.values())
+    model_flops = steps * sum(shape.share * shape.rows * _clip_flops(config, shape.length) for shape in shapes)
     plan: dict[str, Any] = {
         "tpu_type": tpu.name,
         "devices": tpu.devices,
         "accumulation_steps": steps,
         "shapes": [{"rows": shape.rows, "samples": shape.length, "share": shape.share} for shape in shapes],
-        "fits": compiled and peak <= limit,
-        "peak_gib": peak / GIB,
         "device_gib": limit / GIB,
+        "state_gib": update.state_bytes / GIB,
+        "model_tflop": model_flops / 1e12,
+        "min_step_ms": model_flops / tpu.peak_flops * 1e3,
+        "needs_compiler": [],
     }
+    programs = update.programs
+    if not programs:
+        plan |= dict.fromkeys(COMPILER_FIGURES) | {"tflop": plan["model_tflop"]}
+        if update.state_bytes > limit:
+            plan |= {"fits": False, "advice": NO_ROOM_FOR_STATE}
+        return plan | {"needs_compiler": [name for name in COMPILER_FIGURES if plan[name] is None]}
+
+    code = sum(costs.get("code", 0) for costs in programs.values())
+    peak = code + max(_bytes_in_use(costs) for costs in programs.values())
+    compiled = all("out_of_memory" not in costs for costs in programs.values())
+    plan |= {"fits": compiled and peak <= limit, "peak_gib": peak / GIB}
     if not plan["fits"]:
         plan["advice"] = _advice(config, shapes[0], programs, peak, limit)
     if not compiled:
@@ -162,7 +204,7 @@ def _advice(config: Config, shape: Shape, programs: dict[str, Costs], peak: floa
     """Activations grow with the rows, and the rest of the memory does not."""
     state = _bytes_in_use(list(programs.values())[-1])
     if state >= 0.9 * limit:
-        return "The weights and the optimizer's state alone fill the device. Choose a TPU with more memory."
+        return NO_ROOM_FOR_STATE
     rows = min(shape.rows - 1, int(shape.rows * (0.9 * limit - state) / max(1, peak - state)))
     recompute = "" if config.model.checkpoint_activations else " model.checkpoint_activations=true also saves memory."
     if rows < 1:

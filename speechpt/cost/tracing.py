@@ -89,8 +89,11 @@ def main(job_file: Path) -> None:
     moments = sum(x.nbytes for kind in step.optimizer.moments.values() for x in kind.values())
     # With the bytes that are on the device meanwhile, and are none of the program's arguments.
     job_file.with_suffix(".programs").write_text(json.dumps({name: moments * (name != "apply") for name in names}))
+    weights = sum(x.nbytes for x in step.model.parameters())
+    gradients = sum(x.nbytes for x in step.optimizer.parameters.values())
+    job_file.with_suffix(".state").write_text(json.dumps(weights + gradients + moments))
     for name, traced in zip(names, backend.traced, strict=True):
-        details = traced._asdict() | {"target": job["target"]}
+        details = traced._asdict() | {"target": job["target"], "compile": job["compile"]}
         job_file.with_name(f"{name}.hlo").write_bytes(details.pop("hlo"))
         job_file.with_name(f"{name}.json").write_text(json.dumps(details))
 
