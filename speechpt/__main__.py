@@ -7,6 +7,7 @@ from importlib import import_module
 import speechpt
 
 COMMANDS = {
+    "doctor": "check that this machine trains correctly, and measure an update",
     "manifest": "list a folder of recordings for training",
     "pretrain": "pretrain a wav2vec 2.0 model",
     "finetune": "fine-tune a pretrained model into a speech recogniser",

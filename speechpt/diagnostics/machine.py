@@ -1,0 +1,112 @@
+"""Checks of the installed versions, the job's hosts, the order of its devices, and the folder to save in."""
+
+import os
+import platform
+import re
+import secrets
+from importlib import metadata
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+import speechpt
+from speechpt.backend.base import Backend, Program
+from speechpt.backend.ranks import Ranks
+from speechpt.checkpoint.lock import claim
+from speechpt.checkpoint.run_folder import RunFolder
+from speechpt.config.schema import Config
+from speechpt.console import count
+from speechpt.diagnostics.agreement import barrier
+from speechpt.diagnostics.report import Result
+from speechpt.storage import locate
+from speechpt.train.resume import shared_settings
+
+TRIAL_BYTES = 1 << 20
+
+
+def check_versions(device: str | None) -> Result:
+    """With `--tpu`, torch_xla must be built for this torch, and libtpu must be the one that torch_xla asks for."""
+    versions = _versions()
+    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
+    if device != "tpu":
+        return Result(True, listed)
+    fix = "In the checkout, run pip install '.[tpu]', or '.[xla]' to rehearse."
+    if versions.get("torch_xla", "").split(".")[:2] != versions["torch"].split(".")[:2]:
+        return Result(False, f"{listed}: --tpu needs the torch_xla that was built for this torch. {fix}")
+    wanted = re.search(r"^libtpu ?==([\d.]*\d)", "\n".join(metadata.requires("torch_xla") or []), re.M)
+    if wanted and "libtpu" in versions and versions["libtpu"].split(".")[:3] != wanted[1].split(".")[:3]:
+        return Result(False, f"{listed}: this torch_xla needs libtpu {wanted[1]}. {fix}")
+    return Result(True, listed)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"speechpt": speechpt.__version__, "Python": platform.python_version(), "torch": str(torch.__version__)}
+    for package in ("torch_xla", "libtpu"):
+        if installed := next(iter(metadata.distributions(name=package)), None):
+            versions[package] = installed.version
+    return versions
+
+
+def check_hosts(config: Config, backend: Backend) -> Result:
+    """Every device belongs to one process, and all processes have the same versions and settings."""
+    ranks = backend.ranks
+    ours = _versions() | shared_settings(config)
+    barrier(ranks)
+    shares, facts = zip(*ranks.gather((backend.share, ours)), strict=True)
+    found = f"{count(backend.devices, 'device')} ({backend.name}) in {count(ranks.count, 'rank')}"
+    if [device for share in shares for device in share.of_step(0)] != list(range(backend.devices)):
+        widths = [share.width for share in shares]
+        return Result(False, f"{found}, but the ranks hold {widths} of them. Run the command on every host.")
+    if differing := [name for name in ours | facts[0] if ours.get(name) != facts[0].get(name)]:
+        return Result(
+            False, f"{', '.join(differing)} differs from rank 0. Give every host the same install and command."
+        )
+    return Result(True, found)
+
+
+class _Rows(NamedTuple):
+    numbers: Tensor  # [U, B]
+
+
+def check_row_order(backend: Backend) -> Result:
+    """Send numbered rows through a program, and read them back as transcription and validation read their results."""
+    share = backend.share
+    numbers = torch.arange(2.0 * share.devices).reshape(share.devices, 2)
+    side_by_side = len(backend.per_device_zeros((1,)))  # under SPMD a program sees the whole job's micro-batches
+    result = {"numbers": backend.zeros((side_by_side, 2))}
+
+    def add_one(rows: _Rows) -> None:
+        result["numbers"].copy_(rows.numbers + 1)
+
+    rows = backend.put(_Rows(numbers[share.first : share.first + share.width]))
+    barrier(backend.ranks)
+    backend.load(Program("row_order", add_one, writes=[result]))(rows)
+    first = share.first % side_by_side
+    ours = result["numbers"].cpu()[first : first + share.width].flatten().tolist()
+    barrier(backend.ranks)
+    back = [number for part in backend.ranks.gather(ours) for number in part]
+    if back != (numbers + 1).flatten().tolist():
+        return Result(False, f"rows 1 to {len(back)} came back as {' '.join(f'{number:g}' for number in back)}")
+    return Result(True, f"{len(back)} rows came back in order")
+
+
+def check_save_dir(config: Config, ranks: Ranks) -> Result:
+    """Lock, write, rename and read in a hidden folder of its own, which a run in `save_dir` never looks at."""
+    place = locate(config.checkpoint.save_dir)
+    barrier(ranks)
+    trial = place / ranks.gather(f".doctor-{secrets.token_hex(4)}")[0]
+    with claim(trial, ranks):  # fails unless every host sees the folder, and removes the folders that it made
+        if not ranks.leader:
+            return Result(True, "visible")
+        data, file, run = os.urandom(TRIAL_BYTES), trial / "data", RunFolder(trial)
+        try:
+            run.check_saving_works()
+            file.stream([data])
+            intact = file.read() == data
+        finally:
+            file.remove()
+        free = run.free_bytes()
+    if not intact:
+        return Result(False, "a file came back with other bytes than were written. Choose another checkpoint.save_dir.")
+    return Result(True, "written and read back" + (f"; {free / 1e9:,.0f} GB free" if free else ""))

@@ -1,0 +1,167 @@
+"""Time the trainer's update, see that nothing compiles or falls back meanwhile, and time the loader against it."""
+
+import itertools
+import statistics
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import cached_property
+from time import perf_counter
+
+import torch
+
+from speechpt.backend.base import Backend
+from speechpt.config.load import with_overrides
+from speechpt.config.schema import Config, TaskConfig
+from speechpt.console import count
+from speechpt.data.batch import AnyBatch
+from speechpt.data.corpus import Corpus
+from speechpt.data.loader import Loader
+from speechpt.data.plan import TrainPlan
+from speechpt.diagnostics.agreement import barrier
+from speechpt.diagnostics.generated import generated_batches
+from speechpt.diagnostics.gradients import shrunk
+from speechpt.diagnostics.objectives import objective_of
+from speechpt.diagnostics.report import Result
+from speechpt.errors import UserError
+from speechpt.storage import locate
+from speechpt.train.schedules import gumbel_temperature, learning_rate
+from speechpt.train.startup import advice_on_memory
+from speechpt.train.step import TrainStep
+
+SECONDS = 15.0  # to spend on timing the updates, and again on the loader
+MOST_UPDATES, MOST_BATCHES = 10, 400
+
+
+class SpeedChecks:
+    """`check_step_time` comes first. The other two use what it measured."""
+
+    def __init__(self, config: Config, backend: Backend) -> None:
+        self.config, self.backend = config, backend
+        self.steps = backend.share.steps(config.optimization.micro_batches)  # of accumulation, in an update
+        self.step_ms: float | None = None
+        self._after_warm_up: dict[str, int] = {}
+        self._updates = 0
+
+    def check_step_time(self) -> Result:
+        config, backend = with_overrides(self.config, ["model.freeze_finetune_updates=0"]), self.backend
+        # Simulated devices share one machine's memory, and their speed says nothing about a TPU's.
+        rehearsal = backend.device.type == "xla" and not backend.prefers_bf16
+        if rehearsal:
+            config = shrunk(config)
+        rows, samples = self._shape(config)
+        batches = generated_batches(config, [samples] * 4, rows, backend.share, 2)
+        with advice_on_memory(self.config):
+            step = objective_of(config).build_step(config, backend)
+            step.warm_up(self._dummy_batches(batches[0]))
+            before = self._counters()
+            seconds, method = self._time_update(step, batches)
+        self._after_warm_up = {name: total - before[name] for name, total in self._counters().items()}
+        self.step_ms = round(1000 * seconds, 1)
+        parameters = sum(parameter.numel() for parameter in step.model.parameters())
+        return Result(
+            True,
+            f"{self.step_ms:,} ms for an update of {count(config.optimization.micro_batches, 'micro-batch')} of {rows} "
+            f"x {samples:,} samples, with {parameters:,} parameters; {method}"
+            + ("; a rehearsal, on the shrunk model" if rehearsal else ""),
+        )
+
+    def check_recompiles(self) -> Result:
+        if self.step_ms is None:
+            return Result(False, "not checked, because `step_time` failed")
+        compiles, fallbacks = self._after_warm_up["compiles"], self._after_warm_up["fallbacks"]
+        found = f"{count(compiles, 'compilation')} and {count(fallbacks, 'fallback')} to the CPU after the warm-up"
+        return Result(not compiles and not fallbacks, found)
+
+    def check_loader(self) -> Result:
+        corpus = self._corpus
+        if not corpus:
+            return Result(True, "not timed, because there are no manifests. Name their folder in task.data.")
+        loader_ms, unread = self._time_loader(corpus)
+        if unread > 0.5:
+            return Result(False, f"{unread:.0%} of the clips could not be read. `speechpt manifest --check` says why.")
+        found = f"{loader_ms:,.1f} ms to load an update" + (
+            f" ({unread:.1%} of its clips unreadable)" if unread else ""
+        )
+        if self.step_ms is None:
+            return Result(False, f"{found}; not compared, because `step_time` failed")
+        found += f", and {self.step_ms:,} ms to compute it"
+        if loader_ms > self.step_ms:
+            advice = "Raise dataset.num_workers, or copy the audio to a faster disk with `speechpt manifest --pack`."
+            return Result(False, f"{found}, so the devices would wait. {advice}")
+        return Result(True, found)
+
+    @cached_property
+    def _corpus(self) -> Corpus | None:
+        """The user's training split, or None if they have named none and the default folder is absent."""
+        if self.config.task.data == TaskConfig.data and not locate(TaskConfig.data).exists():
+            return None
+        return objective_of(self.config).load_corpus(self.config)
+
+    def _shape(self, config: Config) -> tuple[int, int]:
+        """Return the rows and samples of the longest micro-batch that the run would have."""
+        dataset = config.dataset
+        samples = min(config.task.max_sample_size, dataset.max_tokens)
+        with suppress(Exception):  # `check_loader` reports it
+            if self._corpus:
+                samples = min(samples, self._corpus.buckets[-1].length)
+        barrier(self.backend.ranks)
+        samples = self.backend.ranks.gather(samples)[0]
+        return min(dataset.max_tokens // samples, dataset.batch_size or dataset.max_tokens), samples
+
+    def _dummy_batches(self, like: AnyBatch) -> Iterator[AnyBatch]:
+        yield type(like)(*map(torch.zeros_like, like))
+        barrier(self.backend.ranks)  # the warm-up goes on with a sum over the ranks
+
+    def _time_update(self, step: TrainStep, batches: list[AnyBatch]) -> tuple[float, str]:
+        """Return an update's seconds, and how they were found. An update too long to wait for is timed in part."""
+        optimizer = self._run_update(step, batches, 0)
+        one_step = self._run_update(step, batches, 1)
+        per_step = max(one_step - optimizer, one_step / 10)
+        whole = optimizer + per_step * self.steps
+        if whole <= SECONDS:
+            updates = min(MOST_UPDATES, int(SECONDS / whole))
+            times = [self._run_update(step, batches, self.steps) for _ in range(updates)]
+            return statistics.median(times), f"the median of {count(updates, 'update')}"
+        steps = max(1, min(self.steps, int(SECONDS / per_step)))
+        part = one_step if steps == 1 else self._run_update(step, batches, steps)
+        seconds = optimizer + (part - optimizer) * self.steps / steps
+        return seconds, f"from {steps} of its {count(self.steps, 'accumulation step')}"
+
+    def _run_update(self, step: TrainStep, batches: list[AnyBatch], steps: int) -> float:
+        """Run an update of this many accumulation steps, and return the slowest rank's seconds."""
+        ranks, began = self.backend.ranks, perf_counter()
+        for batch in itertools.islice(itertools.cycle(batches), steps):
+            step.accumulate(batch, gumbel_temperature(self.config, self._updates))
+        barrier(ranks)
+        step.apply(learning_rate(self.config, self._updates))
+        applied = step.totals.drain()["applied"]  # waits for the devices
+        seconds = perf_counter() - began
+        self._updates += 1
+        if steps and not applied:
+            raise FloatingPointError("an update's loss or gradient was not finite")
+        barrier(ranks)
+        return max(ranks.gather(seconds))
+
+    def _time_loader(self, corpus: Corpus) -> tuple[float, float]:
+        """Return the milliseconds that this rank takes to load an update, and the share of clips that it lost."""
+        share, micro_batches = self.backend.share, self.config.optimization.micro_batches
+        plan = TrainPlan(corpus.buckets, micro_batches, self.config.common.seed)
+        loader = Loader.for_training(corpus, self.config, plan, share, range(1, MOST_BATCHES + 1))
+        arrivals, unread = [], []
+        with closing(iter(loader)) as batches:
+            for number, batch in enumerate(itertools.islice(batches, MOST_BATCHES)):
+                if loader.failure:
+                    raise UserError(loader.failure)
+                arrivals.append(perf_counter())
+                planned = [index < micro_batches for index in share.of_step(number % self.steps)]
+                unread += (batch.lengths[torch.tensor(planned)] == 0).flatten().tolist()
+                if len(arrivals) >= 4 * max(1, loader.workers) and arrivals[-1] - arrivals[0] > SECONDS:
+                    break
+        later = arrivals[len(arrivals) // 2 - 1 :]  # the first batches arrive in a burst, once the workers have started
+        return 1000 * self.steps * (later[-1] - later[0]) / (len(later) - 1), sum(unread) / max(1, len(unread))
+
+    def _counters(self) -> dict[str, int]:
+        counters = self.backend.counters()
+        if self.config.common.compile:
+            counters["compiles"] += torch._dynamo.utils.counters["stats"]["unique_graphs"]
+        return counters
