@@ -1,19 +1,21 @@
-"""A part of a file, or a remote one, as a file of its own."""
+"""A seekable file object over a range of bytes: a member of an archive, or a remote file."""
 
 import errno
 import io
 from collections.abc import Callable
 from typing import Any
 
-FETCHED_WHOLE, BLOCK = 8 << 20, 1 << 20  # bytes
+FETCHED_WHOLE = 8 << 20  # a range of up to this many bytes takes one request
+BLOCK = 1 << 20  # the smallest request in a longer one
 
 
 class ByteRange(io.RawIOBase):
-    """C libraries drop an error that `read` raises. So a failure reads as the end, and is raised on leaving `with`."""
+    """A failed read looks like the end of the file, and is raised on leaving `with`: C decoders would swallow it."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], offset: int, size: int) -> None:
         self._fetch, self._offset, self._size = fetch, offset, size
-        self._position, self._held_from, self._held = 0, 0, b""
+        self._position = 0
+        self._cache_start, self._cache = 0, b""
         self._failure: OSError | None = None
 
     def readable(self) -> bool:
@@ -23,28 +25,28 @@ class ByteRange(io.RawIOBase):
         return True
 
     def seek(self, distance: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, (0, self._position, self._size)[whence] + distance)
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = max(0, origins[whence] + distance)
         return self._position
 
     def readinto(self, buffer: Any) -> int:
         size = max(0, min(len(buffer), self._size - self._position))
-        if size and not self._held_from <= self._position <= self._held_from + len(self._held) - size:
-            self._hold(size)
-        first = self._position - self._held_from
-        data = b"" if self._failure else self._held[first : first + size]
+        cached = 0 <= self._position - self._cache_start <= len(self._cache) - size
+        if size and not cached and not self._failure:
+            self._fill_cache(size)
+        first = self._position - self._cache_start
+        data = b"" if self._failure else self._cache[first : first + size]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
 
-    def _hold(self, size: int) -> None:
-        if self._failure:
-            return
+    def _fill_cache(self, size: int) -> None:
         first, end = self._position, min(self._size, self._position + max(size, BLOCK))
         if self._size <= FETCHED_WHOLE:
             first, end = 0, self._size
         try:
-            self._held_from, self._held = first, self._fetch(self._offset + first, self._offset + end)
-            if len(self._held) != end - first:
+            self._cache_start, self._cache = first, self._fetch(self._offset + first, self._offset + end)
+            if len(self._cache) != end - first:
                 raise OSError(errno.ENODATA, "it is cut short")
         except OSError as error:
             self._failure = error

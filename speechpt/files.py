@@ -1,8 +1,7 @@
-"""Reading text as people save it, and writing so that a crash leaves no half a file."""
+"""Read text files as people save them, and write files atomically."""
 
-import codecs
 import io
-import itertools
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,7 +11,6 @@ from typing import BinaryIO, Literal, Protocol
 from speechpt.errors import StoreError, UserError
 
 MAX_LINE = 10_000_000  # characters
-_BLOCK = 1 << 20  # bytes
 
 
 class Readable(Protocol):
@@ -20,60 +18,50 @@ class Readable(Protocol):
 
 
 def user_path(text: str | Path) -> Path:
-    """With `~` expanded. pathlib's own method fails on a name that merely begins with one."""
+    """Expand `~`. Unlike `Path.expanduser`, accept a name such as `~notes` that is no user's."""
     return Path(os.path.expanduser(text))
 
 
 def read_text(path: Readable) -> str:
     """Decode UTF-8 or UTF-16, without the byte order mark and with every line end as a newline."""
-    return "".join(_blocks_of_lines(path))
+    return "".join(_decode_lines(path))
 
 
 def read_lines(path: Readable) -> Iterator[str]:
-    """The same line by line, in little memory."""
-    return itertools.chain.from_iterable(block.removesuffix("\n").split("\n") for block in _blocks_of_lines(path))
+    """Yield the lines of `read_text` one at a time, without their line ends."""
+    return (line.removesuffix("\n") for line in _decode_lines(path))
 
 
-def _blocks_of_lines(path: Readable) -> Iterator[str]:
-    rest, line = "", 1
-    try:
-        for text in _decoded(path):
-            text = text.replace("\ufeff", "")  # files that were joined have one each
-            if "\0" in text:
-                raise UserError(f"{path} holds zero bytes, so it is damaged or not text. Save the file as UTF-8.")
-            if len(rest) + len(text.partition("\n")[0]) > MAX_LINE:
-                raise UserError(
-                    f"{path}, line {line}: this line has over {MAX_LINE:,} characters, which is the limit. Check that "
-                    "it is the right file."
-                )
-            lines, end, rest = (rest + text).rpartition("\n")
-            if end:
-                yield lines + end
-            line += text.count("\n")
-    except UnicodeDecodeError as error:
-        line += error.object.count(b"\n", 0, error.start)
-        raise UserError(f"{path}, line {line}: this is not {error.encoding.upper()} text. Save it as UTF-8.") from None
-    if rest:
-        yield rest
-
-
-def _decoded(path: Readable) -> Iterator[str]:
+def _decode_lines(path: Readable) -> Iterator[str]:
+    number = 1
     try:
         with path.open("rb") as file:
-            data, encoding = file.read(_BLOCK), "utf-8"
-            if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                encoding = "utf-16"
-            elif b"\0" in data[:2]:
-                encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-            decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-            yield decoder.decode(data)
-            while data := file.read(_BLOCK):
-                yield decoder.decode(data)
-        yield decoder.decode(b"", final=True)
+            data = io.BufferedReader(file)  # type: ignore[type-var]
+            text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)))
+            while (line := text.readline(MAX_LINE + 1)).endswith("\n"):
+                yield _clean_line(line, path, number)
+                number += 1
+    except UnicodeDecodeError as error:
+        number += error.object.count(b"\n", 0, error.start)
+        encoding = error.encoding.upper()
+        raise UserError(f"{path}, line {number}: this is not {encoding} text. Save it as UTF-8.") from None
     except StoreError:
         raise
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+    if line := _clean_line(line, path, number):  # after `with`, which raises if a remote read stopped in mid-line
+        yield line
+
+
+def _clean_line(line: str, path: Readable, number: int) -> str:
+    if "\0" in line:
+        raise UserError(f"{path} holds zero bytes, so it is damaged or not text. Save the file as UTF-8.")
+    if len(line) > MAX_LINE and not line.endswith("\n"):
+        raise UserError(
+            f"{path}, line {number}: this line has over {MAX_LINE:,} characters, which is the limit. Check that "
+            "it is the right file."
+        )
+    return line.replace("\ufeff", "")  # concatenated files have a byte order mark each
 
 
 def write_text(path: Path, text: str) -> None:
@@ -81,7 +69,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_file(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
-    """Replace a file in one step."""
+    """Create or replace a file atomically."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -98,7 +86,7 @@ def flush_to_disk(path: Path) -> None:
 
 
 def flush_folder(path: Path) -> None:
-    """Make its names last through a power cut, where the system and the disk can."""
+    """Sync a folder's entries to the disk, where the system supports that."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -14,12 +14,12 @@ from speechpt.byte_range import ByteRange
 from speechpt.errors import StoreError, UserError
 from speechpt.files import user_path, write_file
 
-_DRIVERS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}  # the extra that brings each
+_DRIVERS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}  # the extra to install for each scheme
 
 
 @dataclass(frozen=True)
 class Place:
-    """Whatever the store, a failure is an OSError. This class is a disk; `Remote` is everything else."""
+    """A path on a disk. `Remote` has the same methods for a URL. In both, every failure is an OSError."""
 
     path: str
 
@@ -48,7 +48,7 @@ class Place:
         return os.path.exists(self.path)
 
     def names(self) -> list[str]:
-        """What this folder holds: nothing, if it is not there."""
+        """List this folder, sorted. A missing folder is empty."""
         with suppress(FileNotFoundError, NotADirectoryError):
             return sorted(os.listdir(self.path))
         return []
@@ -62,11 +62,11 @@ class Place:
             return file.read(end - start)
 
     def open(self, mode: Literal["rb"] = "rb", /) -> BinaryIO:
-        """Use it in a `with` block: a remote file's failure is raised at the end."""
+        """Open the file, for a `with` block. A failed remote read is raised when the block ends."""
         return open(self.path, mode)
 
     def write(self, data: bytes) -> None:
-        """Replace the file in one step."""
+        """Create or replace the file atomically."""
         self.stream([data])
 
     def stream(self, chunks: Iterable[bytes | memoryview]) -> None:
@@ -78,19 +78,22 @@ class Place:
         Path(self.path).rename(to.path)
 
     def remove(self) -> None:
-        """Delete a file or a whole folder, if it is there. A link goes, and what it points to stays."""
+        """Delete a file or a whole folder, if it is there. A symbolic link is not followed."""
         with suppress(FileNotFoundError):
-            (shutil.rmtree if os.path.isdir(self.path) and not os.path.islink(self.path) else os.unlink)(self.path)
+            if os.path.isdir(self.path) and not os.path.islink(self.path):
+                shutil.rmtree(self.path)
+            else:
+                os.unlink(self.path)
 
     def unused(self, stem: str) -> "Place":
-        """The first free name of `<stem>1`, `<stem>2` and so on in this folder, for something that must make way."""
+        """Return the first of `<stem>1`, `<stem>2` and so on that this folder does not hold."""
         taken = self.names()
         return self / next(name for number in itertools.count(1) if (name := f"{stem}{number}") not in taken)
 
 
 @dataclass(frozen=True)
 class Remote(Place):
-    """fsspec's bulk calls take brackets in a name for a pattern, so these methods go file by file."""
+    """A path behind a URL. It works file by file, as fsspec's bulk calls read `[` in a name as a glob."""
 
     store: Any = field(compare=False)
     scheme: str
@@ -113,49 +116,50 @@ class Remote(Place):
         return self == other
 
     def exists(self) -> bool:
-        with suppress(FileNotFoundError), self._calling():  # fsspec's own `exists` takes any failure for a no
+        with suppress(FileNotFoundError), self._os_errors():  # fsspec's `exists` returns False on any error
             return bool(self.store.info(self.path))
         return False
 
     def names(self) -> list[str]:
-        with suppress(FileNotFoundError), self._calling():
+        with suppress(FileNotFoundError), self._os_errors():
             paths = (path.rstrip("/") for path in self.store.ls(self.path, detail=False))
             return sorted({path.rpartition("/")[2] for path in paths if path != self.path})
         return []
 
     def read(self) -> bytes:
-        with self._calling():
+        with self._os_errors():
             return self.store.cat_file(self.path)
 
     def read_range(self, start: int, end: int) -> bytes:
-        with self._calling():
+        with self._os_errors():
             return self.store.cat_file(self.path, start=start, end=end)
 
     def open(self, mode: Literal["rb"] = "rb", /) -> BinaryIO:
-        with self._calling():
+        with self._os_errors():
             return cast(BinaryIO, ByteRange(self.read_range, 0, int(self.store.size(self.path))))
 
     def write(self, data: bytes) -> None:
-        with self._calling():
-            self._make_parent()
+        with self._os_errors():
+            self._make_parent(self.path)
             self.store.pipe_file(self.path, data)
 
     def stream(self, chunks: Iterable[bytes | memoryview]) -> None:
-        with self._calling():
-            self._make_parent()
+        with self._os_errors():
+            self._make_parent(self.path)
             with self.store.open(self.path, "wb") as file:
                 for chunk in chunks:
                     file.write(chunk)
 
     def move(self, to: Place) -> None:
-        with self._calling():
+        with self._os_errors():
             for path in self.store.find(self.path):
-                Remote(to.path + path[len(self.path) :], self.store, self.scheme)._make_parent()
-                self.store.cp_file(path, to.path + path[len(self.path) :])
+                target = to.path + path.removeprefix(self.path)
+                self._make_parent(target)
+                self.store.cp_file(path, target)
         self.remove()
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError), self._calling():
+        with suppress(FileNotFoundError), self._os_errors():
             for path in self.store.find(self.path):
                 self.store.rm_file(path)
             # Hierarchical buckets keep empty folders, as a disk does. Each goes before its parent.
@@ -164,29 +168,26 @@ class Remote(Place):
                     with suppress(FileNotFoundError):
                         self.store.rmdir(folder)
 
-    @property
-    def _has_folders(self) -> bool:
-        """Object stores, which are fsspec's asynchronous ones, have none. There `makedirs` would create a bucket."""
-        return not self.store.async_impl
-
-    def _make_parent(self) -> None:
-        if self._has_folders:
-            self.store.makedirs(self.path.rpartition("/")[0], exist_ok=True)
+    def _make_parent(self, path: str) -> None:
+        # Object stores, which are fsspec's asynchronous ones, need no folders. There `makedirs` would create a bucket.
+        if not self.store.async_impl:
+            self.store.makedirs(path.rpartition("/")[0], exist_ok=True)
 
     @contextmanager
-    def _calling(self) -> Iterator[None]:
+    def _os_errors(self) -> Iterator[None]:
+        """Turn a client's own exceptions into OSError, or into StoreError if another try may succeed."""
         try:
             yield
         except FileNotFoundError as error:
             raise FileNotFoundError(errno.ENOENT, f"not found ({error})", str(self)) from None
-        except Exception as error:  # each store's client has errors of its own
-            lasting = isinstance(error, PermissionError | ValueError) or "Credentials" in type(error).__name__
-            raise (OSError if lasting else StoreError)(
-                errno.EIO, str(error) or type(error).__name__, str(self)
-            ) from None
+        except Exception as error:
+            permanent = isinstance(error, PermissionError | ValueError) or "Credentials" in type(error).__name__
+            kind = OSError if permanent else StoreError
+            raise kind(errno.EIO, str(error) or type(error).__name__, str(self)) from None
 
 
 def locate(text: str | Path) -> Place:
+    """Return the `Place` for a path or URL that the user gave."""
     scheme, is_url, rest = str(text).partition("://")
     if not is_url or scheme in ("file", "local"):
         return Place(str(user_path(rest if is_url else text)))

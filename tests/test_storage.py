@@ -1,7 +1,11 @@
+import errno
+
 import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from speechpt.errors import StoreError
+from speechpt.files import read_lines
 from speechpt.storage import Remote, locate
 
 
@@ -58,3 +62,19 @@ def test_a_stalled_gcs_request_times_out_and_a_long_transfer_does_not(monkeypatc
     locate("gs://bucket/run")
     timeout = given["requests_timeout"]
     assert (timeout.sock_connect, timeout.sock_read, timeout.total) == (30, 60, None)
+
+
+def test_text_that_breaks_off_in_a_store_gives_its_error_and_no_half_line(tmp_path, monkeypatch):
+    def first_block_only(place, start, end):
+        if start:
+            raise StoreError(errno.EIO, "the line is down")
+        return place.read()[start:end]
+
+    file = locate(f"memory://{tmp_path.name}/train.tsv")
+    file.write(b"a.wav\t32000\n" * 100_000)
+    monkeypatch.setattr("speechpt.byte_range.FETCHED_WHOLE", 0)
+    monkeypatch.setattr(Remote, "read_range", first_block_only)
+    lines = set()
+    with pytest.raises(StoreError, match="the line is down"):
+        lines.update(read_lines(file))
+    assert lines == {"a.wav\t32000"}

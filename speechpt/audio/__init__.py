@@ -1,1 +1,1 @@
-"""Any recording as mono float32 at 16 kHz."""
+"""Read any recording as mono float32 at 16 kHz."""

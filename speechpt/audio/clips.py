@@ -1,4 +1,4 @@
-"""Where a clip's audio is, and how a manifest spells that."""
+"""A clip of audio, and its name in a manifest."""
 
 import re
 from typing import NamedTuple
@@ -9,7 +9,7 @@ EXTENSIONS = frozenset(
     """3gp 3gpp aac ac3 aif aifc aiff amr ape au awb caf flac m4a m4b mka mkv mov mp2 mp3 mp4 mpga nist oga ogg opus
     rf64 snd sph spx w64 wav wave weba webm wma wv""".split()  # noqa: SIM905
 )
-CODEC_PADDING = SAMPLE_RATE * 3 // 20  # two honest counts of one file can differ by this many samples
+CODEC_PADDING = SAMPLE_RATE * 3 // 20  # samples by which two decoders' lengths for one file can differ
 _AUDIO = re.compile(rf"\.({'|'.join(sorted(EXTENSIONS))}|zip(?=:))\b", re.IGNORECASE)
 _NUMBER = "([0-9]{1,15})"
 _MEMBER = re.compile(rf"(?<=\.zip):{_NUMBER}:{_NUMBER}$", re.IGNORECASE)
@@ -25,35 +25,45 @@ class AudioError(Exception):
 
     def __init__(self, cause: str, may_pass: bool = False) -> None:
         super().__init__(cause)
-        self.may_pass = may_pass  # the disk or the network failed, not the file
+        self.may_pass = may_pass  # the disk or the network failed, so another try may succeed
 
 
 class Clip(NamedTuple):
-    """Samples are counted at 16 kHz."""
+    """A file, or a segment or channel of one. Samples are counted at 16 kHz."""
 
     file: str  # a path or a URL
-    samples: int | None = None  # as listed. A whole file is read whole, whatever this says.
-    start: int | None = None  # makes it a segment
+    samples: int | None = None  # as in the manifest. Only a segment is cut to this length.
+    start: int | None = None  # a segment's first sample; None for a whole file
     channel: int | None = None  # counted from 0; None mixes them down
-    read: str = ""  # of a damaged file `av`; with uneven timestamps `through`, since only counting finds `start`
+    read: str = ""  # "av": decode a damaged file with av. "through": also never seek, as its timestamps are uneven.
     member: tuple[int, int] | None = None  # the offset and size of its bytes in an archive
 
     @classmethod
     def named(cls, name: str, samples: int) -> "Clip":
-        start, channel, read, member = None, None, "", None
+        """Parse a manifest's name, such as `a.wav`, `a.mp3#start=16000&channel=1` or `a.zip:OFFSET:SIZE`."""
+        start = channel = member = None
+        read = ""
         if part := _PART.search(name):
-            start, channel = (None if x is None else int(x) for x in (part[1], part[3] or part[4]))
-            name, read = name[: part.start()], part[2] or ""
+            name = name[: part.start()]
+            start = int(part[1]) if part[1] else None
+            read = part[2] or ""
+            channel = int(number) if (number := part[3] or part[4]) else None
         if packed := _MEMBER.search(name):
-            name, member = name[: packed.start()], (int(packed[1]), int(packed[2]))
+            name = name[: packed.start()]
+            member = int(packed[1]), int(packed[2])
         return cls(name, samples, start, channel, read, member)
 
     @property
     def recording(self) -> str:
-        return self.file + (":{}:{}".format(*self.member) if self.member else "")
+        """The name without the segment and the channel."""
+        return f"{self.file}:{self.member[0]}:{self.member[1]}" if self.member else self.file
 
     @property
     def name(self) -> str:
-        parts = [] if self.start is None else [f"start={self.start}" + (self.read and f"&read={self.read}")]
-        parts += [] if self.channel is None else [f"channel={self.channel}"]
-        return self.recording + (f"#{'&'.join(parts)}" if parts else "")
+        """The inverse of `named`."""
+        parts = []
+        if self.start is not None:
+            parts.append(f"start={self.start}&read={self.read}" if self.read else f"start={self.start}")
+        if self.channel is not None:
+            parts.append(f"channel={self.channel}")
+        return f"{self.recording}#{'&'.join(parts)}" if parts else self.recording

@@ -1,4 +1,4 @@
-"""From a clip's name to its bytes, and to the decoder that suits them: soundfile first, av for the rest."""
+"""Open a clip's bytes, and choose their decoder: soundfile where it reads the whole file, and otherwise av."""
 
 import errno
 import os
@@ -9,20 +9,20 @@ from typing import BinaryIO, TypeVar, cast
 
 from speechpt.audio.clips import AudioError, Clip
 from speechpt.audio.decoder import Decoder
-from speechpt.audio.headers import examine
+from speechpt.audio.headers import check_header
 from speechpt.audio.with_soundfile import open_with_soundfile
 from speechpt.byte_range import ByteRange
 from speechpt.errors import UserError
-from speechpt.storage import Place, Remote, locate
+from speechpt.storage import Place, locate
 
 MISSING = "there is no such file"
 RETRY_SECONDS = (0.2, 2.0)
-_LASTING = (errno.EACCES, errno.ENODATA, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL)
+_PERMANENT = (errno.EACCES, errno.ENODATA, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL)
 T = TypeVar("T")
 
 
 def place_of(clip: Clip) -> Place:
-    """A store's client does not survive a fork, so each process looks up its own."""
+    """Return the clip's file. A leading `~` is part of its name."""
     return locate(clip.file) if "://" in clip.file else Place(clip.file)
 
 
@@ -30,29 +30,34 @@ def place_of(clip: Clip) -> Place:
 def open_bytes(clip: Clip) -> Iterator[BinaryIO]:
     try:
         place = place_of(clip)
-        if not isinstance(place, Remote) and not os.path.isfile(place.path):  # a pipe would block
+        if place.on_disk and not os.path.isfile(place.path):  # a pipe would block
             raise FileNotFoundError
         with cast(BinaryIO, ByteRange(place.read_range, *clip.member)) if clip.member else place.open() as file:
             yield file
     except FileNotFoundError:
         raise AudioError(MISSING) from None
     except OSError as error:
-        raise AudioError(f"it cannot be read ({error.strerror})", may_pass=error.errno not in _LASTING) from None
+        raise AudioError(f"it cannot be read ({error.strerror})", may_pass=error.errno not in _PERMANENT) from None
     except UserError as error:
         raise AudioError(str(error).rstrip(".")) from None
 
 
 @contextmanager
-def open_decoder(clip: Clip, with_av: bool = True) -> Iterator[Decoder]:
+def open_decoder(clip: Clip, require_length: bool = False) -> Iterator[Decoder]:
+    """Open the clip's file. With `require_length`, refuse one that would have to be decoded to be measured."""
     with open_bytes(clip) as file:
-        header = examine(file, clip.file)
-        header = header._replace(believed=header.believed and not clip.read)
+        header = check_header(file, clip.file)
+        if clip.read:
+            header = header._replace(trusted=False)
         file.seek(0)
-        with open_with_soundfile(file if isinstance(file, ByteRange) else file.name, header) as decoder:
-            if decoder:
-                yield decoder
-                return
-        if not with_av:
+        # libsndfile's MP3 decoder prints to stderr. It gets only the rare MP3s with a Xing frame but no LAME tag,
+        # because av starts those some samples earlier, which would move the segments of existing manifests.
+        if header.trusted and not header.lame:
+            with open_with_soundfile(file if isinstance(file, ByteRange) else file.name, header.cut) as decoder:
+                if decoder:
+                    yield decoder
+                    return
+        if require_length and not (header.trusted and header.lame):
             raise AudioError("its header gives no length")
         from speechpt.audio.with_av import open_with_av
 
@@ -60,8 +65,8 @@ def open_decoder(clip: Clip, with_av: bool = True) -> Iterator[Decoder]:
             yield decoder
 
 
-def patiently(read: Callable[[], T]) -> T:
-    """Try again after a failure of the disk or the network."""
+def retry(read: Callable[[], T]) -> T:
+    """Call `read`, and call it again after a failure of the disk or the network."""
     for seconds in RETRY_SECONDS:
         try:
             return read()

@@ -1,4 +1,4 @@
-"""Clips, crops and streams. Each has the samples that the whole file has at that place."""
+"""Read clips and crops of them. A part has the same samples as that part of the whole decoded file."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -8,13 +8,14 @@ import numpy as np
 import soxr
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError, Clip
-from speechpt.audio.decoder import Decoder, part_of, sane
+from speechpt.audio.decoder import Decoder, check_values, part_of
 from speechpt.audio.opening import open_decoder
 from speechpt.config.geometry import SAMPLE_RATE
 
 NORMALIZE_EPS = 1e-5
 _RESAMPLER_REACH = 1024  # samples at 16 kHz, on each side of a crop; longer than the resampler's filter
-_SHORT, _HELD = 60 * SAMPLE_RATE, 600 * SAMPLE_RATE  # cheap to decode whole; cheap to keep whole
+_SHORT = 60 * SAMPLE_RATE  # a clip up to this long is cheap to decode whole
+_HELD = 600 * SAMPLE_RATE  # and up to this long, cheap to keep in memory
 
 
 class AudioInfo(NamedTuple):
@@ -26,22 +27,22 @@ class AudioInfo(NamedTuple):
 
 class Crop(NamedTuple):
     wave: np.ndarray
-    of: int  # the samples that the clip turned out to have
+    of: int  # the true length of the clip that it was cropped from
 
 
 def probe(clip: Clip) -> AudioInfo:
-    """Of the whole file: from the header, or by going through it if the header gives no length."""
+    """Measure the whole file, from its header, or by decoding it if the header gives no length."""
     with open_decoder(clip) as decoder:
         return measure(decoder)
 
 
 def measure(decoder: Decoder, samples: int | None = None) -> AudioInfo:
-    """`samples` is for a file that has already been gone through."""
+    """Measure an open file. Pass `samples` if it has already been decoded."""
     return AudioInfo(samples or at_16k(decoder.count(), decoder.rate), decoder.rate, decoder.channels, decoder.cut)
 
 
 def stream(clip: Clip) -> Iterator[np.ndarray]:
-    """In blocks, so that a recording of any length takes little memory."""
+    """Yield the clip in blocks, so that a recording of any length takes little memory."""
     samples = 0
     with open_decoder(clip) as decoder:
         for block in _span(decoder, clip, 0, None if clip.start is None else clip.samples):
@@ -55,16 +56,18 @@ def read(clip: Clip) -> np.ndarray:
 
 
 def read_crop(clip: Clip, limit: int, position: float, normalize: bool) -> Crop:
-    """At most `limit` samples. `position`, from 0 to below 1, slides the crop from the clip's start to its end."""
+    """Read at most `limit` samples. `position`, in [0, 1), slides the crop from the clip's start to its end."""
     if not normalize and (crop := _decode_crop(clip, limit, position)):
         return crop
-    held, samples, total, squares = [], 0, 0.0, 0.0
+    held = []
+    samples, total, squares = 0, 0.0, 0.0
     for block in stream(clip):
         samples += len(block)
         if normalize:
             precise = block.astype(np.float64)
             total, squares = total + precise.sum(), squares + np.square(precise).sum()
-        held += [block] if samples <= _HELD else []
+        if samples <= _HELD:
+            held.append(block)
     start = _crop_start(samples, limit, position)
     wave = _joined(part_of(iter(held) if samples <= _HELD else stream(clip), start, limit))
     if normalize:  # the recipe takes the statistics of the whole clip
@@ -74,16 +77,16 @@ def read_crop(clip: Clip, limit: int, position: float, normalize: bool) -> Crop:
 
 
 def from_array(samples: np.ndarray, rate: int) -> np.ndarray:
-    """From [samples] or [samples, channels] at any rate. Integers are PCM, at the full scale of their type."""
+    """Convert [samples] or [samples, channels] to mono at 16 kHz. Integers are PCM at the scale of their type."""
     wave = samples.astype(np.float32)
     if samples.dtype.kind in "iu":
         half = 2.0 ** (8 * samples.itemsize - 1)
-        wave = wave / half - (samples.dtype.kind == "u")
-    return _joined(_resampled([mono(sane(wave if wave.ndim == 2 else wave[:, None]), None)], rate))
+        wave = wave / half - 1 if samples.dtype.kind == "u" else wave / half
+    return _joined(_resampled([mono(check_values(wave if wave.ndim == 2 else wave[:, None]), None)], rate))
 
 
 def normalized(wave: np.ndarray, eps: float = NORMALIZE_EPS) -> np.ndarray:
-    """With zero mean and unit variance."""
+    """Scale to zero mean and unit variance."""
     if not len(wave):
         return wave
     return (wave - float(wave.mean(dtype=np.float64))) / math.sqrt(wave.var(dtype=np.float64) + eps)
@@ -111,7 +114,7 @@ def _crop_start(length: int, limit: int, position: float) -> int:
 
 
 def _decode_crop(clip: Clip, limit: int, position: float) -> Crop | None:
-    """Decode the crop alone. None if the clip's length must first be found out."""
+    """Decode only the crop. Return None if the clip's length is unknown, or turns out to be wrong."""
     with open_decoder(clip) as decoder:
         length = clip.samples or 0
         if clip.start is None and decoder.frames:
@@ -125,7 +128,7 @@ def _decode_crop(clip: Clip, limit: int, position: float) -> Crop | None:
 
 
 def _check_whole(decoder: Decoder, clip: Clip, samples: int) -> None:
-    """A file that was already cut when it was listed is as good as it ever was."""
+    """Raise if the clip is empty or has lost audio. A file that was listed with its cut length is accepted."""
     if (decoder.cut or decoder.damaged) and samples < (clip.samples or 0) - CODEC_PADDING:
         raise AudioError(f"it is cut short, to {samples} of the manifest's {clip.samples} samples")
     if decoder.cut and decoder.damaged and clip.samples is None:
@@ -135,7 +138,9 @@ def _check_whole(decoder: Decoder, clip: Clip, samples: int) -> None:
 
 
 def _span(decoder: Decoder, clip: Clip, start: int, size: int | None) -> Iterator[np.ndarray]:
-    rate, start = decoder.rate, (clip.start or 0) + start
+    """Yield `size` mono samples at 16 kHz, from the clip's sample `start` on."""
+    rate = decoder.rate
+    start += clip.start or 0
     # Begin where the two sample grids meet, so that the resampler has the same phase as on the whole file.
     reach = 0 if rate == SAMPLE_RATE else _RESAMPLER_REACH
     period = SAMPLE_RATE // math.gcd(rate, SAMPLE_RATE)
@@ -146,11 +151,12 @@ def _span(decoder: Decoder, clip: Clip, start: int, size: int | None) -> Iterato
 
 
 def _resampled(blocks: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
-    """By librosa's default resampler, for which librosa has no streaming call."""
+    """Resample a stream to 16 kHz with soxr, which is librosa's default resampler."""
     if rate == SAMPLE_RATE:
         yield from blocks
         return
-    resampler, taken, given = soxr.ResampleStream(rate, SAMPLE_RATE, 1, quality="HQ"), 0, 0
+    resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1, quality="HQ")
+    taken = given = 0
     for block in blocks:
         wave = resampler.resample_chunk(block)
         taken, given = taken + len(block), given + len(wave)

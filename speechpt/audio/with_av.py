@@ -1,4 +1,4 @@
-"""Decoding by FFmpeg's libraries, for what libsndfile cannot open or would cut off."""
+"""Decode with FFmpeg's libraries: MP3, and whatever libsndfile cannot open or would cut off."""
 
 import io
 import itertools
@@ -9,18 +9,19 @@ from typing import BinaryIO
 import av
 import numpy as np
 
-from speechpt.audio.clips import AudioError
-from speechpt.audio.decoder import BLOCK_VALUES, LEAD_IN, Decoder, part_of, sane
+from speechpt.audio.clips import CODEC_PADDING, AudioError
+from speechpt.audio.decoder import BLOCK_VALUES, LEAD_IN, Decoder, check_values, part_of
 from speechpt.audio.headers import Header
+from speechpt.config.geometry import SAMPLE_RATE
 
-DECODED_THROUGH = 30  # seconds. AAC makes up some of its noise, and after a seek that is other noise of the same kind.
-_GAPS = (0.1, 600)  # seconds. A shorter one may be a clock's jitter, and a longer one a wrong timestamp.
+DECODED_THROUGH = 30  # seconds at the start that are never skipped by a seek, which changes AAC's synthetic noise
+_MIN_GAP, _MAX_GAP = 0.1, 600  # seconds. A shorter gap may be a clock's jitter, and a longer one a wrong timestamp.
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 _ANCHOR = 2  # the piece that timestamps are counted from. Earlier ones are trimmed by the codec's delay.
 
 
 class AvDecoder(Decoder):
-    """A piece is what av calls a frame: the samples of one packet."""
+    """Decodes piece by piece. A piece is an `av.AudioFrame`: the samples of one packet."""
 
     seeks_by_time = True
 
@@ -36,19 +37,25 @@ class AvDecoder(Decoder):
             raise AudioError("it cannot be decoded" if self.damaged else "it holds no samples")
         anchor = self._opening[-1]
         super().__init__(anchor.sample_rate, len(anchor.layout.channels), None, header.cut)
-        self._layout, self._tick = anchor.layout, float(self._container.streams.audio[0].time_base or 0) * self.rate
+        stream = self._container.streams.audio[0]
+        self._layout = anchor.layout
+        self._tick = float(stream.time_base or 0) * self.rate  # frames per unit of a timestamp
+        if header.lame and header.trusted:
+            self.frames = round((stream.duration or 0) * self._tick)
         self._anchor = anchor.pts or 0, sum(piece.samples for piece in self._opening[:-1])
         self._step = anchor.samples if self._tick > 1 else 1  # Matroska counts milliseconds, which must be rounded
 
     def blocks(self, first: int = 0, frames: int | None = None, seek: bool = True) -> Iterator[np.ndarray]:
-        position, pieces = 0, self._checked(self._filled(itertools.chain(self._opening, self._pieces)))
-        if seek and first > DECODED_THROUGH * self.rate:
+        position = 0
+        pieces = self._checked(self._filled(itertools.chain(self._opening, self._pieces)))
+        decoded_through = 4 * LEAD_IN if self.frames else DECODED_THROUGH  # only an MP3 has `frames`
+        if seek and first > decoded_through * self.rate:
             position, pieces = self._seek(first) or (0, self._filled(self._from_the_start()))
-        return map(sane, _in_blocks(part_of(self._as_floats(pieces), first - position, frames)))
+        return map(check_values, _in_blocks(part_of(self._as_floats(pieces), first - position, frames)))
 
     def count(self) -> int:
-        """Packets tell their length without being decoded, where it is not rounded."""
-        if not 0 < self._tick <= 1 or self._container.format.name not in ("mp3", "aac", _MP4):
+        """Add up the packets' durations where these are exact, which is faster than decoding."""
+        if self.frames or not 0 < self._tick <= 1 or self._container.format.name not in ("mp3", "aac", _MP4):
             return super().count()
         ticks = sum(packet.duration or 0 for packet in self._container.demux(audio=0))
         return sum(piece.samples for piece in self._opening) + round(ticks * self._tick)
@@ -62,13 +69,14 @@ class AvDecoder(Decoder):
         return self._decoded()
 
     def _decoded(self) -> Iterator[av.AudioFrame]:
-        """A bad packet becomes silence, so that one glitch does not cost a recording of hours."""
+        """Yield the pieces, with silence for a bad packet, so that one glitch does not lose a whole recording."""
         last = None
         for packet in self._container.demux(audio=0):
             try:
                 pieces = [piece for piece in packet.decode() if isinstance(piece, av.AudioFrame)]
             except av.FFmpegError:
-                self.damaged, pieces = True, [_silence(last, last.samples, packet.pts)] if last else []
+                self.damaged = True
+                pieces = [_silence(last, last.samples, packet.pts)] if last else []
             yield from pieces
             last = pieces[-1] if pieces else last
 
@@ -77,31 +85,38 @@ class AvDecoder(Decoder):
         return position + round(((piece.pts or 0) - pts) * self._tick / self._step) * self._step
 
     def _filled(self, pieces: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-        """A dropout becomes silence, so that what follows is at the time where a player has it."""
+        """Fill gaps in the timestamps with silence, so that later audio stays at its time."""
         end = 0
         for index, piece in enumerate(pieces):
             gap = 0 if piece.pts is None else self._position(piece) - end
-            if index > _ANCHOR and _GAPS[0] < gap / self.rate < _GAPS[1]:
+            if index > _ANCHOR and _MIN_GAP < gap / self.rate < _MAX_GAP:
                 self.damaged = True
                 yield from (_silence(piece, min(self.rate, gap - done), None) for done in range(0, gap, self.rate))
             end += gap + piece.samples
             yield piece
 
     def _checked(self, pieces: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-        position, container = 0, self._container
+        """Pass the pieces on, and note uneven timestamps and missing audio."""
+        position = 0
         for index, piece in enumerate(pieces):
             misplaced = piece.pts is not None and self._position(piece) != position
             if index > _ANCHOR and (misplaced or piece.sample_rate != self.rate):
                 self.even = False
             position += piece.samples
             yield piece
-        if container.format.name == "aac":  # its timestamps are only a count of packets
+        kind = self._container.format.name
+        missing = (self._container.duration or 0) / av.time_base - position / self.rate  # seconds
+        if kind == "aac":  # its timestamps are only a count of packets
             self.even &= not self.damaged
-        elif container.format.name in ("matroska,webm", _MP4) and not container.streams.video:
-            self.cut |= position / self.rate < (container.duration or 0) / av.time_base - 1
+        elif kind == "flac":
+            self.cut |= missing > 0.001
+        elif kind in ("matroska,webm", _MP4) and not self._container.streams.video:
+            self.cut |= missing > 1
+        elif self.frames:
+            self.damaged |= missing > CODEC_PADDING / SAMPLE_RATE
 
     def _seek(self, first: int) -> tuple[int, Iterator[av.AudioFrame]] | None:
-        """A position that is early enough, and the pieces from there."""
+        """Seek to shortly before frame `first`. Return that position and the pieces from it, or None on failure."""
         pts, position = self._anchor
         try:
             target = pts + int((first - 2 * LEAD_IN * self.rate - position) / self._tick)
@@ -115,7 +130,7 @@ class AvDecoder(Decoder):
         return self._position(piece), itertools.chain([piece], pieces)
 
     def _as_floats(self, pieces: Iterator[av.AudioFrame]) -> Iterator[np.ndarray]:
-        """Joined recordings can change their rate and channels on the way. All get those of the start."""
+        """Convert to float32 at the file's first rate and channels, which can change in joined recordings."""
         for kind, run in itertools.groupby(pieces, lambda x: (x.format.name, x.layout.name, x.sample_rate)):
             if kind == ("fltp", self._layout.name, self.rate) and self.channels <= 2:  # a converter starts threads
                 yield from (piece.to_ndarray().T for piece in run)
@@ -137,7 +152,8 @@ def _in_blocks(pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     held, values = [], 0
     for piece in pieces:
         held.append(piece)
-        if (values := values + piece.size) >= BLOCK_VALUES:
+        values += piece.size
+        if values >= BLOCK_VALUES:
             yield np.concatenate(held)
             held, values = [], 0
     if held:

@@ -1,20 +1,21 @@
-"""One run at a time in a run folder.
+"""Allow one run at a time in a run folder.
 
-On one machine's disk the system's own lock decides at once. It does not reach a bucket, nor always another machine, so
-the run also rewrites the file `.lock` every few seconds. A lock that has stopped changing belongs to nobody.
+The run holds a lease: it rewrites the file `.lock` every few seconds, and a lease that stops changing has expired. That
+works between machines and in a bucket. On a disk, a file lock also tells at once if a run on this host is alive.
 """
 
 import json
 import os
 import secrets
 import socket
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from speechpt.backend.ranks import Ranks
 from speechpt.console import abort, say
@@ -23,22 +24,23 @@ from speechpt.files import make_folder
 from speechpt.storage import Place
 
 LOCK = ".lock"
-RENEW_SECONDS, EXPIRY_SECONDS = 10.0, 35.0
+RENEW_SECONDS = 10.0
+EXPIRY_SECONDS = 35.0
 SHARING_SECONDS = 65.0  # NFS may take a minute to show one host what another has written
-
-_held: set[int] = set()  # descriptors that have the system's lock
 
 
 @contextmanager
 def claim(run: Place, ranks: Ranks) -> Iterator[None]:
-    """The leader takes the folder, and the other ranks check that they see the same one."""
+    """Lock the run folder on rank 0, and check that the other ranks see the same folder."""
     with ExitStack() as stack:
         token = ""
         with ranks.together():
             if ranks.leader:
+                file_lock = None
                 if run.on_disk:
-                    stack.enter_context(_folder_on_disk(run.on_disk))
-                token = stack.enter_context(_Lease(run, stack.enter_context(_system_lock(run))))
+                    stack.enter_context(_folder_if_used(run.on_disk))
+                    file_lock = stack.enter_context(_file_lock(run))
+                token = stack.enter_context(_lease(run, file_lock))
         token = ranks.gather(token)[0]
         with ranks.together():
             _check_shared(run, token)
@@ -46,8 +48,8 @@ def claim(run: Place, ranks: Ranks) -> Iterator[None]:
 
 
 @contextmanager
-def _folder_on_disk(folder: Path) -> Iterator[None]:
-    """Create it; if the run then writes nothing, as after bad input, leave no trace."""
+def _folder_if_used(folder: Path) -> Iterator[None]:
+    """Create the folder, and remove it again if the run writes nothing, as after bad input."""
     new = [path for path in (folder, *folder.parents) if not path.exists()]
     make_folder(folder, "checkpoint.save_dir")
     try:
@@ -59,104 +61,82 @@ def _folder_on_disk(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _system_lock(run: Place) -> Iterator[bool]:
-    """Yields whether this kind of folder has such a lock."""
-    if sys.platform == "win32" or not run.on_disk:
-        yield False
-        return
-
-    import fcntl
-
-    descriptor = os.open(run.on_disk, os.O_RDONLY)
-    _held.add(descriptor)
+def _file_lock(run: Place) -> Iterator[str | None]:
+    """Lock out other runs on this host. Yield the lock file's name, or None if the file system has no locks."""
+    # One file for each host, because NFS can keep a dead host's lock long after the lease has expired.
+    file = run / f"{LOCK}.{socket.gethostname()}"
+    lock = filelock.FileLock(file.path, blocking=False, fallback_to_soft=False)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            locked = True
-        except BlockingIOError:
-            raise _in_use(run, _read(run)) from None
-        except OSError:
-            locked = False
-        yield locked
+        lock.acquire()
+    except filelock.Timeout:
+        raise _in_use(run, _read_lease(run)) from None
+    except OSError:
+        pass
+    try:
+        yield file.name if lock.is_locked else None
     finally:
-        _held.remove(descriptor)
-        os.close(descriptor)
-
-
-def _leave_locks_to_the_parent() -> None:
-    """A loader's worker would otherwise hold the lock for some seconds after its run was killed."""
-    while _held:
-        os.close(_held.pop())
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_leave_locks_to_the_parent)
-
-
-class _Lease:
-    def __init__(self, run: Place, alone_on_this_machine: bool) -> None:
-        self._run, self._alone = run, alone_on_this_machine
-        self._ours = {
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "pids": pid_space(),
-            "token": secrets.token_hex(8),
-        }
-        self._ended = threading.Event()
-        self._renewer = threading.Thread(target=self._renew, daemon=True)
-
-    def __enter__(self) -> str:
-        try:
-            self._wait_for_expiry()
-            self._write()
-        except OSError as error:
-            raise error_with(
-                status_of(error),
-                f"cannot write in {self._run}: {error.strerror}. Check that the disk has room, or that the bucket "
-                "exists and your credentials reach it; or choose another checkpoint.save_dir.",
-            ) from None
-        self._renewer.start()
-        return str(self._ours["token"])
-
-    def __exit__(self, *_: object) -> None:
-        self._ended.set()
-        self._renewer.join()
         with suppress(OSError):
-            if _read(self._run).get("token") == self._ours["token"]:
-                (self._run / LOCK).remove()
+            file.remove()
+        lock.release()
 
-    def _wait_for_expiry(self) -> None:
-        """Watches for a change, and so needs no agreement between two machines' clocks."""
-        holder = _read(self._run)
-        ended = holder.get("pids") == self._ours["pids"] and _has_ended(holder.get("pid"))
-        if not holder or (holder.get("host") == self._ours["host"] and (self._alone or ended)):
-            return
-        say(
-            f"{self._run} has the lock of {_owner(holder)}. Waiting up to {EXPIRY_SECONDS:.0f} s to see if it is alive."
-        )
-        for _ in range(20):
-            time.sleep(EXPIRY_SECONDS / 20)
-            if not (now := _read(self._run)):
-                return
-            if now != holder:
-                raise _in_use(self._run, now)
 
-    def _write(self) -> None:
-        (self._run / LOCK).write(json.dumps(self._ours | {"time": time.time()}).encode())
+@contextmanager
+def _lease(run: Place, file_lock: str | None) -> Iterator[str]:
+    """Take the lease and renew it from a thread. Yield the token that identifies it."""
+    token = secrets.token_hex(8)
+    ours = {"host": socket.gethostname(), "pid": os.getpid(), "file_lock": file_lock, "token": token}
+    ended = threading.Event()
 
-    def _renew(self) -> None:
-        while not self._ended.wait(RENEW_SECONDS):
+    def write() -> None:
+        (run / LOCK).write(json.dumps(ours | {"time": time.time()}).encode())
+
+    def renew() -> None:
+        while not ended.wait(RENEW_SECONDS):
             with suppress(OSError):  # a store that fails is reported by the next save
-                holder = _read(self._run)
-                if holder and holder.get("token") != self._ours["token"]:
-                    abort(f"Error: {_owner(holder)} has taken over {self._run}, so this run ends unsaved.", BAD_INPUT)
+                holder = _read_lease(run)
+                if holder and holder.get("token") != token:
+                    abort(f"Error: {_owner(holder)} has taken over {run}, so this run ends unsaved.", BAD_INPUT)
                 else:
-                    self._write()
+                    write()
+
+    try:
+        _wait_for_expiry(run, file_lock)
+        write()
+    except OSError as error:
+        raise error_with(
+            status_of(error),
+            f"cannot write in {run}: {error.strerror}. Check that the disk has room, or that the bucket "
+            "exists and your credentials reach it; or choose another checkpoint.save_dir.",
+        ) from None
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield token
+    finally:
+        ended.set()
+        renewer.join()
+        with suppress(OSError):
+            if _read_lease(run).get("token") == token:
+                (run / LOCK).remove()
+
+
+def _wait_for_expiry(run: Place, file_lock: str | None) -> None:
+    """Raise if the lease is still being renewed. Watching for a change needs no synchronised clocks."""
+    holder = _read_lease(run)
+    if not holder or (file_lock and holder.get("file_lock") == file_lock):  # we have its file lock, so it has ended
+        return
+    say(f"{run} has the lock of {_owner(holder)}. Waiting up to {EXPIRY_SECONDS:.0f} s to see if it is alive.")
+    for _ in range(20):
+        time.sleep(EXPIRY_SECONDS / 20)
+        if not (now := _read_lease(run)):
+            return
+        if now != holder:
+            raise _in_use(run, now)
 
 
 def _check_shared(run: Place, token: str) -> None:
     for _ in range(50):
-        if LOCK in run.names() and _read(run).get("token") == token:
+        if LOCK in run.names() and _read_lease(run).get("token") == token:
             return
         time.sleep(SHARING_SECONDS / 50)
     raise UserError(
@@ -165,27 +145,10 @@ def _check_shared(run: Place, token: str) -> None:
     )
 
 
-def _read(run: Place) -> dict[str, Any]:
+def _read_lease(run: Place) -> dict[str, Any]:
     with suppress(FileNotFoundError, ValueError, TypeError):
         return dict(json.loads((run / LOCK).read()))
     return {}
-
-
-def pid_space() -> str:
-    """Names where this process's number means something. Two containers or machines can share a host name."""
-    with suppress(OSError):
-        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
-    return ""
-
-
-def _has_ended(pid: Any) -> bool:
-    with suppress(PermissionError, TypeError, OverflowError):
-        try:
-            if sys.platform != "win32":  # where this call would kill it
-                os.kill(pid, 0)
-        except ProcessLookupError:
-            return True
-    return False
 
 
 def _owner(holder: dict[str, Any]) -> str:

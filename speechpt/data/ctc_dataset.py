@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError
-from speechpt.audio.opening import patiently
+from speechpt.audio.opening import retry
 from speechpt.audio.reading import Crop, read_crop
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config
@@ -41,7 +41,7 @@ class CtcDataset(ClipDataset):
         return dummy_ctc_arrays(self.config, bucket, width)
 
     def _read(self, clip: int, bucket: Bucket, position: float) -> Crop:
-        crop = patiently(partial(read_crop, self.manifest.clip(clip), bucket.length, 0, self.config.task.normalize))
+        crop = retry(partial(read_crop, self.manifest.clip(clip), bucket.length, 0, self.config.task.normalize))
         frames, listed = self.config.model.geometry.frames, self.manifest.lengths[clip]
         # Losing more than a codec's padding would teach words that are not heard.
         cut = crop.of > bucket.length + CODEC_PADDING

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError
-from speechpt.audio.opening import patiently
+from speechpt.audio.opening import retry
 from speechpt.audio.reading import Crop, read_crop
 from speechpt.config.schema import Config
 from speechpt.data.bad_files import Read, Reads
@@ -154,7 +154,7 @@ class PretrainDataset(ClipDataset):
 
     def _read(self, clip: int, bucket: Bucket, position: float) -> Crop:
         normalize = self.config.task.normalize
-        crop = patiently(partial(read_crop, self.manifest.clip(clip), bucket.length, position, normalize))
+        crop = retry(partial(read_crop, self.manifest.clip(clip), bucket.length, position, normalize))
         if len(crop.wave) < self.config.model.min_samples:
             raise AudioError(f"it {wrong_length(crop.of, self.manifest.lengths[clip])}")
         return crop

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError, Clip
-from speechpt.audio.opening import open_decoder, patiently
+from speechpt.audio.opening import open_decoder, retry
 from speechpt.audio.reading import AudioInfo, at_16k, measure
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
@@ -87,10 +87,10 @@ def _header(clip: Clip) -> AudioInfo | None:
     """None for a segment, and for a file that is bad or whose length would take decoding."""
 
     def read() -> AudioInfo | None:
-        with open_decoder(clip, with_av=False) as decoder:
+        with open_decoder(clip, require_length=True) as decoder:
             return None if decoder.cut else measure(decoder)
 
     try:
-        return patiently(read) if clip.start is None else None
+        return retry(read) if clip.start is None else None
     except AudioError:
         return None

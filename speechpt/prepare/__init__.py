@@ -1,1 +1,1 @@
-"""What `speechpt manifest` does: from recordings and their descriptions to manifests, labels and shards."""
+"""`speechpt manifest`: turn a corpus into manifests, labels and shards. `pipeline.py` has the steps in order."""

@@ -1,4 +1,4 @@
-"""Which rows get labels, and fairseq's `.wrd`, `.ltr` and `dict.ltr.txt`."""
+"""Decide which rows get labels, and format fairseq's `.wrd`, `.ltr` and `dict.ltr.txt`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,24 +6,25 @@ from collections.abc import Iterable
 from speechpt.console import count, say
 from speechpt.data.label_files import spell
 from speechpt.errors import UserError
+from speechpt.prepare.options import Options
 from speechpt.prepare.survey import Row, Survey
 from speechpt.prepare.text import normalise
 
 
-def settle_transcripts(survey: Survey, case: str | None, labelled_only: bool, from_a_list: bool) -> Counter[str]:
-    """Afterwards every row has a transcript, or none has. Returns what normalisation removed; `case` None skips it."""
+def settle_transcripts(survey: Survey, options: Options, from_a_list: bool) -> Counter[str]:
+    """Normalise the transcripts, and leave every row with one or none with one. Count the characters removed."""
     rows, removed = survey.rows, Counter[str]()
     texts = [" ".join((row.text or "").split()) for row in rows]
-    if case:
-        texts, removed = normalise(texts, case)
+    if not options.raw_text:
+        texts, removed = normalise(texts, options.text_case)
     elif barred := next((row for row, text in zip(rows, texts, strict=True) if "|" in text), None):
         raise UserError(
             f"the transcript of {barred.clip.name} has a `|`, which marks the end of a word in label files. Remove "
             "it, or leave out --raw-text."
         )
     missing = [row.clip.name for row, text in zip(rows, texts, strict=True) if not text]
-    # A folder's unlabelled clips may be there for pretraining. A list's are more likely its gaps.
-    if not labelled_only and len(missing) > len(rows) * (0.5 if from_a_list else 0.1):
+    # Unlabelled clips in a folder may be meant for pretraining. In a list they are more likely omissions.
+    if not options.labelled_only and len(missing) > len(rows) * (0.5 if from_a_list else 0.1):
         if len(missing) < len(rows):
             say(
                 f"Warning: writing no labels, because there is no transcript for {count(len(missing), 'clip')} of "
@@ -38,14 +39,10 @@ def settle_transcripts(survey: Survey, case: str | None, labelled_only: bool, fr
 
 
 def label_files(split: str, rows: list[Row]) -> dict[str, str]:
-    """Their texts by name."""
-    lines = [row.text for row in rows if row.text]
-    if not lines:
-        return {}
-    return {
-        f"{split}.wrd": "".join(f"{words}\n" for words in lines),
-        f"{split}.ltr": "".join(f"{spell(words)}\n" for words in lines),
-    }
+    """Return the text of the split's `.wrd` and `.ltr` files, by file name."""
+    words = "".join(f"{row.text}\n" for row in rows if row.text)
+    letters = "".join(f"{spell(row.text)}\n" for row in rows if row.text)
+    return {f"{split}.wrd": words, f"{split}.ltr": letters} if words else {}
 
 
 def format_dictionary(transcripts: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The files under a folder."""
+"""Find the files under a folder."""
 
 import os
 from collections import defaultdict
@@ -9,7 +9,7 @@ LeftOut = dict[str, list[str]]  # names by reason
 
 
 class Found(NamedTuple):
-    """Paths from the folder, sorted."""
+    """Sorted paths, relative to the folder."""
 
     audio: list[str]
     others: list[str]
@@ -17,7 +17,7 @@ class Found(NamedTuple):
 
 
 def find_files(root: Path, extensions: frozenset[str]) -> Found:
-    """Every file that is not hidden. Links to folders are followed, but no folder is listed twice or from below."""
+    """List every file that is not hidden. Follow links, except to a folder already listed or above `root`."""
     found = Found([], [], defaultdict(list))
     seen = {str(parent) for parent in root.resolve().parents}
 

@@ -1,5 +1,6 @@
-"""Where to cut a long recording: silence is dropped, and what remains is cut at its quietest moments."""
+"""Measure a recording's loudness, drop its silence, and cut what remains at the quietest moments."""
 
+import hashlib
 import itertools
 import math
 from collections.abc import Iterator
@@ -7,60 +8,91 @@ from typing import NamedTuple
 
 import numpy as np
 
-from speechpt.prepare.listening import STEPS_PER_SECOND, Heard
+from speechpt.audio.clips import AudioError
+from speechpt.audio.decoder import Decoder
+from speechpt.audio.reading import at_16k, mono
+from speechpt.config.geometry import SAMPLE_RATE
 
+FULL_SCALE = 0.99  # a little below 1, for 8-bit audio
 BELOW_SPEECH = 35  # dB under the nearby speech at which silence begins
-# In steps:
+STEPS_PER_SECOND = 50  # loudness is measured in steps, and so are the lengths below
 NEARBY = 30 * STEPS_PER_SECOND  # so that a loud passage does not silence a quiet speaker elsewhere
-LONGEST_PAUSE = 3 * STEPS_PER_SECOND // 2  # that stays inside a clip
+LONGEST_PAUSE = 3 * STEPS_PER_SECOND // 2  # a longer pause is dropped
 MARGIN = STEPS_PER_SECOND // 5  # kept around speech
-PAUSE = STEPS_PER_SECOND // 5  # the stretch whose quietness chooses a cut
+PAUSE = STEPS_PER_SECOND // 5  # a cut goes in the quietest window of this length
 LEAST_SOUND = STEPS_PER_SECOND // 4  # less than this is a click
 
 Span = tuple[int, int]  # the first sample at 16 kHz, and the one after the last
 
 
-class Cutting(NamedTuple):
-    shortest: int  # samples
-    longest: int
+class Analysis(NamedTuple):
+    samples: int  # at 16 kHz
+    loudness: np.ndarray  # [steps] dBFS, without any DC offset
+    step: float  # samples at 16 kHz
+    clipped: float  # the share of samples that are at full scale
+    digest: bytes  # of the samples
 
 
-def is_silent(heard: Heard, span: Span, floor: float) -> bool:
-    steps = heard.loudness[int(span[0] / heard.step) : math.ceil(span[1] / heard.step)]
+def analyse(decoder: Decoder, channel: int | None) -> Analysis:
+    """Decode a whole recording once, block by block."""
+    hop = decoder.rate // STEPS_PER_SECOND
+    digest = hashlib.sha256()
+    frames = clipped = 0
+    powers = []
+    rest = np.zeros(0, np.float32)  # the frames after the last whole step
+    for block in decoder.blocks():
+        wave = mono(block, channel)
+        frames += len(wave)
+        clipped += int(np.count_nonzero(np.abs(block if channel is None else wave) >= FULL_SCALE))
+        digest.update(wave.data)
+        wave = np.concatenate([rest, wave])
+        whole, rest = np.split(wave, [len(wave) // hop * hop])
+        powers.append(whole.reshape(-1, hop).var(axis=1))
+    if not frames:
+        raise AudioError("it holds no samples")
+    if len(rest):
+        powers.append(rest.var(keepdims=True))
+    loudness = 10 * np.log10(np.concatenate(powers) + 1e-12)
+    share = clipped / frames / (decoder.channels if channel is None else 1)
+    return Analysis(at_16k(frames, decoder.rate), loudness, hop * SAMPLE_RATE / decoder.rate, share, digest.digest())
+
+
+def is_silent(audio: Analysis, span: Span, floor: float) -> bool:
+    steps = audio.loudness[int(span[0] / audio.step) : math.ceil(span[1] / audio.step)]
     return not (steps > floor).any()
 
 
-def speech_in(heard: Heard, span: Span, floor: float, shortest: int) -> Iterator[Span]:
-    """`floor` is the absolute one, without which a recording of nothing would be its own speech."""
-    first = int(span[0] / heard.step)
-    loudness = heard.loudness[first : math.ceil(span[1] / heard.step)]
+def speech_in(audio: Analysis, span: Span, floor: float, shortest: int) -> Iterator[Span]:
+    """Yield the stretches that are above `floor`, in dBFS, and less than BELOW_SPEECH under the nearby speech."""
+    first = int(span[0] / audio.step)
+    loudness = audio.loudness[first : math.ceil(span[1] / audio.step)]
     parts = np.array_split(loudness, max(1, len(loudness) // NEARBY))
     speech = np.concatenate([np.full(len(part), np.percentile(part, 95)) for part in parts])
     loud = first + np.flatnonzero(loudness > np.maximum(floor, speech - BELOW_SPEECH))
     for run in np.split(loud, np.flatnonzero(np.diff(loud) > LONGEST_PAUSE) + 1):
         if len(run) >= LEAST_SOUND:
-            start, end = round((run[0] - MARGIN) * heard.step), round((run[-1] + 1 + MARGIN) * heard.step)
+            start, end = round((run[0] - MARGIN) * audio.step), round((run[-1] + 1 + MARGIN) * audio.step)
             # A short utterance takes more of the pauses around it, up to half of each.
-            spare = int((LONGEST_PAUSE // 2 - MARGIN) * heard.step)
+            spare = int((LONGEST_PAUSE // 2 - MARGIN) * audio.step)
             lowest, highest = max(span[0], start - spare), min(span[1], end + spare)
             start, end = max(span[0], start), min(span[1], end)
             start = max(lowest, min(start, (start + end - shortest) // 2, highest - shortest))
             yield start, min(highest, max(end, start + shortest))
 
 
-def cut_at_pauses(heard: Heard, span: Span, cutting: Cutting) -> list[Span]:
-    """Each clip but the last has at least half the longest length, and the last is not left too short."""
+def cut_at_pauses(audio: Analysis, span: Span, shortest: int, longest: int) -> list[Span]:
+    """Cut a span into clips of `longest` / 2 to `longest` samples. The last has at least `shortest`."""
     cuts = [span[0]]
-    while span[1] - cuts[-1] > cutting.longest:
-        latest = min(cuts[-1] + cutting.longest, span[1] - cutting.shortest)
-        first, last = math.ceil((cuts[-1] + cutting.longest // 2) / heard.step), int(latest / heard.step)
+    while span[1] - cuts[-1] > longest:
+        latest = min(cuts[-1] + longest, span[1] - shortest)
+        first, last = math.ceil((cuts[-1] + longest // 2) / audio.step), int(latest / audio.step)
         if last <= first or first < PAUSE:
             cuts.append(latest)
             continue
-        power = 10 ** (heard.loudness[first - PAUSE // 2 : last + PAUSE // 2].astype(np.float64) / 10)
+        power = 10 ** (audio.loudness[first - PAUSE // 2 : last + PAUSE // 2].astype(np.float64) / 10)
         around = np.convolve(power, np.ones(PAUSE), "valid")[: last - first + 1]
         # Of the pauses that are about as quiet as the best, the last makes the longest clip.
         quiet = np.flatnonzero(around <= 2 * around.min())
         pause = np.split(quiet, np.flatnonzero(np.diff(quiet) > 1) + 1)[-1]
-        cuts.append(int((first + pause[len(pause) // 2]) * heard.step))
+        cuts.append(int((first + pause[len(pause) // 2]) * audio.step))
     return list(itertools.pairwise([*cuts, span[1]]))

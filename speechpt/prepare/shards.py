@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import os
 import tempfile
 import zipfile
@@ -22,12 +23,12 @@ from speechpt.prepare.survey import Row, Survey
 from speechpt.storage import Place, locate
 
 SHARD_SAMPLES = 10 * 3600 * SAMPLE_RATE  # some 600 MB of FLAC
-_PASSED = 60 * SAMPLE_RATE  # between two segments, decoded rather than sought over
-_COPIED = 1 << 22  # bytes at a time
+_MAX_GAP = 60 * SAMPLE_RATE  # a shorter gap between segments is decoded, not skipped by a seek
+_UPLOAD_BYTES = 1 << 22
 
 
 def pack(survey: Survey, split: str, rows: list[Row], dest: str) -> list[Row]:
-    """The same rows, as members of shards in `dest`."""
+    """Copy the rows' audio into shards in `dest`, and return rows that point into them."""
     packed = []
     jobs = list(enumerate(_batches(rows)))
     for results in in_parallel(partial(_write_shard, survey.root, split, dest), jobs, f"Packing {split}", 1):
@@ -49,12 +50,15 @@ def _batches(rows: list[Row]) -> Iterator[list[Row]]:
 
 
 def _write_shard(root: Path, split: str, folder: str, job: tuple[int, list[Row]]) -> list[tuple[Row, str]]:
-    """Its name has a digest of its contents, so it never replaces a shard that an older manifest points into."""
-    (number, rows), dest, digest = job, locate(folder), hashlib.sha256()
+    """Write one shard. Return each row with the reason why it could not be packed, or with an empty one."""
+    number, rows = job
+    dest = locate(folder)
+    digest = hashlib.sha256()  # goes in the name, so that a shard of an older manifest is never replaced
     clips = [row.clip._replace(file=os.path.join(root, row.clip.file)) for row in rows]
-    members: list[tuple[int, int] | str] = []
+    members: list[tuple[int, int] | str] = []  # each clip's offset and size, or why it failed
     with tempfile.TemporaryDirectory(prefix=".packing_", dir=dest.on_disk) as scratch:
-        with (file := Path(scratch, "shard")).open("wb") as out, zipfile.ZipFile(out, "w") as archive:
+        file = Path(scratch, "shard")
+        with file.open("wb") as out, zipfile.ZipFile(out, "w") as archive:
             for run in _runs(clips):
                 end = len(members) + len(run)
                 try:
@@ -65,7 +69,7 @@ def _write_shard(root: Path, split: str, folder: str, job: tuple[int, list[Row]]
                 except AudioError as error:
                     members += [str(error)] * (end - len(members))
         shard = dest / f"{split}-{number:05}-{digest.hexdigest()[:8]}.zip"
-        _deliver(file, shard)
+        _move_into_place(file, shard)
     return [
         (row, x) if isinstance(x, str) else (row._replace(clip=Clip(shard.name, row.samples, member=x)), "")
         for row, x in zip(rows, members, strict=True)
@@ -73,12 +77,12 @@ def _write_shard(root: Path, split: str, folder: str, job: tuple[int, list[Row]]
 
 
 def _runs(clips: list[Clip]) -> list[list[Clip]]:
-    """Segments that follow each other are decoded in one pass, since a seek can be slow."""
+    """Group consecutive segments of a recording, to decode them in one pass: a seek can be slow."""
     runs: list[list[Clip]] = []
-    for before, clip in zip([Clip(""), *clips], clips, strict=False):
+    for before, clip in itertools.pairwise([Clip(""), *clips]):
         same = before.start is not None and (before.file, before.channel) == (clip.file, clip.channel)
         gap = (clip.start or 0) - (before.start or 0) - (before.samples or 0)
-        if same and gap >= 0 and (gap < _PASSED or clip.read == "through"):
+        if same and gap >= 0 and (gap < _MAX_GAP or clip.read == "through"):
             runs[-1].append(clip)
         else:
             runs.append([clip])
@@ -86,12 +90,12 @@ def _runs(clips: list[Clip]) -> list[list[Clip]]:
 
 
 def _contents(run: list[Clip]) -> Iterator[tuple[str, bytes]]:
-    """A whole file is copied as it is. A segment or a channel becomes 16-bit FLAC at 16 kHz."""
-    first, stem = run[0], os.path.splitext(os.path.basename(run[0].file))[0]
+    """Yield each clip's name and bytes. A whole file is copied; a segment or a channel becomes FLAC at 16 kHz."""
+    first = run[0]
     if first.start is None and first.channel is None:
         with open_bytes(first) as file:
             data = file.read()
-        yield os.path.basename(first.file), data
+        yield Path(first.file).name, data
         return
     position, held = first.start or 0, np.zeros(0, np.float32)  # `held` begins at `position`
     blocks = stream(first._replace(samples=(run[-1].start or 0) + (run[-1].samples or 0) - position))
@@ -106,13 +110,13 @@ def _contents(run: list[Clip]) -> Iterator[tuple[str, bytes]]:
         samples = wave if loud else (wave * 32768).round().clip(-32768, 32767).astype(np.int16)
         kind, subtype = ("wav", "FLOAT") if loud else ("flac", "PCM_16")
         soundfile.write(encoded := io.BytesIO(), samples, SAMPLE_RATE, subtype, format=kind)
-        yield f"{stem}.{kind}", encoded.getvalue()
+        yield f"{Path(first.file).stem}.{kind}", encoded.getvalue()
 
 
-def _deliver(file: Path, shard: Place) -> None:
+def _move_into_place(file: Path, shard: Place) -> None:
     if shard.on_disk:
         flush_to_disk(file)
         file.replace(shard.on_disk)
         return
     with file.open("rb") as data:
-        shard.stream(iter(partial(data.read, _COPIED), b""))
+        shard.stream(iter(partial(data.read, _UPLOAD_BYTES), b""))

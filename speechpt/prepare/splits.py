@@ -8,13 +8,15 @@ import numpy as np
 from speechpt.config.schema import TaskConfig
 from speechpt.console import count, say
 from speechpt.errors import UserError
+from speechpt.prepare.options import UNITS, Options
 from speechpt.prepare.survey import Row
 
-UNITS = ("clip", "file", "folder", "speaker")
 
-
-def choose_splits(rows: list[Row], valid_share: float, unit: str, seed: int) -> dict[str, list[Row]]:
-    """A corpus's own splits are kept. If it has no valid split, that is taken from its train split."""
+def choose_splits(rows: list[Row], options: Options) -> dict[str, list[Row]]:
+    """Return the rows by split. A corpus's own splits are kept, and a missing valid split is taken from train."""
+    if options.split:
+        return {options.split: rows}
+    unit = options.valid_by
     splits: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         splits[row.split or "train"].append(row)
@@ -25,13 +27,13 @@ def choose_splits(rows: list[Row], valid_share: float, unit: str, seed: int) -> 
             train, valid = ({key for key, row in keys if row.split == split} for split in ("train", "valid"))
             if shared := train & valid:
                 say(f"Warning: its train and valid splits have {count(len(shared), unit)} in common.")
-    elif "train" in splits and valid_share:
-        splits |= _train_and_valid(splits["train"], valid_share, unit, seed)
+    elif "train" in splits and options.valid_percent:
+        splits |= _train_and_valid(splits["train"], options.valid_percent, unit, options.seed)
     return dict(splits)
 
 
 def _train_and_valid(rows: list[Row], valid_share: float, unit: str, seed: int) -> dict[str, list[Row]]:
-    """Both in the rows' order, and neither empty."""
+    """Hold out random groups of rows. Both splits keep the rows' order, and neither is empty."""
     if len(rows) == 1:
         say("Warning: the only file is in both splits, so validation will not measure unseen speech.")
         return {"train": rows, "valid": rows}
@@ -43,7 +45,7 @@ def _train_and_valid(rows: list[Row], valid_share: float, unit: str, seed: int) 
     keys, members = list(groups), list(groups.values())
     order = [members[index] for index in np.random.default_rng(seed).permutation(len(members))]
     wanted = max(1, round(valid_share * len(rows)))
-    order.sort(key=lambda group: len(group) > 2 * wanted and len(group))  # one large group should not be held out
+    order.sort(key=lambda group: len(group) if len(group) > 2 * wanted else 0)  # large groups are held out last
     # Pretraining leaves short clips out, so give each side one that is long enough.
     usable = [group for group in order if any(rows[index].samples >= TaskConfig.min_sample_size for index in group)]
     if len(usable) > 1:
@@ -66,13 +68,14 @@ def _train_and_valid(rows: list[Row], valid_share: float, unit: str, seed: int) 
 
 
 def _keys(rows: list[Row], unit: str) -> list:
+    """Return each row's group: rows with the same key stay in one split."""
     if unit in ("clip", "file"):
         return [index if unit == "clip" else row.clip.file for index, row in enumerate(rows)]
-    if all(row.speaker for row in rows):  # which is what a folder stands for
+    if all(row.speaker for row in rows):  # a folder is only a stand-in for the speaker
         return [row.speaker for row in rows]
     if unit == "speaker":
         raise UserError("--valid-by speaker: the source does not name every clip's speaker. Try --valid-by folder.")
-    # The highest folders that differ, since a speaker's may have one inside for each chapter or day.
+    # Take the highest folders that differ: a speaker's folder may have a subfolder for each chapter or day.
     folders = [posixpath.dirname(row.clip.file) for row in rows]
     depth = len(posixpath.commonpath([f"/{folder}" for folder in set(folders)]).rstrip("/").split("/"))
     return ["/".join(folder.split("/")[:depth]) or "." for folder in folders]

@@ -1,4 +1,4 @@
-"""What `speechpt manifest` reports."""
+"""Format the summary and the report of `speechpt manifest`."""
 
 import unicodedata
 from collections import Counter
@@ -14,6 +14,7 @@ from speechpt.prepare.survey import Row, Survey
 from speechpt.storage import Place
 
 EXAMPLES, REMOVED_SHOWN = 5, 30
+PERCENTILES = {"shortest": 0, "10%": 10, "median": 50, "90%": 90, "longest": 100}
 
 
 def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey) -> list[str]:
@@ -23,27 +24,27 @@ def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey) -
         labels = f", with {split}.ltr and {split}.wrd" if rows[0].text else ""
         lines.append(f"{dest / split}.tsv: {count(len(rows), noun)}, {_hours(sum(x.samples for x in rows))}{labels}")
 
-    recordings, lengths = survey.recordings, np.array([row.samples for row in survey.rows])
+    recordings = survey.recordings
+    lengths = np.array([row.samples for row in survey.rows])
     if noun == "clip":
         whole = sum(info.samples for info in recordings)
         lines.append(f"They hold {lengths.sum() / whole:.0%} of {count(len(recordings), 'recording')}, {_hours(whole)}")
     rates = Counter(info.rate for info in recordings)
     lines.append("Sample rates: " + ", ".join(f"{rate} Hz ({count(n, 'file')})" for rate, n in rates.most_common()))
-    spread = zip(
-        ("shortest", "10%", "median", "90%", "longest"), np.percentile(lengths, [0, 10, 50, 90, 100]), strict=True
-    )
-    lines.append("Lengths: " + ", ".join(f"{name} {samples / SAMPLE_RATE:,.1f} s" for name, samples in spread))
+    spread = (f"{name} {np.percentile(lengths, q) / SAMPLE_RATE:,.1f} s" for name, q in PERCENTILES.items())
+    lines.append("Lengths: " + ", ".join(spread))
 
-    resampled, several = len(recordings) - rates[SAMPLE_RATE], sum(info.channels > 1 for info in recordings)
-    if resampled or several:
-        lines.append(f"On reading, {resampled:,} will be resampled to 16 kHz and {several:,} made mono")
+    resampled = len(recordings) - rates[SAMPLE_RATE]
+    multichannel = sum(info.channels > 1 for info in recordings)
+    if resampled or multichannel:
+        lines.append(f"On reading, {resampled:,} will be resampled to 16 kHz and {multichannel:,} made mono")
     if short := int((lengths < TaskConfig.min_sample_size).sum()):
         seconds = TaskConfig.min_sample_size / SAMPLE_RATE
         lines.append(
             f"Listed, but under the {seconds:g} s that task.min_sample_size asks by default: {count(short, noun)}"
         )
     if long := int((lengths > LONG).sum()):
-        lines.append(f"Listed, but so long that training would hear little of them: {count(long, noun)}. Add --segment")
+        lines.append(f"Listed, but so long that training would use little of them: {count(long, noun)}. Add --segment")
     return lines + [f"Listed, but {remark}: {_examples(names)}" for remark, names in survey.remarks.items()]
 
 
@@ -62,7 +63,7 @@ def describe_left_out(left_out: LeftOut) -> list[str]:
 
 
 def full_report(survey: Survey) -> str:
-    """Every name, if the summary had no room for some."""
+    """List every name with its reason. Return nothing if the summary already shows them all."""
     groups = [("left out", survey.left_out), ("listed", survey.remarks)]
     if all(len(names) <= EXAMPLES for _, reasons in groups for names in reasons.values()):
         return ""

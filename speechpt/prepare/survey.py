@@ -7,28 +7,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from speechpt.audio.clips import AudioError, Clip
-from speechpt.audio.opening import open_decoder, patiently
+from speechpt.audio.opening import open_decoder, retry
 from speechpt.audio.reading import AudioInfo, check_channel, measure
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.parallel import in_parallel
 from speechpt.prepare.importers.listing import Entry, Listing
-from speechpt.prepare.listening import Heard, listen
+from speechpt.prepare.inputs import name_under
+from speechpt.prepare.options import Options
 from speechpt.prepare.scan import LeftOut, extension
-from speechpt.prepare.segments import Cutting, cut_at_pauses, is_silent, speech_in
-from speechpt.prepare.sources import name_under
+from speechpt.prepare.segments import Analysis, analyse, cut_at_pauses, is_silent, speech_in
 
 MOST_CLIPPED = 0.001  # of a file's samples
-OVERSHOOT = SAMPLE_RATE // 2  # by which a segment may run past its recording, as Kaldi allows
-ROUNDING = SAMPLE_RATE // 64  # a file's own duration, rounded, should not make it a segment
-LONGEST_LABELLED = 40 * SAMPLE_RATE  # fine-tuning takes this whole, and a cut would lose its transcript
-SLOW, FAR, _NO_INDEX = "slow to seek in, which --pack cures", 1800 * SAMPLE_RATE, ("mp3", "mp2", "aac", "amr")
-
-
-class Options(NamedTuple):
-    check: bool = False
-    cutting: Cutting | None = None
-    drop_silence: bool = False
-    floor: float = -60.0  # dB below full scale; anything quieter is silence
+OVERSHOOT = SAMPLE_RATE // 2  # a segment may end this far past its recording, as in Kaldi
+ROUNDING = SAMPLE_RATE // 64  # an entry that ends this near the file's end is the whole file
+LONGEST_LABELLED = 40 * SAMPLE_RATE  # a labelled clip up to this long is not cut, which would lose its transcript
+SLOW = "slow to seek in, which --pack cures"
+_NO_INDEX = ("mp3", "mp2", "aac", "amr")  # a seek in these reads all that comes before
+_FAR = 1800 * SAMPLE_RATE  # from here on, that is slow
 
 
 class Row(NamedTuple):
@@ -45,111 +40,107 @@ class Row(NamedTuple):
 @dataclass
 class Survey:
     root: Path
-    left_out: LeftOut
+    left_out: LeftOut = field(default_factory=lambda: defaultdict(list))
     rows: list[Row] = field(default_factory=list)
     recordings: list[AudioInfo] = field(default_factory=list)
-    remarks: LeftOut = field(default_factory=lambda: defaultdict(list))  # about files that are listed all the same
+    remarks: LeftOut = field(default_factory=lambda: defaultdict(list))  # warnings about files that are listed
 
 
-@dataclass
-class _Recording:
-    name: str
-    info: AudioInfo | None = None
-    digest: bytes = b""
-    rows: list[Row] = field(default_factory=list)
-    left_out: list[tuple[str, str]] = field(default_factory=list)  # reasons and names
-    remarks: list[str] = field(default_factory=list)
-
-
-def survey(root: Path, listing: Listing, options: Options) -> Survey:
+def survey_recordings(root: Path, listing: Listing, options: Options) -> Survey:
     by_recording = defaultdict(list)
     for entry in listing.entries:
         by_recording[entry.path, -1 if entry.channel is None else entry.channel].append(entry)
-    jobs, result = [by_recording[key] for key in sorted(by_recording)], Survey(root, listing.left_out)
-    first_with: dict[tuple, str] = {}
-    for recording in in_parallel(partial(_examine, root, options), jobs, "Scanning", 1 if options.cutting else 32):
-        for reason, name in recording.left_out:
-            result.left_out[reason].append(name)
-        for row in sorted(recording.rows, key=lambda row: row.clip.start or 0):
-            audio = recording.digest, row.clip.start, row.samples
-            if options.check and audio in first_with:
+    jobs = [by_recording[key] for key in sorted(by_recording)]
+    result = Survey(root, listing.left_out)
+    first_with: dict[tuple, str] = {}  # the first clip that has each stretch of samples
+    for part, digest in in_parallel(partial(_examine, root, options), jobs, "Scanning", 1 if options.cuts else 32):
+        result.recordings += part.recordings
+        for reason, names in part.left_out.items():
+            result.left_out[reason] += names
+        for remark, names in part.remarks.items():
+            result.remarks[remark] += names
+        for row in sorted(part.rows, key=lambda row: row.clip.start or 0):
+            audio = digest, row.clip.start, row.samples
+            if audio in first_with:
                 result.left_out["it is a duplicate"].append(f"{row.clip.name} (of {first_with[audio]})")
                 continue
             if options.check:
                 first_with[audio] = row.clip.name
             result.rows.append(row)
-        if recording.info:
-            result.recordings.append(recording.info)
-        for remark in recording.remarks:
-            result.remarks[remark].append(recording.name)
     return result
 
 
-def _examine(root: Path, options: Options, entries: list[Entry]) -> _Recording:
-    name = name_under(root, entries[0].path)
+def _examine(root: Path, options: Options, entries: list[Entry]) -> tuple[Survey, bytes]:
+    """Return the survey of one recording, and the digest of its samples if it was decoded."""
     try:
         try:
-            return patiently(partial(_open, name, options, entries, ""))
+            return retry(partial(_examine_with, root, options, entries, ""))
         except AudioError:
-            if not options.cutting and not any(entry.start for entry in entries):
+            if not options.cuts and not any(entry.start for entry in entries):
                 raise
-            return _open(name, options, entries, "av")  # libsndfile gives up on a long recording at its first glitch
+            return _examine_with(root, options, entries, "av")  # libsndfile gives up at the first glitch
     except AudioError as error:
-        return _Recording(name, left_out=[(str(error), name)])
+        return Survey(root, {str(error): [name_under(root, entries[0].path)]}), b""
 
 
-def _open(name: str, options: Options, entries: list[Entry], read: str) -> _Recording:
-    channel, has_segments = entries[0].channel, any(entry.start for entry in entries)
+def _examine_with(root: Path, options: Options, entries: list[Entry], read: str) -> tuple[Survey, bytes]:
+    name = name_under(root, entries[0].path)
+    channel = entries[0].channel
+    has_segments = any(entry.start for entry in entries)
     with open_decoder(Clip(entries[0].path, read=read)) as decoder:
         check_channel(channel, decoder.channels)
-        must_listen = options.check or options.cutting or (has_segments and decoder.seeks_by_time)
-        heard = listen(decoder, channel) if must_listen else None
-        info = measure(decoder, heard.samples if heard else None)
+        must_decode = options.check or options.cuts or (has_segments and decoder.seeks_by_time)
+        analysis = analyse(decoder, channel) if must_decode else None
+        info = measure(decoder, analysis.samples if analysis else None)
     if options.check and decoder.cut:
         raise AudioError("it is cut off: its header promises more")
-    recording = _Recording(name, info, heard.digest if heard else b"")
+    survey = Survey(root, recordings=[info])
     whole = Clip(name, info.samples, channel=channel if decoder.channels > 1 else None)
     for entry in entries:
-        for start, end, text in _parts(entry, whole, heard, options, recording):
+        for start, end, text in _parts(entry, whole, analysis, options, survey.left_out):
             part = whole._replace(start=start, samples=end - start, read=read if decoder.even else "through")
             clip = whole if end - start == info.samples and not read else part
-            recording.rows.append(Row(clip, text, entry.speaker, entry.split))
-    far = max((row.clip.start or 0 for row in recording.rows), default=0) > FAR
+            survey.rows.append(Row(clip, text, entry.speaker, entry.split))
+    far = max((row.clip.start or 0 for row in survey.rows), default=0) > _FAR
     remarks = {
         "cut off, so only what is there counts": decoder.cut,
         "damaged in places, which are read as silence": decoder.damaged or read,
-        "clipped": options.check and heard and heard.clipped > MOST_CLIPPED,
-        SLOW: any(row.clip.read == "through" for row in recording.rows) or (far and extension(name) in _NO_INDEX),
+        "clipped": options.check and analysis and analysis.clipped > MOST_CLIPPED,
+        SLOW: any(row.clip.read == "through" for row in survey.rows) or (far and extension(name) in _NO_INDEX),
     }
-    recording.remarks = [remark for remark, applies in remarks.items() if applies and recording.rows]
-    return recording
+    survey.remarks = {remark: [name] for remark, applies in remarks.items() if applies and survey.rows}
+    return survey, analysis.digest if analysis else b""
 
 
 def _parts(
-    entry: Entry, whole: Clip, heard: Heard | None, options: Options, recording: _Recording
+    entry: Entry, whole: Clip, analysis: Analysis | None, options: Options, left_out: LeftOut
 ) -> list[tuple[int, int, str | None]]:
-    """Where the entry's clips start and end, with their transcripts."""
+    """Return the start, end and transcript of each clip that the entry gives."""
 
     def leave_out(reason: str, start: float | None = entry.start) -> list:
-        recording.left_out.append((reason, whole.name + (f" from {start:g} s" if start else "")))
+        left_out[reason].append(whole.name + (f" from {start:g} s" if start else ""))
         return []
 
-    samples, cutting = whole.samples or 0, options.cutting
-    start, end = round((entry.start or 0) * SAMPLE_RATE), round(entry.end * SAMPLE_RATE) if entry.end else samples
+    samples = whole.samples or 0
+    shortest, longest = round(options.min_seconds * SAMPLE_RATE), round(options.max_seconds * SAMPLE_RATE)
+    start = round((entry.start or 0) * SAMPLE_RATE)
+    end = round(entry.end * SAMPLE_RATE) if entry.end else samples
     if start >= min(end, samples) or (entry.text and end > samples + OVERSHOOT):
         return leave_out("its times are not within the recording")
     span = start, samples if end > samples - (0 if start else ROUNDING) else end
-    if heard and (options.check or options.drop_silence) and is_silent(heard, span, options.floor):
-        return leave_out(f"it is silent: never above {options.floor:g} dB (--silence-floor)")
-    if not heard or not cutting or (entry.text and span[1] - start <= max(cutting.longest, LONGEST_LABELLED)):
+    if analysis and (options.check or options.drops_silence) and is_silent(analysis, span, options.silence_floor):
+        return leave_out(f"it is silent: never above {options.silence_floor:g} dB (--silence-floor)")
+    if not analysis or not options.cuts or (entry.text and span[1] - start <= max(longest, LONGEST_LABELLED)):
         return [(*span, entry.text)]
-    kept = list(speech_in(heard, span, options.floor, cutting.shortest)) if options.drop_silence else [span]
-    if span[1] - start <= cutting.longest and 2 * sum(last - first for first, last in kept) >= span[1] - start:
+    kept = list(speech_in(analysis, span, options.silence_floor, shortest)) if options.drops_silence else [span]
+    if span[1] - start <= longest and 2 * sum(last - first for first, last in kept) >= span[1] - start:
         return [(*span, None)]
+    if not kept:
+        return leave_out("it has no quarter of a second of sound")
     parts: list[tuple[int, int, str | None]] = []
-    for part in kept or leave_out("it has no quarter of a second of sound"):
-        if part[1] - part[0] < cutting.shortest:
+    for part in kept:
+        if part[1] - part[0] < shortest:
             leave_out("it is a lone sound, far under --min-seconds", part[0] / SAMPLE_RATE)
         else:
-            parts += ((*clip, None) for clip in cut_at_pauses(heard, part, cutting))
+            parts += ((*clip, None) for clip in cut_at_pauses(analysis, part, shortest, longest))
     return parts

@@ -1,4 +1,4 @@
-"""Transcripts reduced to words, in any script."""
+"""Normalise transcripts to plain words, in any script."""
 
 import itertools
 import re
@@ -8,14 +8,11 @@ from collections.abc import Callable, Sequence
 
 from speechpt.errors import UserError
 
-CASES = ("auto", "lower", "upper", "keep")
 _TAG = re.compile(r"<(?!\s)[^<>]{1,40}(?<!\s)>|\[[^\[\]]{1,40}\]|\{[^{}]{1,40}\}")
 _APOSTROPHE = re.compile("['\u2019\u2018`\u00b4\u2032\uff07\u055a]")
 _LIBRISPEECH = re.compile("[A-Z' ]*")
 _JOINERS = "\u200c\u200d\u180e"  # ZWNJ, ZWJ and the Mongolian vowel separator
-_WITHIN_WORDS = (
-    "\u05f3\u05f4\u055b\u055c\u055e\u055f\u2027"  # Hebrew geresh and gershayim, Armenian tones, syllable dot
-)
+_WITHIN_WORDS = "\u05f3\u05f4\u055b\u055c\u055e\u055f\u2027"  # Hebrew geresh, Armenian tones, the syllable dot
 _MARK_WITHIN_A_WORD = re.compile('[lL]\u00b7[lL]|[\u05d0-\u05ea]"[\u05d0-\u05ea]')  # Catalan, and Hebrew as it is typed
 _EMOJI_MARKS = "\ufe0e\ufe0f\u20e3"
 _MAX_MARKS = 1000
@@ -23,9 +20,7 @@ _VIRAMA = 9  # its combining class
 
 
 def normalise(texts: Sequence[str], case: str = "auto") -> tuple[list[str], Counter[str]]:
-    """The cleaned texts, and how often each character or tag was removed."""
-    if case not in CASES:
-        raise UserError(f"--text-case is {case!r}. Choose one of {', '.join(CASES)}.")
+    """Return the cleaned texts, and how often each character or tag was removed."""
     removed: Counter[str] = Counter()
 
     def drop_tag(match: re.Match[str]) -> str:
@@ -39,9 +34,7 @@ def normalise(texts: Sequence[str], case: str = "auto") -> tuple[list[str], Coun
         return replacement
 
     lines = [_nfc(text) for text in texts]
-    alphabet: set[str] = set()
-    for line in lines:
-        alphabet.update(line)
+    alphabet = set(itertools.chain.from_iterable(lines))
     unwanted = "".join(sorted(c for c in alphabet if not (_in_words(c) or c.isspace() or c == "'")))
     pattern = re.compile(f"[{re.escape(unwanted)}|]")
     lines = [pattern.sub(drop_character, _apostrophes(_TAG.sub(drop_tag, line), removed)) for line in lines]
@@ -50,7 +43,7 @@ def normalise(texts: Sequence[str], case: str = "auto") -> tuple[list[str], Coun
 
 
 def _nfc(text: str) -> str:
-    if len(text) > _MAX_MARKS:  # the time to put a run of marks in order grows with its square
+    if len(text) > _MAX_MARKS:  # NFC takes quadratic time in a run of combining marks
         runs = itertools.groupby(text, lambda character: unicodedata.category(character) == "Mn")
         if any(marks and len(list(run)) > _MAX_MARKS for marks, run in runs):
             raise UserError(f"the transcript {text[:20]!r}... has over {_MAX_MARKS} marks on one letter. Correct it.")
@@ -66,15 +59,15 @@ def _replacement(line: str, at: int) -> str:
     if character in _JOINERS:  # after a virama, one also shapes the last letter of a word
         needed = _in_words(before) and (_in_words(after) or unicodedata.combining(before) == _VIRAMA)
         return character if needed else ""
-    invisible = unicodedata.category(character) == "Cf" and character != "\u200b"  # this one parts Khmer and Thai words
+    invisible = unicodedata.category(character) == "Cf" and character != "\u200b"  # U+200B separates Khmer words
     joins = invisible or character in _WITHIN_WORDS or _MARK_WITHIN_A_WORD.fullmatch(before + character + after)
     return "" if joins else " "
 
 
 def _apostrophes(line: str, removed: Counter[str]) -> str:
-    """Straighten apostrophes and remove single quotes. At a word's edge, only a mark with a partner is a quote."""
+    """Straighten apostrophes and remove single quotes. At a word's edge, only a paired mark is a quote."""
     places = [match.start() for match in _APOSTROPHE.finditer(line)]
-    if not places or _LIBRISPEECH.fullmatch(line):  # there, 'TIS and BOYS' share lines, and nothing is quoted
+    if not places or _LIBRISPEECH.fullmatch(line):  # LibriSpeech has 'TIS and BOYS', and no quotes
         return line
     quotes, opened = set(), None
     for at in places:
@@ -99,7 +92,7 @@ def _recasing(lines: list[str], case: str) -> Callable[[str], str]:
     if case == "auto":
         capitals = [line.replace("ß", "").isupper() for line in lines if line.lower() != line or line.islower()]
         case = "upper" if sum(capitals) >= 0.9 * len(capitals) > 0 else "lower"
-    # Turkish and its neighbours pair I with a dotless i. A few names in another language do not make it one of them.
+    # Turkic languages pair I with a dotless i. The threshold keeps a few Turkish names from triggering that.
     turkic, common = (sum(line.count(a) + line.count(b) for line in lines) for a, b in ("İ\u0131", "Ii"))
     small_i, capital_i = ("\u0131", "İ") if turkic > 0.1 * common else ("i", "I")
     if case == "lower":

@@ -1,4 +1,4 @@
-"""Write a split's files, so that no stop on the way leaves labels beside rows that are not theirs."""
+"""Write a split's files, in an order that never leaves labels beside another manifest's rows."""
 
 import itertools
 import re
@@ -19,7 +19,7 @@ LABEL_SUFFIXES = ("ltr", "wrd", "phn")
 
 
 def check_replaceable(file: Place) -> None:
-    """A corpus's own table may be called train.tsv too."""
+    """Refuse to replace a corpus's own table, which may be called train.tsv too."""
     header = None
     with suppress(UserError):
         header = find_header(list(itertools.islice(read_lines(file), HEADER_LINES)))
@@ -28,33 +28,35 @@ def check_replaceable(file: Place) -> None:
 
 
 def write_split(dest: Place, split: str, root: str, rows: list[Row]) -> None:
-    file, labels = dest / f"{split}.tsv", label_files(split, rows)
+    file = dest / f"{split}.tsv"
+    labels = label_files(split, rows)
     manifest = format_manifest(root, (row.clip for row in rows)).encode()
     same_rows = file.exists() and _names(file.read()) == _names(manifest)
     old_labels = [dest / f"{split}.{suffix}" for suffix in LABEL_SUFFIXES]
-    keep_rows = not same_rows and file.exists() and (_is_foreign(file) or any(old.exists() for old in old_labels))
+    back_up_rows = not same_rows and file.exists() and (_is_foreign(file) or any(old.exists() for old in old_labels))
     for old in old_labels:
         if old.name in labels or not same_rows:
-            _make_way(old, labels.get(old.name) if same_rows else None)
-    if keep_rows:
-        _make_way(file, None)
+            _back_up(old, labels.get(old.name) if same_rows else None)
+    if back_up_rows:
+        _back_up(file, None)
     file.write(manifest)
     if labels and (split == "train" or (split.startswith("train") and not (dest / DICTIONARY).exists())):
         labels[DICTIONARY] = format_dictionary(row.text or "" for row in rows)
-        _make_way(dest / DICTIONARY, labels[DICTIONARY])
+        _back_up(dest / DICTIONARY, labels[DICTIONARY])
     for name, text in labels.items():
         (dest / name).write(text.encode(errors="replace"))
 
 
 def warn_of_overlap(dest: Place, written: Collection[str]) -> None:
-    """Between a split that was just written and one that is left from before."""
+    """Warn if a split that was just written shares clips with one from an earlier call."""
     for pair in itertools.combinations(("test", "valid", "train"), 2):
         if sum(split in written for split in pair) == 1 and all((dest / f"{split}.tsv").exists() for split in pair):
             with suppress(UserError):  # training will say what is wrong with it
                 small, large = (read_manifest(dest / f"{split}.tsv") for split in pair)
                 names = {small.clip(index).name for index in range(len(small))}
                 if shared := sum(large.clip(index).name in names for index in range(len(large))):
-                    say(f"Warning: {small.file} shares {count(shared, 'file')} with {large.file}, so it will flatter.")
+                    overlap = f"{small.file} shares {count(shared, 'file')} with {large.file}"
+                    say(f"Warning: {overlap}, so scores on it will be too optimistic.")
 
 
 def _is_foreign(file: Place) -> bool:
@@ -66,8 +68,9 @@ def _names(manifest: bytes) -> list[bytes]:
     return [row.partition(b"\t")[0] for row in manifest.splitlines()[1:]]
 
 
-def _make_way(file: Place, new: str | None) -> None:
-    """Someone may have corrected the old file, so it is kept unless `new` is the same."""
+def _back_up(file: Place, new: str | None) -> None:
+    """Rename the file to `*.oldN` unless its text is `new`. Someone may have corrected it by hand."""
     if file.exists() and (new is None or file.read() != new.encode(errors="replace")):
-        file.move(kept := file.parent.unused(f"{file.name}.old"))
+        kept = file.parent.unused(f"{file.name}.old")
+        file.move(kept)
         say(f"The earlier {file} is now {kept.name}.")

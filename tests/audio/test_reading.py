@@ -1,6 +1,7 @@
 import csv
 import errno
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import librosa
@@ -47,6 +48,7 @@ def test_a_crop_or_segment_is_that_part_of_the_whole_file(name, rate, tmp_path):
         ("a.webm", "libopus", 48000, {}),
         ("a.opus", "libopus", 48000, {}),
         ("a.mp3", "libmp3lame", 44100, {"write_xing": "0"}),
+        ("a.mp3", "libmp3lame", 16000, {}),
     ],
 )
 def test_a_seek_in_a_compressed_file_finds_the_very_sample(name, codec, rate, options, monkeypatch):
@@ -82,7 +84,7 @@ def test_a_flac_is_read_whole_whatever_length_its_header_gives(claimed, tmp_path
     data, whole = bytearray(write_audio(tmp_path / "a.flac", 80000).read_bytes()), read(Clip("a.flac"))
     data[22:26] = claimed.to_bytes(4, "big")
     Path("a.flac").write_bytes(data)
-    assert probe(Clip("a.flac")).samples == 80000
+    assert probe(Clip("a.flac")) == (80000, 16000, 1, claimed > 80000)
     np.testing.assert_array_equal(read(Clip("a.flac")), whole)
 
 
@@ -107,6 +109,7 @@ def test_only_the_crop_is_decoded(tmp_path, monkeypatch):
 def test_a_stream_is_librosas_resampling_of_the_channels_mean(name, rate, monkeypatch):
     soundfile.write(name, np.stack([voice(3 * rate + 5, seed, rate) for seed in (0, 1)], 1), rate)
     monkeypatch.setattr(with_soundfile, "BLOCK_VALUES", rate)
+    monkeypatch.setattr(with_av, "BLOCK_VALUES", rate)
     blocks, both = list(stream(Clip(name))), soundfile.read(name, dtype="float32")[0]
     expected = librosa.resample(both.mean(axis=1), orig_sr=rate, target_sr=16000)
     assert len(blocks) > 3 and blocks[0].dtype == np.float32
@@ -150,6 +153,30 @@ def test_joined_files_are_read_to_their_end(name, rates, tmp_path, capfd):
     assert len(read(Clip(name))) == pytest.approx(8 * 16000, abs=4000)
     assert probe(Clip(name)).samples == pytest.approx(8 * 16000, abs=4000)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("encoder", [b"LAME", b"GOGO"])
+@pytest.mark.parametrize("rate", [16000, 44100])
+def test_an_mp3_has_libsndfiles_length_and_samples_on_which_older_manifests_rely(encoder, rate, tmp_path):
+    file = write_audio(tmp_path / "a.mp3", 5 * rate + 7, rate=rate)
+    file.write_bytes(file.read_bytes().replace(b"LAME", encoder, 1))
+    expected = soundfile.read(file, dtype="float32", always_2d=True)[0]
+    for first in (0, rate // 3, 4 * rate + 1):
+        with opening.open_decoder(Clip("a.mp3"), require_length=True) as decoder:
+            assert decoder.frames == len(expected)
+            np.testing.assert_allclose(np.concatenate(list(decoder.blocks(first))), expected[first:], atol=1e-5)
+
+
+def test_threads_read_mp3s_quietly_and_never_redirect_stderr(tmp_path, capfd, monkeypatch):
+    files = [write_audio(tmp_path / name, 80000) for name in ("a.mp3", "a.flac", "tagged.mp3")]
+    files[2].write_bytes(files[2].read_bytes() + b"APETAGEX" + bytes(2000))  # libsndfile warns of the extra size
+    clips = [Clip(str(file), 8000, start) for file in files for start in range(0, 72000, 9000)]
+    expected = [read(clip) for clip in clips]
+    stderr = os.fstat(2)
+    with monkeypatch.context() as patch, ThreadPoolExecutor(4) as pool:
+        patch.delattr(os, "dup2")
+        np.testing.assert_array_equal(list(pool.map(read, clips)), expected)
+    assert os.path.samestat(os.fstat(2), stderr) and capfd.readouterr().err == ""
 
 
 def test_a_variable_rate_mp3_without_a_header_is_read_to_its_end():
@@ -216,10 +243,10 @@ def test_a_failed_read_is_tried_again_and_never_taken_for_the_end(failures, tmp_
     monkeypatch.setattr("speechpt.byte_range.BLOCK", 1000)
     clip = Clip("a.zip.wav", member=(0, size))
     if failures == 2:
-        assert len(opening.patiently(lambda: read(clip))) == 9000
+        assert len(opening.retry(lambda: read(clip))) == 9000
     else:
         with pytest.raises(AudioError, match="the line is down"):
-            opening.patiently(lambda: read(clip))
+            opening.retry(lambda: read(clip))
 
 
 def test_format_samples_have_their_durations_and_their_parts(reference_data, capfd):
@@ -230,6 +257,7 @@ def test_format_samples_have_their_durations_and_their_parts(reference_data, cap
         clip = Clip(str(reference_data / "formats" / row["file"]))
         info, whole = probe(clip), assert_parts_equal_the_whole(clip.file, error=1e-4)
         assert row["file"].rpartition(".")[2] in EXTENSIONS
+        assert not info.cut, clip
         assert (info.rate, info.channels) == (int(row["sample_rate"]), int(row["channels"])), clip
         assert len(whole) == pytest.approx(int(row["frames"]) * 16000 / info.rate, abs=1), clip
         assert info.samples == pytest.approx(len(whole), abs=400), clip  # a header can leave out the codec's padding

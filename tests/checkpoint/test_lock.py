@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import socket
@@ -10,7 +11,6 @@ from speechpt.checkpoint import lock
 from speechpt.checkpoint.lock import LOCK, claim
 from speechpt.errors import UserError
 from speechpt.storage import locate
-from tests.support import python
 
 
 @pytest.fixture(params=["disk", "memory"])
@@ -24,31 +24,38 @@ def test_a_second_run_is_refused_until_the_first_ends(run, monkeypatch):
     with claim(run, Ranks()), pytest.raises(UserError, match=f"process {os.getpid()} on"), claim(run, Ranks()):
         pass
     with claim(run, Ranks()):
-        assert run.names() == [LOCK]
+        assert LOCK in run.names()
     assert run.names() == []
 
 
-def test_a_killed_run_on_this_machine_causes_no_wait(run, capsys):
-    pid = int(python("-c", "import os; print(os.getpid())").stdout)
-    (run / LOCK).write(
-        json.dumps({"host": socket.gethostname(), "pid": pid, "pids": lock.pid_space(), "token": "dead"}).encode()
-    )
+def test_a_killed_run_on_this_machine_causes_no_wait_and_leaves_no_trace(tmp_path, capsys):
+    run = locate(tmp_path / "run")
     with claim(run, Ranks()):
-        assert json.loads((run / LOCK).read())["pid"] == os.getpid()
-    assert capsys.readouterr().err == ""
+        left = {name: (run / name).read() for name in run.names()}
+    for name, data in left.items():
+        (run / name).write(data)
+    with claim(run, Ranks()):
+        assert (run / LOCK).read() != left[LOCK]
+    assert capsys.readouterr().err == "" and run.names() == []
 
 
-def test_a_number_from_another_container_proves_no_death(tmp_path, monkeypatch):
-    run = locate(f"memory://{tmp_path.name}")
+def test_without_file_locks_the_lease_still_refuses_a_second_run(tmp_path, monkeypatch):
+    def unsupported(descriptor, operation):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
     monkeypatch.setattr(lock, "RENEW_SECONDS", 0.02)
-    monkeypatch.setattr(lock, "_has_ended", lambda pid: True)
-    with claim(run, Ranks()):
-        monkeypatch.setattr(lock, "pid_space", lambda: "another")
-        with pytest.raises(UserError, match="another run"), claim(run, Ranks()):
-            pass
+    monkeypatch.setattr(lock, "EXPIRY_SECONDS", 10)
+    run = locate(tmp_path / "run")
+    with claim(run, Ranks()), pytest.raises(UserError, match="another run"), claim(run, Ranks()):
+        pass
+    assert not run.exists()
 
 
-@pytest.mark.parametrize("left", [b'{"host": "preempted", "pid": 1, "token": "dead"}', b'{"host": "pree', b"", b"7"])
+RELEASED_LOCK = json.dumps({"host": socket.gethostname(), "pid": 1, "pids": "", "token": "dead", "time": 0}).encode()
+
+
+@pytest.mark.parametrize("left", [RELEASED_LOCK, b'{"host": "pree', b"", b"7"], ids=range(4))
 def test_a_lock_that_has_stopped_changing_blocks_nobody(left, run, monkeypatch):
     monkeypatch.setattr(lock, "EXPIRY_SECONDS", 0.1)
     (run / LOCK).write(left)

@@ -69,6 +69,12 @@ def test_the_summary_prints_names_that_the_terminal_cannot_show(audio):
     assert result.returncode == 0 and "\\u8a9e.pdf" in result.stdout
 
 
+def test_help_has_examples_and_loads_no_audio_library():
+    result = python("-X", "importtime", "-m", "speechpt.manifest", "--help")
+    assert "\n  speechpt manifest " in result.stdout
+    assert "speechpt.prepare" in result.stderr and "numpy" not in result.stderr
+
+
 def test_filters_and_one_split_leave_the_others_alone(audio):
     assert main([audio]) == 0
     train = rows("train")

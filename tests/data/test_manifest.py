@@ -6,7 +6,6 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from speechpt import files
 from speechpt.audio.clips import Clip
 from speechpt.data.manifest import format_manifest, read_manifest
 from speechpt.errors import UserError
@@ -58,8 +57,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_saved_forms_give_the_clean_rows(form, monkeypatch):
-    monkeypatch.setattr(files, "_BLOCK", 7)
+def test_saved_forms_give_the_clean_rows(form):
     assert read(SAVED[form]).fingerprint() == read(CLEAN).fingerprint()
     assert clips(SAVED[form]) == [
         Clip("/my audio 2024/ré 1, a.wav", 32000),

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
 from speechpt.manifest import main
-from speechpt.prepare.listening import Heard
-from speechpt.prepare.segments import Cutting, cut_at_pauses, speech_in
+from speechpt.prepare.segments import Analysis, cut_at_pauses, speech_in
 from tests.support import encode, listed, voice
 
 
@@ -75,7 +74,7 @@ def test_a_glitch_costs_a_long_recording_neither_its_rest_nor_its_times(name, ca
         == 0
     )
     clip, packed = listed()[-1], listed(folder="packed")[-1]
-    np.testing.assert_allclose(times([clip]), [(15.8, 22)], atol=0.6 if name == "a.mp3" else 0.05)  # MP3 has no clock
+    np.testing.assert_allclose(times([clip]), [(15.8, 22)], atol=0.6 if name == "a.mp3" else 0.05)  # no timestamps
     whole = read(Clip(name, read="av"))
     for part in (clip, packed):
         np.testing.assert_allclose(read(part), whole[clip.start :][: clip.samples], atol=1e-4)
@@ -110,10 +109,10 @@ def test_spans_are_merged_and_long_ones_are_cut(name, text, capsys):
 
 @given(st.integers(0, 999), st.integers(1, 5000), st.integers(0, 40000), st.integers(16000, 99999), st.floats(0, 0.5))
 def test_cuts_cover_the_span_with_clips_of_the_asked_lengths(seed, steps, start, longest, share):
-    rng, cutting = np.random.default_rng(seed), Cutting(int(share * longest), longest)
-    heard = Heard(int(steps * 319.3), rng.uniform(-90, -10, steps).astype(np.float32), 319.3, 0, b"")
-    whole = min(start, heard.samples - 1), heard.samples
-    for span in [whole, *speech_in(heard, whole, -12, cutting.shortest)]:
-        clips = cut_at_pauses(heard, span, cutting)
+    rng, shortest = np.random.default_rng(seed), int(share * longest)
+    audio = Analysis(int(steps * 319.3), rng.uniform(-90, -10, steps).astype(np.float32), 319.3, 0, b"")
+    whole = min(start, audio.samples - 1), audio.samples
+    for span in [whole, *speech_in(audio, whole, -12, shortest)]:
+        clips = cut_at_pauses(audio, span, shortest, longest)
         assert whole[0] <= span[0] == clips[0][0] and clips[-1][1] == span[1] <= whole[1]
-        assert len(clips) == 1 or all(max(1, cutting.shortest) <= end - start <= longest for start, end in clips)
+        assert len(clips) == 1 or all(max(1, shortest) <= end - start <= longest for start, end in clips)

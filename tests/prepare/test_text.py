@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speechpt.errors import UserError
-from speechpt.prepare.text import CASES, normalise
+from speechpt.prepare.options import CASES
+from speechpt.prepare.text import normalise
 
 
 @pytest.mark.parametrize(
@@ -62,11 +63,6 @@ def test_librispeech_is_unchanged():
 )
 def test_case(texts, case, expected):
     assert normalise(texts, case)[0] == expected
-
-
-def test_an_unknown_case_is_refused():
-    with pytest.raises(UserError, match="--text-case"):
-        normalise(["a"], "title")
 
 
 def test_an_endless_run_of_marks_is_refused():

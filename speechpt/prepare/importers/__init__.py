@@ -1,1 +1,1 @@
-"""Corpora as other toolkits and people describe them."""
+"""Read the corpus formats of other toolkits, and people's own tables."""

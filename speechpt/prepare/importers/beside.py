@@ -1,75 +1,62 @@
-"""Transcripts that lie beside the audio: LibriSpeech's `*.trans.txt`, or a `.txt` or `.lab` file for each clip."""
+"""Read transcripts beside the audio: LibriSpeech's `*.trans.txt`, or a `.txt` or `.lab` file for each clip."""
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from speechpt.console import count, say
 from speechpt.errors import UserError
 from speechpt.files import read_text
+from speechpt.prepare.importers.kaldi import read_keyed
 
 _TIMED = re.compile(r"(\d+(?:[.,]\d+)?)\s+(\d+(?:[.,]\d+)?)(?:\s+(.*))?")
 _SILENCE = ("sil", "sp", "pau", "h#")
 
 
 def transcripts_beside(root: Path, audio: Sequence[str], others: Sequence[str]) -> dict[str, str]:
-    """The words of each clip that has any. All names are posix paths from `root`."""
+    """Return each clip's transcript, where it has one. All names are POSIX paths relative to `root`."""
     folders = {posixpath.dirname(name) for name in audio}
-    listed: dict[str, tuple[str, str]] = {}
-    files, faults = defaultdict(list), list[str]()
+    listed: dict[str, tuple[str, str]] = {}  # by a clip's stem: its `*.trans.txt` file and its words
+    files = defaultdict(list)  # by a clip's stem or name
+    faults = []
     for name in others:
-        if name.lower().endswith(".trans.txt"):
-            if posixpath.dirname(name) in folders:
-                with _one_fault_costs_one_file(faults):
-                    listed |= _read_librispeech(root, name)
+        if name.lower().endswith(".trans.txt") and posixpath.dirname(name) in folders:
+            try:
+                for utterance, (words, _) in read_keyed(root / name).items():
+                    listed[posixpath.join(posixpath.dirname(name), utterance)] = name, " ".join(words.split())
+            except UserError as error:
+                faults.append(str(error))
         elif name.lower().endswith((".txt", ".lab")):
             files[name[:-4].removesuffix(".normalized")].append(name)
 
     transcripts = {}
     for name in audio:
         stem = posixpath.splitext(name)[0]
-        found = dict([listed[stem]]) if stem in listed else {}
-        with _one_fault_costs_one_file(faults):
-            for file in sorted({*files.get(stem, ()), *files.get(name, ())}, key=lambda x: x[-3:].lower() == "lab"):
+        found = dict([listed[stem]]) if stem in listed else {}  # words by file
+        try:
+            for file in sorted({*files.get(stem, ()), *files.get(name, ())}, key=_is_lab):
                 words, timed = _read_words(root / file)
-                if words and not (timed and found and file[-3:].lower() == "lab"):  # an aligner's phones yield to words
+                if words and not (found and timed and _is_lab(file)):  # a timed `.lab` may hold an aligner's phones
                     found[file] = words
             if len(set(found.values())) > 1:
                 raise UserError(f"{root / name} has different transcripts in {' and '.join(found)}. Keep one of them.")
             if words := next(iter(found.values()), ""):
                 transcripts[name] = words
+        except UserError as error:
+            faults.append(str(error))
     if faults:
         say(f"Warning: {count(len(faults), 'transcript')} cannot be used. The first: {faults[0]}")
     return transcripts
 
 
-@contextmanager
-def _one_fault_costs_one_file(faults: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        faults.append(str(error))
-
-
-def _read_librispeech(root: Path, file: str) -> dict[str, tuple[str, str]]:
-    listed: dict[str, tuple[str, str]] = {}
-    folder = posixpath.dirname(file)
-    for number, line in enumerate(read_text(root / file).split("\n"), 1):
-        if line.strip():
-            utterance, *rest = line.split()
-            words = " ".join(rest)
-            if listed.setdefault(posixpath.join(folder, utterance), (file, words))[1] != words:
-                raise UserError(
-                    f"{root / file}, line {number}: {utterance} already has another transcript. Remove one."
-                )
-    return listed
+def _is_lab(file: str) -> bool:
+    return file.lower().endswith(".lab")
 
 
 def _read_words(path: Path) -> tuple[str, bool]:
-    """The words on one line, and whether the file gave their times."""
+    """Return the words as one line, and whether the file gave their times."""
     lines = [line.strip() for line in read_text(path).split("\n")]
     lines = [line for line in lines if line and not line.startswith("\\\t")]  # Audacity's frequency ranges
     timed = [match for line in lines if (match := _TIMED.fullmatch(line))]
@@ -80,7 +67,7 @@ def _read_words(path: Path) -> tuple[str, bool]:
 
 
 def _are_times(lines: list[re.Match[str]]) -> bool:
-    """A sentence may begin with two numbers too, but not with such as these."""
+    """Tell start and end times from a sentence that happens to begin with two numbers."""
     start, end = lines[0][1], lines[-1][2]
     first, last = (float(time.replace(",", ".")) for time in (start, end))
     if end.isdigit() and "\t" not in lines[0][0]:  # samples, or HTK's units of 100 ns

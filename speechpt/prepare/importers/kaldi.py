@@ -1,4 +1,4 @@
-"""Kaldi's data folders: `wav.scp`, and `segments`, `text` and `utt2spk` where they exist."""
+"""Read Kaldi's data folders: `wav.scp`, and `segments`, `text` and `utt2spk` where they exist."""
 
 import os
 import re
@@ -12,12 +12,10 @@ from speechpt.prepare.importers.paths import with_full_paths
 from speechpt.prepare.importers.pipes import NotReproduced, resolve
 from speechpt.prepare.importers.times import span
 
-Keyed = dict[str, tuple[str, int]]  # by id, the rest of its line and the line's number
-
 
 def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
     listing = Listing("a Kaldi folder")
-    recordings = _read_keyed(scp)
+    recordings = read_keyed(scp)
     for name, (command, number) in recordings.items():
         if not command:
             raise UserError(f"{scp}, line {number}: {name[:200]!r} is alone. Write an id, a space and a path or pipe.")
@@ -43,7 +41,7 @@ def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
 
 
 def _segments(path: Path) -> Iterator[tuple[str, str, tuple[float, float | None], int | None]]:
-    for utterance, (rest, number) in _read_keyed(path).items():
+    for utterance, (rest, number) in read_keyed(path).items():
         where = f"{path}, line {number}"
         if not (match := re.fullmatch(r"(\S+)\s+(\S+)\s+(\S+)(?:\s+(\d{1,3}))?", rest)):
             raise UserError(f"{where}: write the utterance, the recording, the start, the end and at most a channel.")
@@ -51,14 +49,15 @@ def _segments(path: Path) -> Iterator[tuple[str, str, tuple[float, float | None]
 
 
 def _read_optional(path: Path) -> dict[str, str]:
-    return {key: rest for key, (rest, _) in _read_keyed(path).items() if rest} if os.path.isfile(path) else {}
+    return {key: rest for key, (rest, _) in read_keyed(path).items() if rest} if os.path.isfile(path) else {}
 
 
-def _read_keyed(path: Path) -> Keyed:
-    keyed: Keyed = {}
+def read_keyed(path: Path) -> dict[str, tuple[str, int]]:
+    """Map each line's id to the rest of the line and the line's number."""
+    keyed: dict[str, tuple[str, int]] = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            key, rest, *_ = (*line.strip().split(None, 1), "")
+        if match := re.fullmatch(r"(\S+)\s*(.*)", line.strip()):
+            key, rest = match.groups()
             earlier, first = keyed.setdefault(key, (rest, number))
             if earlier != rest:
                 raise UserError(f"{path}, line {number}: {key[:200]!r} has another value on line {first}. Remove one.")

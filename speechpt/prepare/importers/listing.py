@@ -1,4 +1,4 @@
-"""What an importer makes of another toolkit's files. It opens no audio."""
+"""The entries that an importer returns. No importer opens the audio."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -17,6 +17,6 @@ class Entry(NamedTuple):
 
 @dataclass
 class Listing:
-    kind: str  # for people, such as "a Kaldi folder"
+    kind: str  # for messages, such as "a Kaldi folder"
     entries: list[Entry] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # names by reason

@@ -1,4 +1,4 @@
-"""Lists with a row for each clip: NeMo, Common Voice, LJSpeech, transformers' metadata and people's own tables."""
+"""Read lists with a row for each clip: NeMo, Common Voice, LJSpeech, transformers' metadata and people's own tables."""
 
 import os
 import re
@@ -29,6 +29,7 @@ _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 
 
 def list_header(path: Path, lines: Sequence[str], audio_root: Path | None) -> Header | None:
+    """Find the list's header, or make one up for a known layout that has none."""
     header = find_header(lines)
     named = columns(header.names) if header else {}
     if "path" in named:
@@ -44,7 +45,7 @@ def list_header(path: Path, lines: Sequence[str], audio_root: Path | None) -> He
 
 
 def _path_and_words(lines: Sequence[str]) -> Header | None:
-    """No header, and two columns of which the second is not a manifest's length."""
+    """Recognise two columns with no header: a path, and a sentence rather than a manifest's length."""
     for separator in "\t|":
         rows = [line.split(separator) for line in lines[:HEADER_LINES] if line.strip()]
         if rows and all(len(row) == 2 and mentions_audio(row[0]) for row in rows):
@@ -53,7 +54,7 @@ def _path_and_words(lines: Sequence[str]) -> Header | None:
 
 
 def _ljspeech_header(lines: Sequence[str], folder: Path) -> Header | None:
-    """LJSpeech has none. It is known by a first field that names a file, then `|` or a sentence."""
+    """Recognise LJSpeech's layout: no header, and a file's stem followed by `|` or a sentence."""
     for separator in "|\t;,":
         rows = [split_line(line[:HEADER_WIDTH], separator) for line in lines[:HEADER_LINES]]
         clips = [row for row in rows if any(row[1:]) and os.path.isfile(f"{folder}/{row[0]}.wav")]
@@ -78,22 +79,19 @@ def read_list(path: Path, audio_root: Path | None) -> Listing:
     used = {header.names[place] for place in columns(header.names).values()}
     if ignored := [name for name in header.names if name and name not in used]:
         say(f"{path}: using the columns {', '.join(sorted(used))}, and not {', '.join(ignored)[:200]}.")
-    splits, channels = [], []
+    entries, splits, channels = [], [], []
     for where, row in read_rows(path, lines, header):
         if not row.get("path"):
             raise UserError(f"{where}: no audio path. Add it, or remove the line.")
         start = end = None
         if row.get("start") or row.get("end"):  # a duration alone describes the whole file
             start, end = span(where, row.get("start", ""), row.get("end", ""), row.get("duration", ""))
-        listing.entries.append(
-            Entry(row["path"], start, end, None, row.get("text") or None, row.get("speaker") or None)
-        )
+        entries.append(Entry(row["path"], start, end, None, row.get("text") or None, row.get("speaker") or None))
         splits.append(row.get("split", "").lower() or _split_in(row["path"]))
         channels.append(row.get("channel", "").lower())
-    entries = with_full_paths(listing.entries, path, audio_root)
-    if not any(split in SPLITS for split in splits) or not all(splits):  # folds or subsets, which mean nothing to us
+    entries = with_full_paths(entries, path, audio_root)
+    if not any(split in SPLITS for split in splits) or not all(splits):  # the column holds folds or subsets
         splits = [""] * len(splits)
-    listing.entries = []
     for entry, split, channel in zip(entries, splits, _channels(path, channels), strict=True):
         if split and split not in SPLITS:
             listing.left_out[f"its split, {split[:40]!r}, is not train, valid or test"].append(entry.path)
@@ -103,16 +101,16 @@ def read_list(path: Path, audio_root: Path | None) -> Listing:
 
 
 def _split_in(path: str) -> str:
-    """As in transformers' `train/a.wav` and `data/test/a.wav`."""
+    """Return the split that a path begins with, as in transformers' `train/a.wav` and `data/test/a.wav`."""
     match = _SPLIT_FOLDER.match(path)
     return match[1].lower() if match else ""
 
 
 def _channels(path: Path, cells: list[str]) -> list[int | None]:
-    """Numbers count from 1, as NIST's do, unless one is 0. A column of other things is a broadcaster, say."""
+    """Parse a channel column. Numbers count from 1 unless one is 0. Other values, such as TV channels, give None."""
     names = set(cells) - {""}
     if names and all(re.fullmatch("[0-9]{1,2}", name) for name in names):
-        first = int(all(map(int, names)))
+        first = min(1, *map(int, names))
         say(f"{path}: counting its channels from {first}.")
         return [int(cell) - first if cell else None for cell in cells]
     return [_SIDES.get(cell) if names <= _SIDES.keys() else None for cell in cells]

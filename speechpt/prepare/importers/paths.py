@@ -14,19 +14,19 @@ class AudioNotFound(UserError):
 
 
 def with_full_paths(entries: list[Entry], source: Path, audio_root: Path | None) -> list[Entry]:
-    """The entries of the list `source`, with absolute paths."""
+    """Make the paths of the list `source` absolute."""
     names = [entry.path.replace("\\", "/") for entry in entries]
     names = [os.path.expanduser(name) if name.startswith("~/") else name for name in names]
     if audio_root:
-        names = _moved(names, audio_root)
+        names = _strip_old_root(names, audio_root)
     relative = [name for name in names if not os.path.isabs(name)]
     root, extension = _best_root(relative, source, audio_root) if relative else ("", "")
     paths = (name if os.path.isabs(name) else os.path.join(root, name + extension) for name in names)
-    return [Entry(os.path.abspath(path), *entry[1:]) for path, entry in zip(paths, entries, strict=True)]
+    return [entry._replace(path=os.path.abspath(path)) for path, entry in zip(paths, entries, strict=True)]
 
 
-def _moved(names: list[str], root: Path) -> list[str]:
-    """Paths from another machine lose the start that `root` stands for."""
+def _strip_old_root(names: list[str], root: Path) -> list[str]:
+    """Make another machine's absolute paths relative, by removing the prefix that `root` replaces."""
     absolute = [name for name in names if name.startswith("/") or name[1:3] == ":/"]
     for name in absolute[:: len(absolute) // _SAMPLE + 1]:
         for end in (at + 1 for at, letter in enumerate(name[:1000]) if letter == "/"):
@@ -36,7 +36,7 @@ def _moved(names: list[str], root: Path) -> list[str]:
 
 
 def _best_root(names: list[str], source: Path, audio_root: Path | None) -> tuple[str, str]:
-    """The first folder that holds most of a sample, and the extension that the list leaves off."""
+    """Return the folder that holds the most of a sample of the files, and any extension that the list omits."""
     sample = names[:: len(names) // _SAMPLE + 1]
     base = audio_root or source.parent
     roots = [base, base / "clips", base / "wavs", base / "audio"]

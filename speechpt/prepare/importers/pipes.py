@@ -1,6 +1,6 @@
 """Work out which file, channel and stretch a line of `wav.scp` stands for. Nothing is ever run.
 
-Only the options named here are understood, so that one which changes the sound cannot pass unseen.
+Only the options named here are accepted, so that none that changes the sound is silently ignored.
 """
 
 import re
@@ -32,7 +32,7 @@ class Audio(NamedTuple):
     mono: bool = False  # an earlier step has left one channel
 
     def cut(self, start: float, end: float | None) -> "Audio":
-        """The times count from this audio's own start."""
+        """Keep a stretch of time, counted from this audio's own start."""
         origin = self.start or 0.0
         ends = [time for time in (self.end, None if end is None else round(origin + end, 9)) if time is not None]
         return self._replace(start=round(origin + start, 9), end=min(ends, default=None))

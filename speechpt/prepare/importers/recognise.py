@@ -1,5 +1,6 @@
 """Tell from a source's files which kind of corpus it is."""
 
+import json
 import os
 from pathlib import Path
 
@@ -16,8 +17,9 @@ _METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl")
 
 
 def read_listing(source: Path, audio_root: Path | None = None) -> Listing | None:
-    """What `source` lists. None for a plain folder of recordings and for an audio file."""
+    """Import the corpus at `source`. Return None for a plain folder of recordings, or an audio file."""
     extension = source.suffix.lower()
+    listing = None
     if os.path.isdir(source):
         listing = _common_voice(source, audio_root) or _folder(source, audio_root)
         listing = listing or _split_folders(source, audio_root) or _split_folders(source / "data", audio_root)
@@ -27,8 +29,6 @@ def read_listing(source: Path, audio_root: Path | None = None) -> Listing | None
         listing = read_list(source, audio_root)
     elif extension in (".xlsx", ".xls", ".ods", ".parquet"):
         raise UserError(f"{source} is not a text table. Save it as CSV, in UTF-8.")
-    else:
-        return None
     if listing is None:
         return None
     if not listing.entries and not listing.left_out:
@@ -37,7 +37,7 @@ def read_listing(source: Path, audio_root: Path | None = None) -> Listing | None
 
 
 def _children(folder: Path) -> dict[str, Path]:
-    """Those that may describe a corpus, by lower-case name."""
+    """Return the folder's files and subfolders that may describe a corpus, by lower-case name."""
     try:
         names = sorted(name for name in os.listdir(folder) if name.lower() in {*_METADATA, *SPLITS, "wav.scp"})
     except OSError:
@@ -46,13 +46,13 @@ def _children(folder: Path) -> dict[str, Path]:
 
 
 def _head(path: Path) -> str:
-    """The start of a file that may be no concern of ours, so that no fault in it is an error."""
+    """Read the start of a file, ignoring errors: it may have nothing to do with the corpus."""
     try:
         with path.open("rb") as file:
             data = file.read(1 << 16)
     except OSError:
         return ""
-    return data.replace(b"\0", b"").decode("utf-8-sig", "ignore")
+    return data.decode(json.detect_encoding(data), "ignore").replace("\0", "")
 
 
 def _describes_clips(path: Path, audio_root: Path | None) -> bool:
@@ -107,13 +107,13 @@ def _join(kind: str, parts: dict[str, Listing]) -> Listing:
 
 
 def _without_repeats(listing: Listing) -> Listing:
-    """One entry for each stretch of audio, and none where the rows disagree on its words."""
+    """Keep one entry for each stretch of audio, and none if its rows have different transcripts."""
     first: dict[tuple[object, ...], Entry] = {}
     disputed = set()
     for entry in listing.entries:
         if entry.end is not None and entry.end <= (entry.start or 0):
             listing.left_out["its span has no length"].append(entry.path)
-        elif (key := (*entry[:4], entry.split)) not in first:
+        elif (key := (entry.path, entry.start, entry.end, entry.channel, entry.split)) not in first:
             first[key] = entry
         elif first[key].text == entry.text:
             listing.left_out["it repeats an earlier row"].append(entry.path)

@@ -1,4 +1,4 @@
-"""Where the speech is in long recordings, from RTTM files or tables."""
+"""Read the times of speech in long recordings, from RTTM files or tables."""
 
 import os
 import re
@@ -10,14 +10,18 @@ from speechpt.errors import UserError
 from speechpt.files import read_text
 from speechpt.prepare.importers.table import Cells, columns, find_header, read_rows
 from speechpt.prepare.importers.times import span
+from speechpt.prepare.scan import find_files
 
 _OTHER_RTTM = r"SPKR-INFO|SEGMENT|NOSCORE|NO_RT_METADATA|LEXEME|NON-LEX|NON-SPEECH|FILLER|EDIT|IP|SU|CB|A/P|[;#].*"
 
 
 def read_spans(source: Path) -> dict[str, list[tuple[float, float]]]:
-    """Each recording's starts and ends in seconds, in order, by its name as written. They may overlap."""
+    """Return the sorted starts and ends in seconds, by the recording's name as written. Spans may overlap."""
     spans = defaultdict(set)
-    for path in _files(source) if os.path.isdir(source) else [source]:
+    files = [source]
+    if os.path.isdir(source):
+        files = [source / name for name in find_files(source, frozenset({"rttm", "csv", "tsv"})).audio]
+    for path in files:
         for where, row in _rows(path):
             name = row.get("path") or row.get("recording")
             start, end = span(where, row.get("start", ""), row.get("end", ""), row.get("duration", ""))
@@ -28,11 +32,6 @@ def read_spans(source: Path) -> dict[str, list[tuple[float, float]]]:
     if not spans:
         raise UserError(f"{source} holds no spans. Give --spans an RTTM, CSV or TSV file, or a folder of them.")
     return {name: sorted(times) for name, times in spans.items()}
-
-
-def _files(folder: Path) -> list[Path]:
-    files = (path for path in folder.rglob("*") if path.suffix.lower() in (".rttm", ".csv", ".tsv"))
-    return sorted(path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts))
 
 
 def _rows(path: Path) -> Iterator[Cells]:
@@ -52,7 +51,7 @@ def _rttm_rows(path: Path, lines: list[str]) -> Iterator[Cells]:
         where, fields = f"{path}, line {number}", line.split()
         if not fields or re.fullmatch(_OTHER_RTTM, fields[0]):
             continue
-        # A name with spaces shifts the times, which shows in the field after them.
+        # A space in the name shifts the fields, so that the sixth is a number.
         if fields[0].upper() != "SPEAKER" or len(fields) < 5 or re.fullmatch(r"[\d.,]+", "".join(fields[5:6])):
             raise UserError(f"{where}: write `SPEAKER recording channel start duration`, with no space in the name.")
         yield where, {"recording": fields[1], "start": fields[3], "duration": fields[4]}

@@ -1,4 +1,4 @@
-"""Rows of CSV, TSV and JSON-lines files, under our own names for their columns."""
+"""Read rows of CSV, TSV and JSON-lines files, under our own names for their columns."""
 
 import csv
 import json
@@ -12,7 +12,7 @@ from speechpt.audio.clips import mentions_audio
 from speechpt.errors import UserError
 
 HEADER_LINES, HEADER_WIDTH = 50, 20_000  # the lines and characters in which a header is looked for
-_CELL_LINES = 100  # a quoted cell may run over these
+_CELL_LINES = 100  # the most lines that a quoted cell may span
 _ALIASES = {  # the earlier name wins
     "path": "audiofilepath filename path audiopath filepath wavfilename wavpath audiofile wavfile wav audio file",
     "recording": "recordingid recording recoid fileid audioid uri id",
@@ -36,7 +36,7 @@ class Header(NamedTuple):
 
 @lru_cache(maxsize=64)
 def columns(names: tuple[str, ...]) -> dict[str, int]:
-    """Where each of our columns is, whatever the case, spacing and unit of seconds in its name."""
+    """Return the index of each known column, whatever the case, spacing and unit of seconds in its name."""
     plain = [_plain(name) for name in names]
     found = {
         column: [plain.index(alias) for alias in aliases.split() if alias in plain]
@@ -52,7 +52,7 @@ def _plain(name: str) -> str:
 
 
 def find_header(lines: Sequence[str]) -> Header | None:
-    """The first of the lines that name the most columns, or the keys of the first JSON object."""
+    """Return the first line that names the most known columns, or the keys of the first JSON object."""
     candidates = []
     for index, line in enumerate(lines[:HEADER_LINES]):
         if line.lstrip().startswith("{"):
@@ -97,6 +97,7 @@ def read_rows(path: Path, lines: Sequence[str], header: Header) -> Iterator[Cell
 
 @lru_cache(maxsize=64)
 def _misnamed(names: tuple[str, ...]) -> str | None:
+    """Say what is ambiguous in the columns' names, if anything."""
     plain, places = [_plain(name) for name in names], columns(names)
     for place in places.values():
         if plain.count(plain[place]) > 1:
@@ -113,7 +114,7 @@ def _check_names(where: str, names: tuple[str, ...]) -> None:
 
 
 def _record(lines: Sequence[str], index: int, header: Header) -> tuple[list[str], int]:
-    """The cells of a row and its number of lines. Quotes that do not follow CSV's rules are part of the text."""
+    """Return a row's cells and its number of lines. Quotes that break CSV's rules are kept as text."""
     line, separator, width = lines[index], header.separator, len(header.names)
     bare = line.split(separator)
     if '"' not in line:

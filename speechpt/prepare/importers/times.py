@@ -1,4 +1,4 @@
-"""Times as people write them."""
+"""Parse times as people write them."""
 
 import re
 
@@ -9,7 +9,7 @@ _TIME = re.compile(r"\+?(?:(?:(\d{1,4}):)?(\d{1,4}):)?((?:\d{1,20}(?:\.\d{0,30})
 
 
 def seconds(text: str, where: str) -> float:
-    """From `62.5`, `62,5`, `1:02.5` or `0:01:02.5`."""
+    """Parse `62.5`, `62,5`, `1:02.5` or `0:01:02.5`."""
     if match := _TIME.fullmatch(text.replace(",", ".")):
         hours, minutes, rest = (float(part or 0) for part in match.groups())
         total = 3600 * hours + 60 * minutes + rest
@@ -22,7 +22,7 @@ def seconds(text: str, where: str) -> float:
 
 
 def span(where: str, start: str = "", end: str = "", duration: str = "") -> tuple[float, float | None]:
-    """The start and the end. An empty start is 0; with no end or duration, or an end of -1, the span is open."""
+    """Parse a start and an end. An empty start is 0. The end is None if it is -1, or if nothing gives it."""
     first = seconds(start or "0", where)
     length = seconds(duration, where) if duration else None
     if not end or re.fullmatch(r"-1([.,]0*)?", end):

@@ -1,4 +1,4 @@
-"""From the command's SOURCE to the entries that it will examine."""
+"""List the command's SOURCE as entries, then filter them and apply --spans."""
 
 import os
 import re
@@ -12,35 +12,39 @@ from speechpt.errors import UserError
 from speechpt.prepare.importers.beside import transcripts_beside
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.importers.recognise import read_listing
+from speechpt.prepare.importers.spans import read_spans
+from speechpt.prepare.options import Options, absolute
 from speechpt.prepare.scan import extension, find_files
 
 OTHER_EXTENSION = "it has another extension"
-_UNFIT = re.compile("[\t\r\n\0\ud800-\udfff]")
+_UNWRITABLE = re.compile("[\t\r\n\0\ud800-\udfff]")
 
 
-def list_source(
-    source: Path, audio_root: Path | None, extensions: frozenset[str] | None, must_contain: str
-) -> tuple[Path, Listing]:
-    """The root folder, and what is under it. The listing of a plain folder has no `kind`."""
-    listing = read_listing(source, audio_root)
+def list_source(options: Options) -> tuple[Path, Listing]:
+    """Return the audio's root folder and its entries. The listing of a plain folder has no `kind`."""
+    source = absolute(options.source)
+    extensions = frozenset(ext.strip(" *.").lower() for ext in options.ext.split(",")) if options.ext else None
+    listing = read_listing(source, absolute(options.audio_root) if options.audio_root else None)
     if listing:
         say(f"Reading {source} as {listing.kind}.")
         root = Path(os.path.commonpath({os.path.dirname(entry.path) for entry in listing.entries} or [source]))
     else:
         root, listing = _list_folder(source, extensions or EXTENSIONS)
-    if _UNFIT.search(str(root)):
+    if _UNWRITABLE.search(str(root)):
         raise UserError(f"{str(root)!a} has a tab, a line break or bytes that are not UTF-8. Rename it or link to it.")
     entries, listing.entries = listing.entries, []
     for entry in entries:
         name = name_under(root, entry.path)
         if extensions and extension(name) not in extensions:
             listing.left_out[OTHER_EXTENSION].append(name)
-        elif must_contain not in entry.path:
-            listing.left_out[f"its path lacks {must_contain!r}"].append(name)
-        elif _UNFIT.search(name) or Clip.named(name, 0).file != name:
+        elif options.path_must_contain not in entry.path:
+            listing.left_out[f"its path lacks {options.path_must_contain!r}"].append(name)
+        elif _UNWRITABLE.search(name) or Clip.named(name, 0).file != name:
             listing.left_out["a manifest cannot hold its name, as with a tab or a line break"].append(ascii(name))
         else:
             listing.entries.append(entry)
+    if options.spans:
+        _cut_to_spans(listing, root, read_spans(absolute(options.spans)))
     return root, listing
 
 
@@ -50,9 +54,11 @@ def name_under(root: Path, path: str) -> str:
 
 def _list_folder(source: Path, extensions: frozenset[str]) -> tuple[Path, Listing]:
     if source.is_dir():
-        root, (audio, others, left_out) = source, find_files(source, extensions)
+        root = source
+        audio, others, left_out = find_files(source, extensions)
     else:
-        root, audio, left_out = source.parent, [source.name], defaultdict(list)
+        root = source.parent
+        audio, left_out = [source.name], defaultdict(list)
         others = [name for name in os.listdir(root) if extension(name) in ("txt", "lab")]
     texts = transcripts_beside(root, audio, others)
     tables = [name for name in others if "/" not in name and extension(name) in ("csv", "tsv", "jsonl")]
@@ -63,25 +69,22 @@ def _list_folder(source: Path, extensions: frozenset[str]) -> tuple[Path, Listin
     return root, Listing("", [Entry(os.path.join(root, name), text=texts.get(name)) for name in audio], left_out)
 
 
-def cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[float, float]]]) -> None:
-    """`spans` name a recording by any end of its path, with or without the extension."""
+def _cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[float, float]]]) -> None:
+    """Replace the entries with spans, which name a recording by the end of its path, with or without extension."""
     recordings = {(entry.path, entry.channel): entry for entry in listing.entries}
     by_name: dict[str, dict[tuple, None]] = defaultdict(dict)
     for key in recordings:
-        for name in _tails(key[0]):
+        for name in _suffixes(key[0]):
             by_name[name][key] = None
     found: dict[tuple, list[tuple[float, float]]] = defaultdict(list)
-    unknown = []
     for name, times in spans.items():
-        # A path from another machine ends as ours does.
-        matches = next((by_name[tail] for tail in _tails(name, stems=False) if tail in by_name), {})
+        matches = next((by_name[tail] for tail in _suffixes(name, stems=False) if tail in by_name), {})
         if len(paths := sorted({path for path, _ in matches})) > 1:
             raise UserError(f"--spans: {name} could be {paths[0]} or {paths[1]}. Give more of its path there.")
-        unknown += [] if matches else [name]
+        if not matches:
+            listing.left_out["--spans names it, but there is no such recording"].append(name)
         for key in matches:
             found[key] += times
-    if unknown:
-        listing.left_out["--spans names it, but there is no such recording"] = unknown
     listing.entries = []
     for key, entry in recordings.items():
         if not found[key]:
@@ -89,8 +92,8 @@ def cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[float
         listing.entries += (entry._replace(start=start, end=end, text=None) for start, end in _merged(found[key]))
 
 
-def _tails(path: str, stems: bool = True) -> Iterator[str]:
-    """The longest first."""
+def _suffixes(path: str, stems: bool = True) -> Iterator[str]:
+    """Yield `a/b/c.wav`, `b/c.wav` and `c.wav`, and with `stems` each without its extension too."""
     parts = re.split(r"[/\\]", path)[-32:]
     for first in range(len(parts)):
         yield (tail := "/".join(parts[first:]))
@@ -99,7 +102,7 @@ def _tails(path: str, stems: bool = True) -> Iterator[str]:
 
 
 def _merged(spans: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Speakers overlap, and no audio should be listed twice."""
+    """Merge overlapping spans, so that no audio is listed twice."""
     merged: list[tuple[float, float]] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1][1] + 1e-6:

@@ -1,0 +1,69 @@
+"""The options of `speechpt manifest`, and their checks. This module imports nothing slow."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from speechpt.errors import UserError
+from speechpt.files import user_path
+
+UNITS = ("clip", "file", "folder", "speaker")  # what --valid-by can hold out
+CASES = ("auto", "lower", "upper", "keep")
+
+
+class Options(NamedTuple):
+    """Each is the flag of that name."""
+
+    source: str
+    dest: str
+    audio_root: str | None
+    ext: str | None
+    path_must_contain: str
+    check: bool
+    pack: bool
+    valid_percent: float
+    valid_by: str
+    seed: int
+    split: str | None
+    segment: bool
+    spans: str | None
+    max_seconds: float
+    min_seconds: float
+    silence_floor: float
+    labelled_only: bool
+    text_case: str
+    raw_text: bool
+
+    @property
+    def cuts(self) -> bool:
+        return self.segment or bool(self.spans)
+
+    @property
+    def drops_silence(self) -> bool:
+        return self.segment and not self.spans
+
+
+def absolute(path: str) -> Path:
+    return Path(os.path.abspath(user_path(path)))
+
+
+def check_options(options: Options) -> None:
+    source, share = options.source, options.valid_percent
+    if "://" in source:
+        raise UserError(f"{source} is a URL. Mount it, or list a local copy and give --pack --dest URL.")
+    if not absolute(source).exists():
+        raise UserError(f"{source} is not a folder or a file. Give the recordings' folder, or the corpus's list.")
+    if not 0 <= share < 1:
+        raise UserError(f"--valid-percent {share:g} must be a fraction from 0 to below 1: 0.05 is 5%.")
+    if options.seed < 0:
+        raise UserError(f"--seed {options.seed} must be 0 or more.")
+    if options.split is not None and not re.fullmatch(r"[^/\\\t\r\n]+", options.split):
+        raise UserError(f"--split {options.split!r} must be a plain name, such as valid. --dest chooses the folder.")
+    if not (0 <= 2 * options.min_seconds <= options.max_seconds and 1 <= options.max_seconds <= 86400):
+        raise UserError(
+            f"--max-seconds {options.max_seconds:g} must be from 1 to 86400, and at least twice --min-seconds, which "
+            f"is {options.min_seconds:g}."
+        )
+    if not -120 < options.silence_floor < 0:
+        raise UserError(f"--silence-floor {options.silence_floor:g} must be between -120 and 0 dB, such as -60.")
