@@ -27,7 +27,7 @@ import torch
 from transformers import Wav2Vec2Config, Wav2Vec2ForPreTraining
 from transformers.models.wav2vec2.modeling_wav2vec2 import _compute_mask_indices, _sample_negative_indices
 
-from speechpt.checkpoint.transformers_format import model_config
+from speechpt.interop.transformers_format import model_config
 from speechpt.config.load import load_config
 
 CASES = {"cpu": (2, 160_000, 1, 1.3), "cuda": (5, 250_000, 20, 1.5)}  # rows, samples, updates in a round, target

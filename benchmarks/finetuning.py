@@ -20,7 +20,7 @@ from pathlib import Path
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
 from speechpt.data.manifest import read_manifest
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 
 TARGET_WER = 12.0
 HEAD_ONLY = """--config finetune_10h model.w2v_path=facebook/wav2vec2-base-960h model.reset_head=true

@@ -14,7 +14,7 @@ from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.load import load_config
 from speechpt.data.corpus import load_corpus
 from speechpt.data.loader import Loader
-from speechpt.data.plan import Share, TrainPlan
+from speechpt.data.sampler import Share, BatchSampler
 from speechpt.data.randomness import Stream, generator
 
 TARGET, STEPS, ROUNDS = 0.7, 60, 7
@@ -27,7 +27,7 @@ def main() -> int:
     args, overrides = parser.parse_known_args()
     config = load_config(args.config, [f"task.data={args.manifests}", "dataset.num_workers=1", *overrides])
     corpus = load_corpus(config, "train")
-    plan = TrainPlan(corpus.buckets, 1, config.common.seed)
+    plan = BatchSampler(corpus.buckets, 1, config.common.seed)
     # The same updates in every round, from one worker that has started already.
     steps = [plan.step(Share(), update) for update in range(1, STEPS + 1)] * (ROUNDS + 1)
     batches = iter(Loader(corpus, config, Share(), steps.__getitem__, range(len(steps))))

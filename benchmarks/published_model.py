@@ -22,7 +22,7 @@ import soundfile
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
 from speechpt.data.manifest import read_manifest
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 
 MAX_JOINING_COST = 2.0  # points of WER
 

@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from speechpt.command import CHECKPOINTS, new_parser, run_command
-from speechpt.console import say
+from speechpt.cli.args import CHECKPOINTS, new_parser, run_command
+from speechpt.util.console import say
 from speechpt.errors import UserError
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -17,8 +17,8 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _convert(args: argparse.Namespace) -> int:
-    from speechpt.checkpoint.sharing import write_for_sharing
-    from speechpt.train.resume import open_model
+    from speechpt.interop.export import write_for_sharing
+    from speechpt.train.start import open_model
 
     dest = locate(args.dest)
     if dest.on_disk and dest.on_disk.is_file():

@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from speechpt.backend.launch import leave_talking_to_the_leader
-from speechpt.command import CHECKPOINTS, add_device_flags, chosen_device, new_parser, run_command
+from speechpt.backend.launch import mute_non_leader
+from speechpt.cli.args import CHECKPOINTS, add_device_flags, chosen_device, new_parser, run_command
 from speechpt.config.load import with_overrides
-from speechpt.console import say
+from speechpt.util.console import say
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -24,9 +24,9 @@ def _evaluate(args: argparse.Namespace) -> int:
     from speechpt.backend.choose import open_backend
     from speechpt.inference.scoring import score
     from speechpt.train.lines import json_line, plain_line
-    from speechpt.train.resume import open_model
+    from speechpt.train.start import open_model
 
-    leave_talking_to_the_leader()
+    mute_non_leader()
     backend = open_backend(chosen_device(args), args.tpu_cores)
     pretrained = open_model(args.checkpoint)
     config = with_overrides(pretrained.config, ["task.audio_root=", *args.overrides])

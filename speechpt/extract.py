@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from speechpt.backend.launch import leave_talking_to_the_leader
-from speechpt.command import CHECKPOINTS, add_device_flags, chosen_device, new_parser, run_command
-from speechpt.console import count, say
-from speechpt.files import make_folder, user_path
+from speechpt.backend.launch import mute_non_leader
+from speechpt.cli.args import CHECKPOINTS, add_device_flags, chosen_device, new_parser, run_command
+from speechpt.util.console import count, say
+from speechpt.util.text_files import make_folder, user_path
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -22,18 +22,18 @@ def main(argv: list[str] | None = None) -> int:
 def _extract(args: argparse.Namespace) -> int:
     from speechpt.inference.inputs import Inputs, audio_progress
 
-    leave_talking_to_the_leader()
+    mute_non_leader()
     device, inputs = chosen_device(args), Inputs(args.audio)  # scanning forks, so it comes before the device
 
     from speechpt.backend.choose import open_backend
     from speechpt.inference.engine import Engine
     from speechpt.inference.feature_files import claim_names, write_features
-    from speechpt.train.resume import open_model
+    from speechpt.train.start import open_model
 
     backend, pretrained = open_backend(device, args.tpu_cores), open_model(args.checkpoint)
     backend.ranks.check_equal({"the audio's length": inputs.samples})
     engine, dest, files = Engine(pretrained, backend), user_path(args.dest), []
-    with backend.ranks.together():
+    with backend.ranks.sync_errors():
         engine.check_layer(args.layer)
         if backend.ranks.leader:
             make_folder(dest, "--dest")

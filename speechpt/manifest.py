@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from speechpt.command import new_parser, run_command
+from speechpt.cli.args import new_parser, run_command
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
 from speechpt.errors import UserError

@@ -9,15 +9,15 @@ from typing import Any
 
 from speechpt import finetune
 from speechpt.backend.cores import check_count, choose_core
-from speechpt.command import new_parser, run_command
+from speechpt.cli.args import new_parser, run_command
 from speechpt.config.checks import check_finetuning, check_pretraining
 from speechpt.config.schema import Config
-from speechpt.console import count
+from speechpt.util.console import count
 from speechpt.cost.estimate import compile_update, missing_packages, shapes_to_plan, summarise
 from speechpt.cost.slices import parse_slice
 from speechpt.errors import UserError
-from speechpt.files import make_folder, user_path
-from speechpt.training_command import Request
+from speechpt.util.text_files import make_folder, user_path
+from speechpt.cli.training import Request
 
 LEFT_OUT = (
     "Times are the compiler's estimates, not measurements. They leave out the sum of gradients between devices, "

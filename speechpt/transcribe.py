@@ -4,11 +4,11 @@ import argparse
 import json
 import sys
 
-from speechpt.backend.launch import leave_talking_to_the_leader
-from speechpt.command import CHECKPOINTS, add_device_flags, chosen_device, new_parser, run_command
+from speechpt.backend.launch import mute_non_leader
+from speechpt.cli.args import CHECKPOINTS, add_device_flags, chosen_device, new_parser, run_command
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.console import count, say
-from speechpt.data.vocabulary import Word, text_of
+from speechpt.util.console import count, say
+from speechpt.text.vocabulary import Word, text_of
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -23,12 +23,12 @@ def main(argv: list[str] | None = None) -> int:
 def _transcribe(args: argparse.Namespace) -> int:
     from speechpt.inference.inputs import Inputs, audio_progress
 
-    leave_talking_to_the_leader()
+    mute_non_leader()
     device, inputs = chosen_device(args), Inputs(args.audio)  # scanning forks, so it comes before the device
 
     from speechpt.backend.choose import open_backend
     from speechpt.inference.engine import Engine, best_path
-    from speechpt.train.resume import open_model
+    from speechpt.train.start import open_model
 
     backend, pretrained = open_backend(device, args.tpu_cores), open_model(args.checkpoint)
     backend.ranks.check_equal({"the audio's length": inputs.samples})

@@ -13,16 +13,16 @@ import torch
 
 from speechpt.backend.choose import open_backend
 from speechpt.checkpoint.run_folder import RunFolder
-from speechpt.checkpoint.store import Progress, Snapshot
+from speechpt.checkpoint.format import Progress, Snapshot
 from speechpt.config.load import load_config
-from speechpt.criterion.contrastive import ContrastiveCriterion
+from speechpt.losses.contrastive import ContrastiveCriterion
 from speechpt.data.corpus import load_corpus
 from speechpt.data.dataset import PretrainDataset
 from speechpt.data.label_files import spell
 from speechpt.data.loader import as_batch
 from speechpt.data.manifest import read_manifest
-from speechpt.data.plan import TrainPlan
-from speechpt.storage import locate
+from speechpt.data.sampler import BatchSampler
+from speechpt.util.paths import locate
 from speechpt.train.pretraining import build_model
 from speechpt.train.step import TrainStep
 
@@ -144,7 +144,7 @@ def save(run, update, config=None, model=None, vocabulary=None):
 
 def training_batch(config, update=1, micro_batches=(0,)):
     corpus = load_corpus(config, "train")
-    plan = TrainPlan(corpus.buckets, config.optimization.micro_batches, config.common.seed)
+    plan = BatchSampler(corpus.buckets, config.optimization.micro_batches, config.common.seed)
     arrays, _ = PretrainDataset(corpus.manifest, config).load([plan.micro_batch(update, i) for i in micro_batches])
     return as_batch(arrays)
 

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from speechpt.backend.choose import open_backend
-from speechpt.checkpoint.names import fairseq_name
+from speechpt.interop.families import fairseq_name
 from speechpt.config.load import load_config
-from speechpt.criterion.contrastive import ContrastiveCriterion, cosines, has_targets_codes
+from speechpt.losses.contrastive import ContrastiveCriterion, cosines, has_targets_codes
 from speechpt.data.batch import Batch
 from speechpt.data.negatives import count_negatives
 from speechpt.model.noise import Noise
-from speechpt.model.wav2vec2 import PretrainingModel
+from speechpt.model.encoder import PretrainingModel
 from tests.support import DEVICES, NO_DROPOUT, TPU_KERNELS, assert_close
 
 SIZES = [

@@ -11,9 +11,9 @@ from speechpt.audio.clips import AudioError, Clip
 from speechpt.audio.decoder import Decoder
 from speechpt.audio.headers import check_header
 from speechpt.audio.with_soundfile import open_with_soundfile
-from speechpt.byte_range import ByteRange
+from speechpt.util.byte_range import ByteRange
 from speechpt.errors import UserError
-from speechpt.storage import Place, locate
+from speechpt.util.paths import Place, locate
 
 MISSING = "there is no such file"
 RETRY_SECONDS = (0.2, 2.0)

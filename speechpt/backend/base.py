@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from speechpt.backend.ranks import Ranks
-from speechpt.data.plan import Share
+from speechpt.data.sampler import Share
 from speechpt.model.layers import Compute
 
 Rows = TypeVar("Rows", bound=tuple)  # a NamedTuple of [U, ...] tensors, such as a Batch

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from speechpt.console import abort, mute, say
+from speechpt.util.console import abort, mute, say
 from speechpt.errors import BAD_INPUT, INTERRUPTED, JOB_FAILED, STOPPED, UserError
-from speechpt.system import on_stop_signals, usable_cores
+from speechpt.util.process import on_stop_signals, usable_cores
 
 MEETING_PLACE, LAUNCHER = "SPEECHPT_RENDEZVOUS", "SPEECHPT_LAUNCHER"  # variables that `spawn` sets
 NOTICE_SECONDS, GRACE_SECONDS = 5, 30  # once a rank has ended, the rest get SIGTERM after the first, then SIGKILL
@@ -41,7 +41,7 @@ def launched() -> Launched:
     )
 
 
-def leave_talking_to_the_leader() -> None:
+def mute_non_leader() -> None:
     if launched().rank:
         mute()
 

@@ -14,8 +14,8 @@ from speechpt.backend import onednn
 from speechpt.backend.base import Backend, Rows
 from speechpt.backend.launch import MEETING_PLACE, Launched, end_with_the_launcher, launched
 from speechpt.backend.ranks import FOREVER, Ranks, join_ranks
-from speechpt.console import say
-from speechpt.data.plan import Share
+from speechpt.util.console import say
+from speechpt.data.sampler import Share
 from speechpt.errors import UserError
 from speechpt.model.layers import Compute
 
@@ -83,7 +83,7 @@ class NativeBackend(Backend):
             return
         # One transfer. The copy costs no memory at the peak, since the activations are gone by now.
         joined = torch.cat([tensor.reshape(-1) for tensor in tensors])
-        with self.ranks.talking():
+        with self.ranks.communicating():
             dist.all_reduce(joined, group=_gpu_group() if self.device.type == "cuda" else self.ranks.group)
         for tensor, part in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.copy_(part.view_as(tensor))

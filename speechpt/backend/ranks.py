@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from speechpt.console import mute, say, without_output
+from speechpt.util.console import mute, say, without_output
 from speechpt.errors import JobError, UserError, describe, error_with, status_of
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class Ranks:
         """Every rank's value, in rank order."""
         values: list[Any] = [value] * self.count
         if self.group:
-            with self.talking():
+            with self.communicating():
                 dist.all_gather_object(values, value, self.group)
         return values
 
@@ -46,12 +46,12 @@ class Ranks:
         if not self.group:
             return flag
         votes = torch.tensor([int(flag)])
-        with self.talking():
+        with self.communicating():
             dist.all_reduce(votes, group=self.group)
         return bool(votes)
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def sync_errors(self) -> Iterator[None]:
         """A barrier at which any rank's error is every rank's, and is printed once. Ranks must not talk inside it."""
         problem, status = "", 0
         try:
@@ -71,7 +71,7 @@ class Ranks:
     def check_equal(self, facts: Mapping[str, object]) -> None:
         """Ranks that disagree on a shape would hang, and on anything else would train wrongly in silence."""
         first = self.gather(dict(facts))[0]
-        with self.together():
+        with self.sync_errors():
             for name, value in facts.items():
                 if value != first[name]:
                     raise UserError(
@@ -80,7 +80,7 @@ class Ranks:
                     )
 
     @contextmanager
-    def talking(self) -> Iterator[None]:
+    def communicating(self) -> Iterator[None]:
         try:
             yield
         except torch.OutOfMemoryError:

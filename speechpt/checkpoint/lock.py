@@ -18,10 +18,10 @@ from typing import Any
 import filelock
 
 from speechpt.backend.ranks import Ranks
-from speechpt.console import abort, say
+from speechpt.util.console import abort, say
 from speechpt.errors import BAD_INPUT, UserError, error_with, status_of
-from speechpt.files import make_folder
-from speechpt.storage import Place
+from speechpt.util.text_files import make_folder
+from speechpt.util.paths import Place
 
 LOCK = ".lock"
 RENEW_SECONDS = 10.0
@@ -34,7 +34,7 @@ def claim(run: Place, ranks: Ranks) -> Iterator[None]:
     """Lock the run folder on rank 0, and check that the other ranks see the same folder."""
     with ExitStack() as stack:
         token = ""
-        with ranks.together():
+        with ranks.sync_errors():
             if ranks.leader:
                 file_lock = None
                 if run.on_disk:
@@ -42,7 +42,7 @@ def claim(run: Place, ranks: Ranks) -> Iterator[None]:
                     file_lock = stack.enter_context(_file_lock(run))
                 token = stack.enter_context(_lease(run, file_lock))
         token = ranks.gather(token)[0]
-        with ranks.together():
+        with ranks.sync_errors():
             _check_shared(run, token)
         yield
 

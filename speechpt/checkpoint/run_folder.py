@@ -13,11 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from speechpt.checkpoint.store import CHECKSUMS, STATE, Checkpoint, DamagedError, Snapshot
-from speechpt.console import say
+from speechpt.checkpoint.format import CHECKSUMS, STATE, Checkpoint, DamagedError, Snapshot
+from speechpt.util.console import say
 from speechpt.errors import UserError
-from speechpt.files import flush_folder
-from speechpt.storage import Place, locate
+from speechpt.util.text_files import flush_folder
+from speechpt.util.paths import Place, locate
 
 UNFINISHED, BEST, LOG = ".unfinished", "best.json", "log.jsonl"
 _NAME = re.compile(r"checkpoint_(0|[1-9][0-9]*)")

@@ -1,6 +1,6 @@
 """Checks on values that are each in range but do not work together."""
 
-from speechpt.config.schema import Config, ModelConfig, flatten
+from speechpt.config.schema import Config, EncoderConfig, flatten
 from speechpt.errors import UserError
 
 FINETUNING_KEYS = """model._name model.w2v_path model.no_pretrained_weights model.reset_head
@@ -51,7 +51,7 @@ def check_finetuning(config: Config) -> None:
         raise UserError(f"checkpoint.finetune_from_model is for more pretraining. Give model.w2v_path={named} instead.")
 
 
-def _check_model(model: ModelConfig) -> None:
+def _check_model(model: EncoderConfig) -> None:
     try:
         _ = model.conv_layers
     except ValueError as problem:

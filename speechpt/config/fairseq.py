@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from speechpt.config.settings import Setting
-from speechpt.console import say
+from speechpt.util.console import say
 
 RENAMED = {"model.layerdrop": "model.encoder_layerdrop", "dataset.max_sentences": "dataset.batch_size"}
 BATCH_FACTORS = ("distributed_training.distributed_world_size", "optimization.update_freq")

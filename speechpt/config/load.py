@@ -15,7 +15,7 @@ from speechpt.config.checks import check
 from speechpt.config.schema import FIELDS, FINETUNING_DEFAULTS, Config, flatten, inherited
 from speechpt.config.settings import NESTED, Setting, from_file, from_mapping, from_overrides
 from speechpt.errors import UserError
-from speechpt.files import user_path
+from speechpt.util.text_files import user_path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the configs inside the package; a checkout has them beside it.

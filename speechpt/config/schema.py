@@ -115,7 +115,7 @@ class CriterionConfig:
 
 
 @dataclass
-class ModelConfig:
+class EncoderConfig:
     _name: str = key("wav2vec2", one_of("wav2vec2", "wav2vec_ctc"))
     # Feature encoder
     conv_feature_layers: str = "[(512, 10, 5)] + [(512, 3, 2)] * 4 + [(512, 2, 2)] * 2"
@@ -244,7 +244,7 @@ class Config:
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     lr_scheduler: SchedulerConfig = field(default_factory=SchedulerConfig)
     criterion: CriterionConfig = field(default_factory=CriterionConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
+    model: EncoderConfig = field(default_factory=EncoderConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
 
 

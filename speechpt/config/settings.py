@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from speechpt.errors import UserError
-from speechpt.files import read_text
+from speechpt.util.text_files import read_text
 
 NULLS = ("", "~", "null", "Null", "NULL", "None")
 MAX_CHARACTERS, MAX_DEPTH = 200_000, 32

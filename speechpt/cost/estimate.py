@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from speechpt.config.schema import Config, flatten
-from speechpt.console import say
+from speechpt.util.console import say
 from speechpt.cost.slices import Slice
 from speechpt.data.corpus import make_buckets
 from speechpt.data.manifest import read_manifest
-from speechpt.data.plan import Share
+from speechpt.data.sampler import Share
 from speechpt.errors import UserError
-from speechpt.storage import locate
-from speechpt.train.flops import encoder_flops, training_flops
+from speechpt.util.paths import locate
+from speechpt.model.flops import encoder_flops, training_flops
 
 Costs = dict[str, Any]  # of one program, from `compiler.read_costs`
 GIB = 2**30

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from speechpt.audio.clips import Clip
 from speechpt.audio.opening import MISSING
-from speechpt.console import say
+from speechpt.util.console import say
 from speechpt.data.corpus import Corpus
-from speechpt.storage import Place
+from speechpt.util.paths import Place
 
 LIST = "bad_files.tsv"
 TOLERATED_FILES, TOLERATED_SHARE = 20, 0.05  # unreadable files stop a run only when they reach both

@@ -6,7 +6,7 @@ import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config, TaskConfig
-from speechpt.console import count, say
+from speechpt.util.console import count, say
 from speechpt.data.buckets import choose_bucket_lengths
 from speechpt.data.manifest import Manifest
 from speechpt.data.split import open_split

@@ -17,7 +17,7 @@ from speechpt.data.manifest import Manifest
 from speechpt.data.masks import SpanMask, slot_count, thin
 from speechpt.data.negatives import draw_negative_counts
 from speechpt.data.outage import StorageProbe
-from speechpt.data.plan import MicroBatch
+from speechpt.data.sampler import MicroBatch
 from speechpt.data.randomness import Stream, generator
 from speechpt.data.split import wrong_length
 

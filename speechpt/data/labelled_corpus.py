@@ -6,7 +6,7 @@ import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config
-from speechpt.console import count, say
+from speechpt.util.console import count, say
 from speechpt.data.corpus import Corpus, check_rows_fit, sort_into_buckets
 from speechpt.data.manifest import Manifest
 from speechpt.data.transcripts import Transcripts, check_lengths

@@ -8,17 +8,17 @@ from functools import partial
 import torch
 
 from speechpt.config.schema import CommonConfig, Config
-from speechpt.console import say
+from speechpt.util.console import say
 from speechpt.data.bad_files import BadFiles, Reads
 from speechpt.data.batch import AnyBatch, Batch, CtcBatch
 from speechpt.data.corpus import Corpus
 from speechpt.data.ctc_dataset import CtcDataset
 from speechpt.data.dataset import Arrays, PretrainDataset
 from speechpt.data.outage import OutageError, StorageProbe
-from speechpt.data.plan import MicroBatch, Share, TrainPlan, validation_steps
+from speechpt.data.sampler import MicroBatch, Share, BatchSampler, validation_steps
 from speechpt.data.prefetch import Prefetcher, StepReader, buffer_bytes
 from speechpt.errors import JobError
-from speechpt.system import usable_cores
+from speechpt.util.process import usable_cores
 
 WORKERS_PER_DEVICE, FEWEST_WORKERS = 2, 6  # by default
 RETRY_SECONDS = 1.0  # in an outage
@@ -55,7 +55,7 @@ class Loader:
         self._patience = 60 * (config.common.stall_minutes or CommonConfig.stall_minutes) / 3
 
     @classmethod
-    def for_training(cls, corpus: Corpus, config: Config, plan: TrainPlan, share: Share, updates: range) -> "Loader":
+    def for_training(cls, corpus: Corpus, config: Config, plan: BatchSampler, share: Share, updates: range) -> "Loader":
         per_update = share.steps(plan.micro_batches)
         steps = range(updates.start * per_update, updates.stop * per_update)
         return cls(corpus, config, share, partial(plan.step, share), steps, StorageProbe(corpus.manifest))

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from speechpt.config.schema import ModelConfig
+from speechpt.config.schema import EncoderConfig
 from speechpt.data.randomness import Stream, generator
 
 
@@ -21,7 +21,7 @@ class SpanMask:
     min_spans: int
 
     @classmethod
-    def over_time(cls, model: ModelConfig) -> "SpanMask":
+    def over_time(cls, model: EncoderConfig) -> "SpanMask":
         return cls(
             prob=model.mask_prob,
             length=model.mask_length,
@@ -33,7 +33,7 @@ class SpanMask:
         )
 
     @classmethod
-    def over_channels(cls, model: ModelConfig) -> "SpanMask":
+    def over_channels(cls, model: EncoderConfig) -> "SpanMask":
         return cls(
             prob=model.mask_channel_prob,
             length=model.mask_channel_length,

@@ -13,9 +13,9 @@ import numpy as np
 
 from speechpt.data.bad_files import Reads
 from speechpt.data.dataset import Arrays, ClipDataset
-from speechpt.data.plan import MicroBatch
+from speechpt.data.sampler import MicroBatch
 from speechpt.errors import JobError
-from speechpt.parallel import Workers
+from speechpt.util.workers import Workers
 
 PREFETCH = 2  # batches that each worker keeps ready
 GRACE_SECONDS = 3.0  # that a late batch still gets once the run has been told to stop

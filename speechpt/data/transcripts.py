@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE, Geometry
-from speechpt.console import count, say
+from speechpt.util.console import count, say
 from speechpt.data.label_files import read_label_lines, spell, warn_of_slip
 from speechpt.data.manifest import Manifest
-from speechpt.data.vocabulary import SPECIALS, WORD_END, Vocabulary, composed
+from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed
 from speechpt.errors import UserError
-from speechpt.storage import Place
+from speechpt.util.paths import Place
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.pretrained import HEAD, MASK_EMBEDDING, Pretrained
+from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained
 from speechpt.errors import UserError
 from speechpt.inference.runner import Network, Runner
 from speechpt.model.ctc import CtcModel

@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from speechpt.audio.clips import AudioError
 from speechpt.audio.reading import stream
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.pretrained import HEAD, MASK_EMBEDDING, QUANTIZER, Pretrained
-from speechpt.checkpoint.store import Progress
+from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, QUANTIZER, Pretrained
+from speechpt.checkpoint.format import Progress
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config
-from speechpt.console import count, say
-from speechpt.data.error_rates import count_errors, error_rates
+from speechpt.util.console import count, say
+from speechpt.text.error_rates import count_errors, error_rates
 from speechpt.data.split import open_split
 from speechpt.data.transcripts import read_transcripts
 from speechpt.errors import UserError
@@ -24,7 +24,7 @@ from speechpt.inference.engine import Engine
 from speechpt.inference.inputs import audio_progress
 from speechpt.train import pretraining
 from speechpt.train.metrics import Values, device_values, position_values
-from speechpt.train.resume import check_same_model
+from speechpt.train.start import check_same_model
 
 LONGEST_LOSS = 15_000  # frames. The loss takes memory for frames times letters, so longer recordings are left out.
 
@@ -32,7 +32,7 @@ LONGEST_LOSS = 15_000  # frames. The loss takes memory for frames times letters,
 def score(pretrained: Pretrained, config: Config, split: str, backend: Backend) -> Values:
     """The values of a `valid` log line. The position in a run is known only for our own checkpoints."""
     position = position_values(config, pretrained.progress or Progress())
-    with backend.ranks.together():
+    with backend.ranks.sync_errors():
         check_same_model(config, pretrained.config, pretrained.source)
     if pretrained.has(HEAD):
         position.pop("temp", None)
@@ -44,7 +44,7 @@ def score(pretrained: Pretrained, config: Config, split: str, backend: Backend) 
 
 
 def _score_ctc(pretrained: Pretrained, config: Config, split: str, backend: Backend) -> Values:
-    with backend.ranks.together():
+    with backend.ranks.sync_errors():
         vocabulary, manifest = pretrained.require_vocabulary(), open_split(config.task, split, "Name one with --split.")
         transcripts = read_transcripts(manifest, vocabulary, config.task.labels or "ltr", allow_unknown=True)
     backend.ranks.check_equal({"the manifest": manifest.fingerprint()})

@@ -15,9 +15,9 @@ from speechpt.audio.reading import from_array, stream
 from speechpt.backend.choose import open_backend
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
-from speechpt.files import user_path
+from speechpt.util.text_files import user_path
 from speechpt.inference.engine import Engine, best_path
-from speechpt.train.resume import open_model
+from speechpt.train.start import open_model
 
 MAX_CHANNELS = 8
 

@@ -21,7 +21,7 @@ class Attention(nn.Module):
         if self.fused and (not noise or not prob or noise.from_device):
             return self._with_torchs_kernel(x, real, prob)
         query, key, value = (self._project(x, linear) for linear in (self.query, self.key, self.value))
-        mixed = Mix.apply(query, key, value, real, prob, noise and noise.at(Site.ATTENTION))
+        mixed = SoftmaxAttention.apply(query, key, value, real, prob, noise and noise.at(Site.ATTENTION))
         if self.fused:
             return self.output(mixed.flatten(1, 2).transpose(1, 2))
         output = self.output.weight.to(x.dtype).reshape(x.shape[-1], self.heads, -1)
@@ -43,7 +43,7 @@ class Attention(nn.Module):
         return self.output(mixed.transpose(1, 2).flatten(2))
 
 
-class Mix(torch.autograd.Function):
+class SoftmaxAttention(torch.autograd.Function):
     """Softmax, dropout and the weighted sum, over [R, H, D / H, T] queries, keys and values.
 
     Autograd would keep the [R, H, key, query] weights in fp32, and their dropout mask. This keeps only the scores, in

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from speechpt.config.schema import ModelConfig
+from speechpt.config.schema import EncoderConfig
 from speechpt.data.batch import CtcBatch
 from speechpt.model.layers import Compute, Linear
 from speechpt.model.noise import Noise, Site, dropout
-from speechpt.model.wav2vec2 import Masks, Wav2Vec2
+from speechpt.model.encoder import Masks, Encoder
 
 
 class Emissions(NamedTuple):
@@ -18,9 +18,9 @@ class Emissions(NamedTuple):
 
 
 class CtcModel(nn.Module):
-    def __init__(self, config: ModelConfig, compute: Compute, symbols: int) -> None:
+    def __init__(self, config: EncoderConfig, compute: Compute, symbols: int) -> None:
         super().__init__()
-        self.encoder = Wav2Vec2(config, compute)
+        self.encoder = Encoder(config, compute)
         self.dropout, self.device_dropout = config.final_dropout, compute.device_dropout
         self.head = Linear(config.encoder_embed_dim, symbols)
         nn.init.xavier_uniform_(self.head.weight)

@@ -18,14 +18,14 @@ from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
 from speechpt.config.geometry import ConvLayer
-from speechpt.config.schema import ModelConfig
+from speechpt.config.schema import EncoderConfig
 from speechpt.model.layers import NORM_EPS, Compute, Norm, positions
 
 MAX_FOLDED_KERNEL = 32  # a folded norm costs the kernel's square for each frame
 
 
 class FeatureEncoder(nn.Module):
-    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+    def __init__(self, config: EncoderConfig, compute: Compute) -> None:
         super().__init__()
         self.geometry, self.compute = config.geometry, compute
         layers, layer_norms = config.conv_layers, config.extractor_mode == "layer_norm"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from speechpt.config.schema import ModelConfig
+from speechpt.config.schema import EncoderConfig
 from speechpt.model.layers import Linear, one_hot
 from speechpt.model.noise import Noise, Site
 
@@ -17,7 +17,7 @@ class Quantized(NamedTuple):
 
 
 class Quantizer(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.groups, self.entries = config.latent_groups, config.latent_vars
         self.codebook = nn.Parameter(torch.rand(1, self.groups * self.entries, config.code_dim // self.groups))

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from speechpt.config.schema import ModelConfig
+from speechpt.config.schema import EncoderConfig
 from speechpt.model.attention import Attention
 from speechpt.model.layers import Compute, Norm, bert_linear
 from speechpt.model.noise import SITES_PER_LAYER, Noise, Site, dropout
@@ -24,7 +24,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Transformer(nn.Module):
-    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+    def __init__(self, config: EncoderConfig, compute: Compute) -> None:
         super().__init__()
         self.norm_first = config.layer_norm_first
         self.position = PositionalConv(config.encoder_embed_dim, config.conv_pos, config.conv_pos_groups, compute)
@@ -72,7 +72,7 @@ def conv_by_group(x: Tensor, weight: Tensor, groups: int) -> Tensor:
 
 
 class Layer(nn.Module):
-    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+    def __init__(self, config: EncoderConfig, compute: Compute) -> None:
         super().__init__()
         width = config.encoder_embed_dim
         self.norm_first = config.layer_norm_first

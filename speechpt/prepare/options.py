@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from speechpt.errors import UserError
-from speechpt.files import user_path
+from speechpt.util.text_files import user_path
 
 UNITS = ("clip", "file", "folder", "speaker")  # what --valid-by can hold out
 CASES = ("auto", "lower", "upper", "keep")

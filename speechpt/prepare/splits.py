@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from speechpt.config.schema import TaskConfig
-from speechpt.console import count, say
+from speechpt.util.console import count, say
 from speechpt.errors import UserError
 from speechpt.prepare.options import UNITS, Options
 from speechpt.prepare.survey import Row

@@ -7,11 +7,11 @@ import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
-from speechpt.console import count
+from speechpt.util.console import count
 from speechpt.data.corpus import LONG
-from speechpt.prepare.scan import LeftOut
+from speechpt.audio.scan import LeftOut
 from speechpt.prepare.survey import Row, Survey
-from speechpt.storage import Place
+from speechpt.util.paths import Place
 
 EXAMPLES, REMOVED_SHOWN = 5, 30
 PERCENTILES = {"shortest": 0, "10%": 10, "median": 50, "90%": 90, "longest": 100}

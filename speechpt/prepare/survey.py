@@ -10,11 +10,11 @@ from speechpt.audio.clips import AudioError, Clip
 from speechpt.audio.opening import open_decoder, retry
 from speechpt.audio.reading import AudioInfo, check_channel, measure
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.parallel import in_parallel
+from speechpt.util.workers import in_parallel
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.inputs import name_under
 from speechpt.prepare.options import Options
-from speechpt.prepare.scan import LeftOut, extension
+from speechpt.audio.scan import LeftOut, extension
 from speechpt.prepare.segments import Analysis, analyse, cut_at_pauses, is_silent, speech_in
 
 MOST_CLIPPED = 0.001  # of a file's samples

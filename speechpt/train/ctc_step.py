@@ -5,8 +5,8 @@ from functools import partial
 from torch import Tensor
 
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.pretrained import HEAD
-from speechpt.criterion.ctc import CtcCriterion
+from speechpt.interop.pretrained import HEAD
+from speechpt.tasks.ctc import CtcCriterion
 from speechpt.data.batch import CtcBatch
 from speechpt.model.ctc import CtcModel, Emissions
 from speechpt.train.optimizer import AdamW

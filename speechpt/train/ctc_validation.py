@@ -8,9 +8,9 @@ import torch.nn.functional as F
 
 from speechpt.backend.base import Backend
 from speechpt.data.batch import CtcBatch
-from speechpt.data.error_rates import count_errors, error_rates
+from speechpt.text.error_rates import count_errors, error_rates
 from speechpt.data.loader import Loader
-from speechpt.data.vocabulary import Vocabulary
+from speechpt.text.vocabulary import Vocabulary
 from speechpt.model.ctc import CtcModel
 from speechpt.train.metrics import Values
 from speechpt.train.step import Criterion

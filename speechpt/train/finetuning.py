@@ -3,22 +3,22 @@
 import torch
 
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.pretrained import HEAD, MASK_EMBEDDING, Pretrained
-from speechpt.checkpoint.store import Checkpoint
+from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained
+from speechpt.checkpoint.format import Checkpoint
 from speechpt.config.schema import Config
-from speechpt.console import say
-from speechpt.criterion.ctc import CtcCriterion
+from speechpt.util.console import say
+from speechpt.tasks.ctc import CtcCriterion
 from speechpt.data.corpus import with_one_bucket
 from speechpt.data.labelled_corpus import training_corpus, validation_corpus
 from speechpt.data.loader import Loader
 from speechpt.data.manifest import Manifest
 from speechpt.data.transcripts import read_transcripts, vocabulary_of
-from speechpt.data.vocabulary import SPECIALS, WORD_END, Vocabulary, read_dictionary
+from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, read_dictionary
 from speechpt.errors import UserError
 from speechpt.model.ctc import CtcModel
 from speechpt.train.ctc_step import CtcStep
 from speechpt.train.ctc_validation import CtcValidator
-from speechpt.train.resume import FROM_NOTHING, Start
+from speechpt.train.start import FROM_NOTHING, Start
 from speechpt.train.run import Parts, build_optimizer, move_to_devices, open_splits, train
 
 ENGLISH = Vocabulary((*SPECIALS, WORD_END, *"ABCDEFGHIJKLMNOPQRSTUVWXYZ'"))  # sizes the head where there is no data

@@ -3,9 +3,9 @@
 import math
 
 from speechpt.checkpoint.run_folder import RunFolder
-from speechpt.config.schema import Config, ModelConfig
-from speechpt.console import count, say
-from speechpt.storage import Place
+from speechpt.config.schema import Config, EncoderConfig
+from speechpt.util.console import count, say
+from speechpt.util.paths import Place
 from speechpt.train.metrics import Values
 
 PLATEAU_UPDATES = 100
@@ -110,7 +110,7 @@ class Health:
         return self._starved
 
 
-def collapse_finding(line: Values, model: ModelConfig) -> str:
+def collapse_finding(line: Values, model: EncoderConfig) -> str:
     if not is_collapsed(line, model):
         return ""
     return (
@@ -132,7 +132,7 @@ def warn_if_collapsed(folder: Place, config: Config, update: int) -> None:
     say(f"Warning: {folder} is not sound. In its validation, {finding} {advice}")
 
 
-def is_collapsed(line: Values, model: ModelConfig) -> bool:
+def is_collapsed(line: Values, model: EncoderConfig) -> bool:
     """Below the fourth root of the entries in each group: 8.5 for Base, whose healthy runs reach 100 or more."""
     return line["code_perplexity"] < model.latent_groups * model.latent_vars**0.25
 

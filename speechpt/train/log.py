@@ -13,8 +13,8 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
 from speechpt.checkpoint.run_folder import LOG, RunFolder
-from speechpt.console import say
-from speechpt.storage import Place
+from speechpt.util.console import say
+from speechpt.util.paths import Place
 from speechpt.train.lines import json_line, plain_line
 from speechpt.train.metrics import Values
 

@@ -5,14 +5,14 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from speechpt.config.schema import Config
-from speechpt.console import progress_bar, say
+from speechpt.util.console import progress_bar, say
 from speechpt.data.bad_files import BadFileList
 from speechpt.data.batch import AnyBatch
 from speechpt.data.loader import Loader
-from speechpt.data.plan import TrainPlan
+from speechpt.data.sampler import BatchSampler
 from speechpt.errors import BAD_INPUT, JOB_FAILED, STOPPED, UserError, error_with
-from speechpt.storage import locate
-from speechpt.system import on_stop_signals
+from speechpt.util.paths import locate
+from speechpt.util.process import on_stop_signals
 from speechpt.train.cadence import Cadence, Due, Requests, StopRequest
 from speechpt.train.health import Health
 from speechpt.train.profile import with_one_profiled
@@ -29,7 +29,7 @@ MOST_SKIPS_IN_A_ROW = 10
 @dataclass
 class Trainer:
     config: Config
-    plan: TrainPlan
+    plan: BatchSampler
     loader: Loader
     step: TrainStep
     validator: Validator | None
@@ -121,7 +121,7 @@ class Trainer:
             self.health.check(report.train(update))
         self._list_bad_files()
         if report.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
-            with self.ranks.together():
+            with self.ranks.sync_errors():
                 raise UserError(self._divergence(update))
         if self.saver and not report.skips_in_a_row:
             self.saver.tidy()  # the newest checkpoint's weights have now been seen to train
@@ -154,7 +154,7 @@ class Trainer:
         """No rank ends before the last checkpoint is whole, because a launcher would then kill the leader."""
         update = self.report.progress.update
         finished = update >= self.config.optimization.max_update
-        with self.ranks.together():
+        with self.ranks.sync_errors():
             if self.saver:
                 self.saver.finish(update)
                 # A run that goes on keeps a checkpoint that has been seen to train.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.store import Progress
+from speechpt.checkpoint.format import Progress
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config
 from speechpt.data.batch import AnyBatch

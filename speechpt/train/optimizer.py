@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.store import Moments
+from speechpt.checkpoint.format import Moments
 from speechpt.config.schema import OptimizerConfig
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from speechpt.checkpoint.pretrained import Pretrained
+from speechpt.interop.pretrained import Pretrained
 from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
 from speechpt.config.schema import Config, inherited
-from speechpt.console import say
-from speechpt.storage import locate
-from speechpt.train.resume import check_same_kind, check_same_model, check_same_run, open_origin
+from speechpt.util.console import say
+from speechpt.util.paths import locate
+from speechpt.train.start import check_same_kind, check_same_model, check_same_run, open_origin
 
 
 def fit_to_origin(config: Config, load_again: Callable[[Config], Config]) -> tuple[Config, Pretrained | None]:

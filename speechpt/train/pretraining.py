@@ -3,18 +3,18 @@
 import torch
 
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.pretrained import Pretrained
-from speechpt.checkpoint.store import Checkpoint
+from speechpt.interop.pretrained import Pretrained
+from speechpt.checkpoint.format import Checkpoint
 from speechpt.config.checks import check_pretraining
 from speechpt.config.schema import Config
-from speechpt.console import progress_bar, say
-from speechpt.criterion.contrastive import ContrastiveCriterion
+from speechpt.util.console import progress_bar, say
+from speechpt.losses.contrastive import ContrastiveCriterion
 from speechpt.data.corpus import Corpus, load_corpus, make_buckets, with_one_bucket
 from speechpt.data.loader import Loader
 from speechpt.errors import UserError
-from speechpt.model.wav2vec2 import PretrainingModel
+from speechpt.model.encoder import PretrainingModel
 from speechpt.train.metrics import Values
-from speechpt.train.resume import FROM_NOTHING, Start, shared_settings
+from speechpt.train.start import FROM_NOTHING, Start, shared_settings
 from speechpt.train.run import Parts, build_optimizer, move_to_devices, open_splits, train
 from speechpt.train.step import TrainStep
 from speechpt.train.validation import Validator
@@ -47,7 +47,7 @@ def _validator(model: torch.nn.Module, config: Config, corpus: Corpus, backend: 
 def evaluate(pretrained: Pretrained, config: Config, split: str, backend: Backend) -> Values:
     """The scores of a `valid` log line."""
     with Watchdog(config.common.stall_minutes, backend.ranks) as watchdog:
-        with backend.ranks.together():
+        with backend.ranks.sync_errors():
             check_pretraining(config)
             corpus = load_corpus(with_one_bucket(config), split, "Name one with --split.")
         backend.ranks.check_equal({"the manifest": corpus.manifest.fingerprint(), **shared_settings(config)})

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from speechpt.backend.base import Backend
-from speechpt.console import say
-from speechpt.storage import Place
+from speechpt.util.console import say
+from speechpt.util.paths import Place
 
 SETTLED = 3  # updates pass first, while the loader's workers start
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from speechpt.backend.chips import peak_flops
-from speechpt.checkpoint.store import Progress
+from speechpt.checkpoint.format import Progress
 from speechpt.config.schema import Config
-from speechpt.console import count, say
+from speechpt.util.console import count, say
 from speechpt.data.batch import AnyBatch
-from speechpt.data.plan import TrainPlan
-from speechpt.train.flops import encoder_flops, training_flops
+from speechpt.data.sampler import BatchSampler
+from speechpt.model.flops import encoder_flops, training_flops
 from speechpt.train.log import RunLog
 from speechpt.train.metrics import Tally, Values, device_values, position_values
 from speechpt.train.pictures import codebook_picture, mask_picture
@@ -22,7 +22,7 @@ class Reporter:
     """Every rank has one, and gets the same lines. Each training line also brings `progress` up to date."""
 
     def __init__(
-        self, config: Config, plan: TrainPlan, step: TrainStep, log: RunLog | None, progress: Progress
+        self, config: Config, plan: BatchSampler, step: TrainStep, log: RunLog | None, progress: Progress
     ) -> None:
         self.config, self.plan, self.step, self.log, self.progress = config, plan, step, log, progress
         self._began = time.monotonic() - progress.wall

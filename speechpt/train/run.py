@@ -9,27 +9,27 @@ from torch import nn
 
 from speechpt.backend.base import Backend
 from speechpt.checkpoint.lock import claim
-from speechpt.checkpoint.pretrained import Pretrained
+from speechpt.interop.pretrained import Pretrained
 from speechpt.checkpoint.run_folder import RunFolder
-from speechpt.checkpoint.store import Progress, Snapshot
+from speechpt.checkpoint.format import Progress, Snapshot
 from speechpt.config.load import to_yaml
 from speechpt.config.schema import Config
-from speechpt.console import say
+from speechpt.util.console import say
 from speechpt.data.corpus import Corpus
 from speechpt.data.loader import Loader
 from speechpt.data.manifest import Manifest
-from speechpt.data.plan import TrainPlan
+from speechpt.data.sampler import BatchSampler
 from speechpt.data.split import open_split
-from speechpt.data.vocabulary import Vocabulary
+from speechpt.text.vocabulary import Vocabulary
 from speechpt.errors import UserError
-from speechpt.storage import locate
-from speechpt.train import startup
+from speechpt.util.paths import locate
+from speechpt.train import preflight
 from speechpt.train.cadence import validates_at
 from speechpt.train.log import RunLog
 from speechpt.train.loop import Trainer
 from speechpt.train.optimizer import AdamW
 from speechpt.train.report import Reporter
-from speechpt.train.resume import Start, check_nothing_new, find_start, note_changes, shared_settings
+from speechpt.train.start import Start, check_nothing_new, find_start, note_changes, shared_settings
 from speechpt.train.saver import Saver
 from speechpt.train.step import TrainStep
 from speechpt.train.validation import Validator
@@ -54,9 +54,9 @@ def train(config: Config, backend: Backend, assemble: Assemble, origin: Pretrain
     `origin` is the model that the config names to start from, if it is open already. Its tensors are handed over.
     """
     ranks = backend.ranks
-    with Watchdog(config.common.stall_minutes, ranks) as watchdog, startup.advice_on_memory(config):
+    with Watchdog(config.common.stall_minutes, ranks) as watchdog, preflight.advice_on_memory(config):
         ranks.check_equal(shared_settings(config))
-        with ranks.together():
+        with ranks.sync_errors():
             run = RunFolder(locate(config.checkpoint.save_dir))
         with claim(run.place, ranks):
             finished = _train(config, backend, assemble, origin, run, watchdog)
@@ -68,7 +68,7 @@ def _train(
     config: Config, backend: Backend, assemble: Assemble, origin: Pretrained | None, run: RunFolder, watchdog: Watchdog
 ) -> bool:
     ranks, last = backend.ranks, config.optimization.max_update
-    with ranks.together():
+    with ranks.sync_errors():
         start = find_start(config, run, origin)
         progress = start.state.progress if start.state else Progress()
         owed = progress.update > 0 and validates_at(config, progress.update)
@@ -77,7 +77,7 @@ def _train(
     ranks.check_equal({"the checkpoint to start from": start.weights.describe() if start.weights else "none"})
 
     finished = start.state if progress.update >= last else None
-    with ranks.together():
+    with ranks.sync_errors():
         if finished:
             check_nothing_new(config, finished, {})
         if finished and not owed and _data_has_gone(config, finished.config):
@@ -98,18 +98,18 @@ def _train(
         say(corpus.describe())
     note_changes(config, start, progress, corpora)
     ranks.check_equal({f"the {role} manifest": fingerprint for role, fingerprint in progress.manifests.items()})
-    plan = TrainPlan(corpora["train"].buckets, config.optimization.micro_batches, config.common.seed)
+    plan = BatchSampler(corpora["train"].buckets, config.optimization.micro_batches, config.common.seed)
     loader = Loader.for_training(corpora["train"], config, plan, backend.share, range(progress.update + 1, last + 1))
 
-    startup.announce(config, corpora["train"], sum(x.numel() for x in step.model.parameters()), backend)
-    with ranks.together():
+    preflight.announce(config, corpora["train"], sum(x.numel() for x in step.model.parameters()), backend)
+    with ranks.sync_errors():
         if ranks.leader:
             _prepare_folder(config, run, step, progress.update)
-    startup.warm_up(step, loader, validator, watchdog)
+    preflight.warm_up(step, loader, validator, watchdog)
 
     with ExitStack() as files:
         log = saver = None
-        with ranks.together():
+        with ranks.sync_errors():
             if ranks.leader:
                 log = files.enter_context(closing(RunLog(run, progress.update)))
             if log and not config.checkpoint.no_save:
@@ -135,7 +135,7 @@ def _prepare_folder(config: Config, run: RunFolder, step: TrainStep, start: int)
     if not config.checkpoint.no_save:
         run.check_saving_works()
         run.set_aside_after(start)
-        startup.check_room(config, run, step, start)
+        preflight.check_room(config, run, step, start)
     (run.place / "config.yaml").write(to_yaml(config).encode("utf-8", "surrogateescape"))
 
 

@@ -7,9 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from speechpt.checkpoint.run_folder import RunFolder
-from speechpt.checkpoint.store import Progress, Snapshot
+from speechpt.checkpoint.format import Progress, Snapshot
 from speechpt.config.schema import Config
-from speechpt.console import say
+from speechpt.util.console import say
 from speechpt.errors import error_with, status_of
 from speechpt.train.health import is_blank, is_collapsed
 from speechpt.train.log import RunLog

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from speechpt.backend.base import Backend, Program, parameters_of
-from speechpt.console import say
+from speechpt.util.console import say
 from speechpt.data.batch import AnyBatch
 from speechpt.data.loader import Loader
 from speechpt.train.metrics import Tally, Values

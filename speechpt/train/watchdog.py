@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 
 from speechpt.backend.ranks import Ranks
-from speechpt.console import abort
+from speechpt.util.console import abort
 from speechpt.errors import JOB_FAILED
 
 START_UP_MINUTES = 60  # are allowed on top for each stage before the first update, such as one compilation

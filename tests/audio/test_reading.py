@@ -12,7 +12,7 @@ import soundfile
 from speechpt.audio import opening, reading, with_av, with_soundfile
 from speechpt.audio.clips import EXTENSIONS, AudioError, Clip
 from speechpt.audio.reading import probe, read, read_crop, stream
-from speechpt.storage import Place
+from speechpt.util.paths import Place
 from tests.support import encode, voice, write_audio
 
 
@@ -195,8 +195,8 @@ def test_a_glitch_does_not_cost_the_recording():
 
 
 def test_a_member_of_an_archive_is_read_in_place(tmp_path, monkeypatch):
-    monkeypatch.setattr("speechpt.byte_range.FETCHED_WHOLE", 1000)
-    monkeypatch.setattr("speechpt.byte_range.BLOCK", 3000)
+    monkeypatch.setattr("speechpt.util.byte_range.FETCHED_WHOLE", 1000)
+    monkeypatch.setattr("speechpt.util.byte_range.BLOCK", 3000)
     for file in (write_audio(tmp_path / "a.flac", 40000), Path(encode("a.m4a", voice(40000), 16000, "aac"))):
         with zipfile.ZipFile("a.ZIP", "w") as archive:
             archive.writestr("member", data := file.read_bytes())
@@ -239,8 +239,8 @@ def test_a_failed_read_is_tried_again_and_never_taken_for_the_end(failures, tmp_
 
     monkeypatch.setattr(Place, "read_range", failing)
     monkeypatch.setattr(opening, "RETRY_SECONDS", (0, 0))
-    monkeypatch.setattr("speechpt.byte_range.FETCHED_WHOLE", 0)
-    monkeypatch.setattr("speechpt.byte_range.BLOCK", 1000)
+    monkeypatch.setattr("speechpt.util.byte_range.FETCHED_WHOLE", 0)
+    monkeypatch.setattr("speechpt.util.byte_range.BLOCK", 1000)
     clip = Clip("a.zip.wav", member=(0, size))
     if failures == 2:
         assert len(opening.retry(lambda: read(clip))) == 9000

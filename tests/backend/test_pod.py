@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from speechpt import finetune, transcribe
-from speechpt.checkpoint.sharing import write_for_sharing
+from speechpt.interop.export import write_for_sharing
 from speechpt.data.label_files import spell
-from speechpt.data.vocabulary import SPECIALS
-from speechpt.storage import locate
+from speechpt.text.vocabulary import SPECIALS
+from speechpt.util.paths import locate
 from tests.inference.support import ctc_model
 from tests.support import (
     CPU,

@@ -10,7 +10,7 @@ from speechpt.backend.ranks import Ranks
 from speechpt.checkpoint import lock
 from speechpt.checkpoint.lock import LOCK, claim
 from speechpt.errors import UserError
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 
 
 @pytest.fixture(params=["disk", "memory"])

@@ -11,7 +11,7 @@ import pytest
 from speechpt.checkpoint import store
 from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
 from speechpt.errors import UserError
-from speechpt.storage import Place, Remote, locate
+from speechpt.util.paths import Place, Remote, locate
 from tests.support import model_for, save, tiny
 
 

@@ -13,8 +13,8 @@ from speechpt import evaluate, finetune, pretrain
 from speechpt.__main__ import main
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
-from speechpt.checkpoint.sources import open_pretrained
-from speechpt.data.vocabulary import Vocabulary
+from speechpt.checkpoint.open import open_pretrained
+from speechpt.text.vocabulary import Vocabulary
 from speechpt.train.cadence import Cadence
 from speechpt.train.validation import Validator
 from tests.inference.support import ctc_folder

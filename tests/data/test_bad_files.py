@@ -6,7 +6,7 @@ from speechpt.audio.opening import MISSING
 from speechpt.data.bad_files import BadFileList, BadFiles, Read
 from speechpt.data.corpus import Bucket, Corpus
 from speechpt.data.manifest import read_manifest
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 
 
 def failed(rows, names):

@@ -15,7 +15,7 @@ from speechpt.data import dataset, loader
 from speechpt.data.corpus import load_corpus
 from speechpt.data.dataset import PretrainDataset
 from speechpt.data.loader import Loader
-from speechpt.data.plan import MicroBatch, Share, TrainPlan
+from speechpt.data.sampler import MicroBatch, Share, BatchSampler
 from tests.support import tiny, training_batch, write_corpus
 
 
@@ -84,7 +84,7 @@ def test_layerdrop_gates_have_their_rate_and_differ_between_micro_batches(manife
 def batches(data, updates, *overrides, width=1):
     config = tiny("optimization.micro_batches=2", *overrides, data=data)
     corpus = load_corpus(config, "train")
-    plan = TrainPlan(corpus.buckets, 2, config.common.seed)
+    plan = BatchSampler(corpus.buckets, 2, config.common.seed)
     return list(Loader.for_training(corpus, config, plan, Share(width, 0, width), updates))
 
 
@@ -104,7 +104,7 @@ def test_batches_do_not_depend_on_workers_width_or_the_start(manifests, monkeypa
 def test_each_host_reads_only_its_own_rows_of_the_one_host_batch(hosts, width, micro_batches, manifests, monkeypatch):
     config = tiny(f"optimization.micro_batches={micro_batches}", data=manifests)
     corpus, reads, read = load_corpus(config, "train"), [], dataset.read_crop
-    plan = TrainPlan(corpus.buckets, micro_batches, config.common.seed)
+    plan = BatchSampler(corpus.buckets, micro_batches, config.common.seed)
     monkeypatch.setattr(dataset, "read_crop", lambda *args: reads.append(1) or read(*args))
 
     def load(share):
@@ -126,7 +126,7 @@ def test_a_workers_buffer_is_used_again_but_never_while_a_view_of_it_lives(manif
     corpus, opened = load_corpus(config, "train"), []
     plain, kept = batches(manifests, range(1, 9)), None
     passing = Loader.for_training(
-        corpus, config, TrainPlan(corpus.buckets, 2, config.common.seed), Share(), range(1, 9)
+        corpus, config, BatchSampler(corpus.buckets, 2, config.common.seed), Share(), range(1, 9)
     )
     for batch, expected in zip(passing, plain, strict=True):
         kept = batch.waveform[0, 1, 5:].numpy() if kept is None else kept
@@ -148,7 +148,7 @@ def test_the_default_workers_follow_the_local_devices(devices, cores, workers, m
     monkeypatch.setattr(loader, "usable_cores", lambda: cores)
     config = tiny("dataset.num_workers=null", data=manifests)
     corpus = load_corpus(config, "train")
-    plan, share = TrainPlan(corpus.buckets, 1, 1), Share(4 * devices, 0, devices)
+    plan, share = BatchSampler(corpus.buckets, 1, 1), Share(4 * devices, 0, devices)
     assert Loader.for_training(corpus, config, plan, share, range(1, 100)).workers == workers
 
 

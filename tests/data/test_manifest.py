@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from speechpt.audio.clips import Clip
 from speechpt.data.manifest import format_manifest, read_manifest
 from speechpt.errors import UserError
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 
 ROWS = "ré 1, a.wav\t32000\nsub/b: c.flac\t148000\n/other/d.zip:30:700\t800\n"
 CLEAN = f"/my audio 2024\n{ROWS}"

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speechpt.config.schema import ModelConfig
+from speechpt.config.schema import EncoderConfig
 from speechpt.data.masks import SpanMask, slot_count, thin
 from speechpt.data.negatives import draw_negative_counts
 
-RECIPE = SpanMask.over_time(ModelConfig())
+RECIPE = SpanMask.over_time(EncoderConfig())
 generators = st.integers(0, 1000).map(np.random.default_rng)
 span_masks = st.builds(
     SpanMask,

@@ -7,7 +7,7 @@ import pytest
 from speechpt.data import split
 from speechpt.data.corpus import load_corpus
 from speechpt.data.loader import Loader
-from speechpt.data.plan import Share
+from speechpt.data.sampler import Share
 from speechpt.data.split import open_split
 from speechpt.errors import UserError
 from tests.support import tiny, write_audio, write_corpus

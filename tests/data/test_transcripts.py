@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speechpt import UserError
-from speechpt.config.schema import ModelConfig
+from speechpt.config.schema import EncoderConfig
 from speechpt.data.label_files import warn_of_slip
 from speechpt.data.manifest import read_manifest
 from speechpt.data.transcripts import check_lengths, read_transcripts
-from speechpt.data.vocabulary import read_dictionary
-from speechpt.storage import locate
+from speechpt.text.vocabulary import read_dictionary
+from speechpt.util.paths import locate
 from tests.inference.support import LETTERS
 
 
@@ -124,7 +124,7 @@ def test_words_that_differ_from_the_letters_are_pointed_out(capsys):
 
 
 def test_a_doubled_letter_needs_one_more_frame(capsys):
-    geometry = ModelConfig().geometry
+    geometry = EncoderConfig().geometry
     assert check_lengths(*read("A B C |\nA A B |\nA A |\n"), geometry).tolist() == [True, False, True]
     assert "line 2: this transcript needs 5 frames" in capsys.readouterr().err
     with pytest.raises(UserError, match="2 of 3"):

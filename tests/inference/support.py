@@ -2,12 +2,12 @@
 
 import torch
 
-from speechpt.checkpoint.pretrained import Pretrained
-from speechpt.checkpoint.sharing import write_for_sharing
-from speechpt.data.vocabulary import SPECIALS, Vocabulary
+from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.export import write_for_sharing
+from speechpt.text.vocabulary import SPECIALS, Vocabulary
 from speechpt.model.ctc import CtcModel
 from speechpt.model.layers import Compute
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 from tests.support import tiny
 
 LETTERS = Vocabulary((*SPECIALS, *"|ABCÉ'"))

@@ -7,10 +7,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
 from speechpt.config.load import load_config
-from speechpt.criterion.contrastive import cosines
+from speechpt.losses.contrastive import cosines
 from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import EXCLUDED, Compute
-from speechpt.model.wav2vec2 import PretrainingModel
+from speechpt.model.encoder import PretrainingModel
 from tests.support import (
     LARGE_STYLE,
     SHRUNK,

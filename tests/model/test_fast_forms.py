@@ -9,7 +9,7 @@ from torch import nn
 
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
-from speechpt.config.schema import ModelConfig
+from speechpt.config.schema import EncoderConfig
 from speechpt.model.attention import Attention
 from speechpt.model.feature_encoder import FeatureEncoder, conv_as_matmuls
 from speechpt.model.layers import Compute, Norm
@@ -64,7 +64,7 @@ def plain_features(encoder, wave, layer_norms):
 def check_encoder(spec, mode, bias, waves, in_pieces):
     encoder = shaken(
         FeatureEncoder(
-            ModelConfig(conv_feature_layers=spec, extractor_mode=mode, conv_bias=bias), Compute(in_pieces=in_pieces)
+            EncoderConfig(conv_feature_layers=spec, extractor_mode=mode, conv_bias=bias), Compute(in_pieces=in_pieces)
         )
     )
     lengths = torch.tensor([len(wave) for wave in waves], dtype=torch.int32)

@@ -180,7 +180,7 @@ def test_a_signal_is_obeyed_while_a_worker_hangs(data, monkeypatch):
 
 def test_workers_that_keep_dying_end_the_run_saved(data, monkeypatch, capsys):
     before_update(monkeypatch, {2: lambda: signal_workers(signal.SIGKILL)})
-    monkeypatch.setattr("speechpt.parallel.ATTEMPTS", 1)
+    monkeypatch.setattr("speechpt.util.workers.ATTEMPTS", 1)
     assert train(data, "dataset.num_workers=1", updates=1000) == 70
     assert "was killed or crashed" in capsys.readouterr().err
     assert Path(f"run/checkpoint_{read_log('run')[-1]['num_updates']}").is_dir()

@@ -14,7 +14,7 @@ from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.load import load_config
 from speechpt.data.corpus import load_corpus
 from speechpt.data.dataset import PretrainDataset
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 from speechpt.train import health, startup
 from speechpt.train.health import Health
 from speechpt.train.loop import Trainer
@@ -106,7 +106,7 @@ def test_a_batch_far_below_the_recipes_gets_a_fitting_rate(options, expected, ma
     config = load_config(
         "base", [f"task.data={manifests}", "task.max_sample_size=32000", "dataset.max_tokens=1216000", *options]
     )
-    startup.announce(config, load_corpus(config, "train"), 95_044_608, open_backend("cpu"))
+    preflight.announce(config, load_corpus(config, "train"), 95_044_608, open_backend("cpu"))
     said = warnings(capsys)
     assert len(said) == len(expected) and all(part in line for part, line in zip(expected, said, strict=True))
 

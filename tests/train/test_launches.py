@@ -18,7 +18,7 @@ import speechpt
 from speechpt import pretrain
 from speechpt.backend import launch
 from speechpt.model.noise import Noise
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 from tests.support import (
     CPU,
     NO_DROPOUT,

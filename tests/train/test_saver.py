@@ -9,9 +9,9 @@ import pytest
 
 from speechpt import evaluate, pretrain
 from speechpt.checkpoint.run_folder import RunFolder
-from speechpt.checkpoint.store import Snapshot
+from speechpt.checkpoint.format import Snapshot
 from speechpt.errors import StoreError
-from speechpt.storage import locate
+from speechpt.util.paths import locate
 from speechpt.train import saver
 from speechpt.train.validation import Validator
 from tests.support import CPU, arguments, before_update, read_log, write_corpus

@@ -6,7 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from speechpt.backend.choose import open_backend
 from speechpt.config.load import load_config
-from speechpt.train.flops import training_flops
+from speechpt.model.flops import training_flops
 from speechpt.train.pretraining import build_step
 from tests.support import (
     DEVICES,

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from speechpt.console import count, say
+from speechpt.util.console import count, say
 from speechpt.errors import UserError
-from speechpt.files import read_text
+from speechpt.util.text_files import read_text
 from speechpt.prepare.importers.kaldi import read_keyed
 
 _TIMED = re.compile(r"(\d+(?:[.,]\d+)?)\s+(\d+(?:[.,]\d+)?)(?:\s+(.*))?")

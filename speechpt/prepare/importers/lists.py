@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from speechpt.audio.clips import mentions_audio
-from speechpt.console import say
+from speechpt.util.console import say
 from speechpt.errors import UserError
-from speechpt.files import read_text
+from speechpt.util.text_files import read_text
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.importers.paths import with_full_paths
 from speechpt.prepare.importers.table import (

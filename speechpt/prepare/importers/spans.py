@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from speechpt.errors import UserError
-from speechpt.files import read_text
+from speechpt.util.text_files import read_text
 from speechpt.prepare.importers.table import Cells, columns, find_header, read_rows
 from speechpt.prepare.importers.times import span
-from speechpt.prepare.scan import find_files
+from speechpt.audio.scan import find_files
 
 _OTHER_RTTM = r"SPKR-INFO|SEGMENT|NOSCORE|NO_RT_METADATA|LEXEME|NON-LEX|NON-SPEECH|FILLER|EDIT|IP|SU|CB|A/P|[;#].*"
 

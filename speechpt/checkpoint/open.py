@@ -1,0 +1,118 @@
+"""From whatever a user gives as a checkpoint to the reader for it."""
+
+import difflib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from speechpt.interop.fairseq import read_fairseq
+from speechpt.interop.transformers import WEIGHT_FILES, read_settings, read_transformers
+from speechpt.interop.pretrained import Pretrained
+from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
+from speechpt.checkpoint.format import STATE, Checkpoint
+from speechpt.cli.args import CHECKPOINTS
+from speechpt.errors import UserError
+from speechpt.model.ctc import CtcModel
+from speechpt.model.layers import Compute
+from speechpt.model.encoder import PretrainingModel
+from speechpt.util.paths import Place, locate
+
+HUB = "hf://"
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FILE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+_HUB_SETTINGS = ["config.json", "*_config.json", "vocab.json", "*_tokens.json", "*_tokens_map.json", "dict.ltr.txt"]
+
+
+def open_pretrained(checkpoint: str | Path) -> Pretrained:
+    """Read any of `CHECKPOINTS`, from a disk or a URL. A path that exists wins over a hub name."""
+    text = str(checkpoint)
+    if text.startswith(HUB):
+        return _from_hub(text.removeprefix(HUB))
+    if not text:
+        raise UserError(f"the checkpoint's name is empty. Give {CHECKPOINTS}.")
+    place = locate(text)
+    if (names := place.names()) or (place.on_disk and place.on_disk.is_dir()):
+        return _from_folder(place, names)
+    if not place.exists():
+        if _could_be_on_the_hub(text):
+            return _from_hub(text)
+        raise UserError(f"{place} does not exist.{_suggestion(place)} Give {CHECKPOINTS}.")
+    folder = place.parent
+    if place.name in (*WEIGHT_FILES, "config.json"):
+        return _from_folder(folder, folder.names())
+    return read_fairseq(place, folder)
+
+
+def _from_folder(folder: Place, names: list[str]) -> Pretrained:
+    if STATE in names or RunFolder(folder).checkpoints():
+        return _from_run(RunFolder(folder).best_by_wer() or open_checkpoint(str(folder)))
+    if "config.json" in names:
+        return read_transformers(folder, str(folder))
+    if files := [name for name in names if name.endswith(".pt")]:
+        raise UserError(f"{folder} is a folder of fairseq's checkpoints. Name one, such as {folder / files[0]}.")
+    raise UserError(f"{folder} holds no checkpoint_<update> folder and no config.json. Give {CHECKPOINTS}.")
+
+
+def _from_run(checkpoint: Checkpoint) -> Pretrained:
+    config, vocabulary = checkpoint.config, checkpoint.vocabulary
+    with torch.device("meta"):
+        model = (
+            CtcModel(config.model, Compute(), len(vocabulary))
+            if vocabulary
+            else PretrainingModel(config.model, Compute())
+        )
+    checkpoint.load_weights(model.to_empty(device="cpu"))
+    tensors, folder = dict(model.state_dict()), checkpoint.folder
+    return Pretrained(str(folder), config, tensors, vocabulary, checkpoint.progress, folder=folder)
+
+
+def _could_be_on_the_hub(text: str) -> bool:
+    """`runs/pretrain_bsae` has the form of a hub name, but its first part is a folder here."""
+    owner, _, name = text.partition("/")
+    is_ours = name.endswith(_FILE_SUFFIXES) or re.fullmatch(r"checkpoint_\d+", name)
+    return bool(_HUB_NAME.fullmatch(text)) and not is_ours and not os.path.isdir(owner)
+
+
+def _suggestion(place: Place) -> str:
+    if not place.on_disk:
+        return ""
+    parent = place.parent
+    near = difflib.get_close_matches(place.name, parent.names(), n=1)
+    return f" Did you mean {parent / near[0]}?" if near else ""
+
+
+def _from_hub(name: str) -> Pretrained:
+    folder = _download(name, _HUB_SETTINGS)
+    read_settings(folder, name)  # refuses another architecture before its gigabytes come
+    for weights in WEIGHT_FILES:
+        stem, _, suffix = weights.partition(".")
+        folder = _download(name, [*_HUB_SETTINGS, weights, f"{weights}.index.json", f"{stem}-*-of-*.{suffix}"])
+        if any(file.startswith(weights) for file in folder.names()):
+            break
+    return read_transformers(folder, name)
+
+
+def _download(name: str, patterns: list[str]) -> Place:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class OnTerminals(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"leave": False, "disable": not sys.stderr.isatty()})
+
+    try:
+        return Place(snapshot_download(name, allow_patterns=patterns, tqdm_class=OnTerminals))
+    except Exception as error:  # each version's HTTP client has errors of its own
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        hub = (
+            "has no such public model (a private one needs `hf auth login`)"
+            if status in (401, 403, 404)
+            else f"did not provide it either ({type(error).__name__}; check the name, the network and HF_HUB_OFFLINE)"
+        )
+        raise UserError(
+            f"{name} does not exist as a file or folder, and the Hugging Face hub {hub}. Give {CHECKPOINTS}."
+        ) from None

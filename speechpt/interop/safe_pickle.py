@@ -1,0 +1,138 @@
+"""Read what `torch.save` wrote, in its zip format or the one before, without running anything that the file names.
+
+The allow-list is `OrderedDict` alone. Every other class or function becomes a `StandIn`, which only notes its
+arguments, and tensors are built afterwards from those notes. So an optimizer's state is never read into memory.
+"""
+
+import io
+import pickle
+import zipfile
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import torch
+from torch import Tensor
+
+from speechpt.errors import UserError
+from speechpt.util.paths import Place
+
+_OLD_MAGIC = 0x1950A86A20F9469CFC6C
+_STORAGES = {
+    "FloatStorage": torch.float32,
+    "HalfStorage": torch.float16,
+    "BFloat16Storage": torch.bfloat16,
+    "DoubleStorage": torch.float64,
+    "LongStorage": torch.int64,
+    "IntStorage": torch.int32,
+    "ShortStorage": torch.int16,
+    "CharStorage": torch.int8,
+    "ByteStorage": torch.uint8,
+    "BoolStorage": torch.bool,
+}
+
+
+class StandIn:
+    arguments: tuple = ()
+    state: Any = None
+
+    def __new__(cls, *arguments: Any, **_: Any) -> "StandIn":
+        made = super().__new__(cls)
+        made.arguments = arguments
+        return made
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __call__(self, *arguments: Any) -> "StandIn":
+        return StandIn(*arguments)
+
+    def _ignore(self, *_: Any) -> None:
+        """For the items of a container that we do not know."""
+
+    __setitem__ = append = extend = add = _ignore
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, errors="replace", encoding="utf-8")
+        self.storages: list[tuple] = []  # each is ("storage", its class, its key, its device, its length, ...)
+
+    def find_class(self, module: str, name: str) -> Any:
+        return OrderedDict if (module, name) == ("collections", "OrderedDict") else type(name, (StandIn,), {})
+
+    def persistent_load(self, reference: Any) -> Any:
+        if reference[0] != "storage":
+            return StandIn
+        self.storages.append(reference)
+        return reference
+
+
+class TorchFile:
+    def __init__(self, file: IO[bytes]) -> None:
+        is_zip = file.read(4) == b"PK\x03\x04"
+        file.seek(0)
+        self.content, self._storage = _open_zip(file) if is_zip else _open_old(file)
+
+    def tensors(self, notes: dict[str, Any]) -> dict[str, Tensor]:
+        """The tensors of a state dictionary that is a part of `content`."""
+        return {name: self._tensor(note) for name, note in notes.items() if is_tensor(note)}
+
+    def _tensor(self, note: StandIn) -> Tensor:
+        if type(note).__name__.startswith("_rebuild_parameter"):
+            return self._tensor(note.arguments[0])
+        (_, kind, key, *_), offset, shape, strides = note.arguments[:4]
+        dtype, data = _STORAGES[kind.__name__], bytearray(self._storage(key))
+        flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
+        return flat.as_strided(shape, strides, offset).clone(memory_format=torch.contiguous_format)
+
+
+def is_tensor(value: Any) -> bool:
+    return type(value).__name__.startswith(("_rebuild_tensor", "_rebuild_parameter"))
+
+
+@contextmanager
+def open_torch_file(place: Place) -> Iterator[TorchFile]:
+    with place.on_disk.open("rb") if place.on_disk else io.BytesIO(place.read()) as file:
+        if file.read(23) == b"version https://git-lfs":
+            raise UserError(f"{place} is only a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
+        file.seek(0)
+        try:
+            yield TorchFile(file)
+        except UserError:
+            raise
+        except Exception as error:  # a damaged pickle can raise anything
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise UserError(
+                f"{place} is not a whole checkpoint of torch.save's ({cause}). If it was cut short, fetch it again."
+            ) from None
+
+
+def _open_zip(file: IO[bytes]) -> tuple[Any, Callable[[str], bytes]]:
+    archive = zipfile.ZipFile(file)
+    folder = archive.namelist()[0].partition("/")[0]
+    content = _Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl"))).load()
+    return content, lambda key: archive.read(f"{folder}/data/{key}")
+
+
+def _open_old(file: IO[bytes]) -> tuple[Any, Callable[[str], bytes]]:
+    """Three pickles of preamble, the content, the storages' keys, and then each storage after its 8-byte length."""
+    if _Unpickler(file).load() != _OLD_MAGIC:
+        raise ValueError("it does not begin as one")
+    for _ in range(2):
+        _Unpickler(file).load()
+    unpickler = _Unpickler(file)
+    content, keys = unpickler.load(), _Unpickler(file).load()
+    sizes = {key: length * _STORAGES[kind.__name__].itemsize for _, kind, key, _, length, *_ in unpickler.storages}
+    starts, end = {}, file.tell()
+    for key in keys:
+        starts[key], end = end + 8, end + 8 + sizes[key]
+    if file.seek(0, io.SEEK_END) < end:
+        raise ValueError("it ends too early")
+
+    def storage(key: str) -> bytes:
+        file.seek(starts[key])
+        return file.read(sizes[key])
+
+    return content, storage

@@ -1,0 +1,138 @@
+"""The symbols of a CTC head, from fairseq's `dict.ltr.txt` or transformers' `vocab.json`, and greedy decoding."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from speechpt.data.manifest_text import unquote
+from speechpt.errors import UserError
+from speechpt.util.text_files import Readable, read_lines
+
+WORD_END = "|"
+DICTIONARY = "dict.ltr.txt"
+# fairseq's first four ids. Its blank is id 0, which it calls <s>; transformers needs the blank to be <pad>.
+SPECIALS = ("<pad>", "<s>", "</s>", "<unk>")
+_SPECIAL = re.compile(r"<.+>|\[.+\]")
+_ENTRY = re.compile(
+    r"""("(?:[^"]|"")+"|[,;]|[^\s,;]+|\S+)(?:\s+|[,;] ?)"?[0-9][0-9.,' ]{0,20}"?( #fairseq:overwrite)?"""
+)
+_TITLE = re.compile(r"[^\W\d]{3}\W+[^\W\d]{3}")  # two words
+
+
+class Word(NamedTuple):
+    text: str
+    start: int  # its first frame
+    end: int  # the frame after its last
+    spaces: int = 1  # before it. A model may end a word twice, and transformers and fairseq then print two.
+
+
+def text_of(words: Iterable[Word]) -> str:
+    return "".join(" " * word.spaces + word.text for word in words).lstrip(" ")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    symbols: tuple[str, ...]  # by id
+    blank: int = 0
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {symbol: index for index, symbol in enumerate(self.symbols)}
+
+    @cached_property
+    def unknown(self) -> int | None:
+        """The id that stands for any other symbol."""
+        return next((index for symbol, index in self.ids.items() if symbol.lower() in ("<unk>", "[unk]")), None)
+
+    def encode(self, line: str) -> list[int | None]:
+        """The ids of a `.ltr` line, with None for a symbol that is not here. The blank is never a target."""
+        found = (self.ids[x] if x in self.ids else self._composed.get(composed(x)) for x in line.split())
+        return [None if index == self.blank else index for index in found]
+
+    def join(self, symbols: Iterable[str]) -> str:
+        """`A | C A T |` becomes `A CAT`."""
+        return " ".join((" " if self._symbols_are_words else "").join(symbols).replace(WORD_END, " ").split())
+
+    def decode(self, best: Iterable[int]) -> str:
+        """The text, from the likeliest id of each frame."""
+        return text_of(self.words(best))
+
+    def words(self, best: Iterable[int]) -> list[Word]:
+        words: list[Word] = []
+        end, in_word, spaces = 0, False, 0
+        for index, run in itertools.groupby(best):
+            start, end, symbol = end, end + len(list(run)), self.symbols[index]
+            if index == self.blank:
+                continue
+            if symbol == WORD_END or not symbol.strip():
+                in_word, spaces = False, spaces + 1
+            elif in_word:
+                words[-1] = words[-1]._replace(text=words[-1].text + symbol, end=end)
+            else:
+                words.append(Word(symbol, start, end, max(1, spaces)))
+                in_word, spaces = not self._symbols_are_words, 0
+        return words
+
+    @cached_property
+    def _composed(self) -> dict[str, int]:
+        return {composed(symbol): index for symbol, index in self.ids.items()}
+
+    @cached_property
+    def _symbols_are_words(self) -> bool:
+        """As phonemes are, which could not be told apart once they were joined."""
+        return WORD_END not in self.ids and any(len(x) > 1 and not is_special(x) for x in self.symbols)
+
+
+def composed(text: str) -> str:
+    """Systems differ in whether an accent is a character of its own."""
+    return unicodedata.normalize("NFC", text)
+
+
+def is_special(symbol: str) -> bool:
+    return bool(_SPECIAL.fullmatch(symbol))
+
+
+def from_fairseq_symbols(symbols: Sequence[str]) -> Vocabulary:
+    """`symbols` are those of a fairseq `Dictionary`, with its four special ones."""
+    return Vocabulary((*SPECIALS, *symbols[len(SPECIALS) :]))
+
+
+def read_dictionary(file: Readable) -> Vocabulary:
+    lines: dict[str, int] = {}
+    for number, line in enumerate(read_lines(file), 1):
+        line = line.strip().rstrip(",;\t")
+        entry = _ENTRY.fullmatch(line[:1000])
+        if not line or (not lines and not entry and _TITLE.search(line[:1000])):
+            continue
+        if not entry:
+            raise UserError(
+                f"{file}, line {number}: expected a symbol, a space and its count, such as `E 120`, but found "
+                f"{line[:100]!r}. Correct the line; `{WORD_END}` stands for the space between words."
+            )
+        symbol = unquote(entry[1]) or entry[1]
+        if symbol in lines or symbol in SPECIALS:
+            where = f"on line {lines[symbol]}" if symbol in lines else "in every dictionary, before its first line"
+            raise UserError(f"{file}, line {number}: {symbol} is already {where}. Remove this line.")
+        lines[symbol] = number
+    if not lines:
+        raise UserError(f"{file} lists no symbols. Write a line such as `E 120` for each, or run speechpt manifest.")
+    return Vocabulary((*SPECIALS, *lines))
+
+
+def from_tokens(ids: Mapping[str, int], size: int, blank: int, word_end: str, lower_case: bool) -> Vocabulary:
+    """From a transformers tokenizer, for a head of `size` outputs. Its options become part of the symbols."""
+    by_id = {index: token for token, index in ids.items()}
+    symbols = [by_id.get(index, f"<unused{index}>") for index in range(size)]
+    if word_end != WORD_END and word_end in symbols:  # a literal bar would end words, so it takes its look-alike
+        symbols = [WORD_END if x == word_end else "\N{BROKEN BAR}" if x == WORD_END else x for x in symbols]
+    elif WORD_END not in symbols:
+        symbols = [WORD_END if x == " " else x for x in symbols]
+    lowered = [x if is_special(x) else x.lower() for x in symbols]
+    return Vocabulary(tuple(lowered if lower_case and len(set(lowered)) == size else symbols), blank)

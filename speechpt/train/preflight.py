@@ -1,0 +1,121 @@
+"""What happens before the first update, so that a run that cannot work fails in its first minutes."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from speechpt.backend.base import Backend
+from speechpt.checkpoint.run_folder import RunFolder
+from speechpt.checkpoint.format import checkpoint_bytes
+from speechpt.config.schema import Config
+from speechpt.util.console import count, say
+from speechpt.data.batch import AnyBatch
+from speechpt.data.corpus import Corpus
+from speechpt.data.loader import Loader
+from speechpt.errors import UserError
+from speechpt.train.step import TrainStep
+from speechpt.train.validation import Validator
+from speechpt.train.watchdog import Watchdog
+
+# Vaessen and van Leeuwen (arXiv 2402.13723) found this rate best for this many seconds of audio in an update, and
+# below that a rate that falls with the batch's square root. That is for Base; toy models take higher rates.
+RECIPE_LR, RECIPE_SECONDS, TOY_PARAMETERS = 5e-4, 6000, 10**7
+
+
+def announce(config: Config, corpus: Corpus, parameters: int, backend: Backend) -> None:
+    micro_batches, devices = config.optimization.micro_batches, backend.devices
+    steps, seconds = backend.share.steps(micro_batches), micro_batches * corpus.seconds_per_micro_batch
+    precision = "bf16" if backend.compute(config.common.precision).dtype == torch.bfloat16 else "fp32"
+    processes = f", in {backend.ranks.count} processes" if backend.ranks.count > 1 else ""
+    say(
+        f"Training {parameters:,} parameters in {precision} on {count(devices, 'device')} ({backend.name}{processes}), "
+        f"into {config.checkpoint.save_dir}."
+    )
+    say(
+        f"Each of {count(config.optimization.max_update, 'update')} has about {seconds:,.0f} s of audio: "
+        f"{count(micro_batches, 'micro-batch')}, accumulated in {count(steps, 'step')}."
+    )
+    if idle := steps * devices - micro_batches:
+        say(
+            f"Warning: {devices} devices do not divide optimization.micro_batches={micro_batches}, so "
+            f"{idle / (steps * devices):.0%} of their work is on dummy rows. {steps * devices} would take no longer."
+        )
+    if head_only := config.model.freeze_finetune_updates:
+        never = head_only >= config.optimization.max_update
+        say(f"Only the head trains until update {head_only:,}{', so the encoder never does' if never else ''}.")
+    if not config.model.is_ctc and parameters > TOY_PARAMETERS and seconds < RECIPE_SECONDS / 4:
+        fitting, lr = RECIPE_LR * math.sqrt(seconds / RECIPE_SECONDS), config.optimization.lr
+        risk = (
+            f"At {lr:g} the codebook may collapse" if lr > 1.5 * fitting else "It needs more updates to learn as much"
+        )
+        say(
+            f"Warning: this batch is far below the recipe's {RECIPE_SECONDS:,} s. {risk}. A fitting rate is "
+            f"optimization.lr={fitting:.1e}; or raise optimization.micro_batches."
+        )
+
+
+def check_room(config: Config, run: RunFolder, step: TrainStep, start: int) -> None:
+    """A checkpoint is deleted only after a later one is whole, so the run needs room for one more than it keeps."""
+    free, size, saving = run.free_bytes(), checkpoint_bytes(step.model), config.checkpoint
+    if free is None or start >= config.optimization.max_update:
+        return
+    updates = config.optimization.max_update - start
+    saves, present = math.ceil(updates / (saving.save_interval_updates or updates)), len(run.checkpoints())
+    keep = saving.keep_interval_updates + (not config.dataset.disable_validation)  # and the best
+    wanted = min(saves, max(1, keep + 1 - present)) if saving.keep_interval_updates > 0 else saves
+    problem = (
+        f"{run.place} has {free / 1e6:,.0f} MB free, and the run needs about {wanted * size / 1e6:,.0f} MB for "
+        f"{count(wanted, 'checkpoint')}. Make room, choose another checkpoint.save_dir, or keep fewer with "
+        "checkpoint.keep_interval_updates."
+    )
+    if free < size * min(wanted, 1 if present else 2):
+        raise UserError(problem)
+    if free < size * wanted:
+        say(f"Warning: {problem}")
+
+
+def warm_up(step: TrainStep, loader: Loader, validator: Validator | None, watchdog: Watchdog) -> None:
+    """Run every shape on dummy rows, the longest first. That compiles them, and shows whether they fit."""
+    backend = step.backend
+    shapes, valid_shapes = list(loader.dummy_batches()), list(validator.loader.dummy_batches()) if validator else []
+    if backend.device.type == "cpu" and not backend.compiles_shapes:  # where each would take as long as a real step
+        shapes, valid_shapes = [max(shapes, key=lambda batch: batch.waveform.numel())], []
+    if backend.compiles_shapes:
+        total = count(len(shapes) * len(step.phases) + len(valid_shapes), "shape")
+        say(f"Compiling {total} and the optimizer. A large model takes minutes for each.")
+    began = time.monotonic()
+
+    def one_by_one(batches: list[AnyBatch]) -> Iterator[AnyBatch]:
+        for batch in batches:
+            yield batch
+            watchdog.beat(starting=True)
+
+    step.warm_up(one_by_one(shapes))
+    watchdog.beat(starting=True)
+    if validator:
+        validator.warm_up(one_by_one(valid_shapes))
+    if backend.compiles_shapes:
+        say(f"Compiled in {time.monotonic() - began:.0f} s.")
+
+
+@contextmanager
+def advice_on_memory(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, MemoryError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        signs = ("RESOURCE_EXHAUSTED", "out of memory", "can't allocate memory", "not enough memory")
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
+            sign in str(error) for sign in signs
+        ):
+            raise
+        tokens, micro_batches = config.dataset.max_tokens // 2, 2 * config.optimization.micro_batches
+        longest = f" task.max_sample_size={tokens}" if tokens < config.task.max_sample_size else ""
+        raise UserError(
+            f"out of memory ({cause}). Halve the micro-batch and keep the update's size, with dataset.max_tokens="
+            f"{tokens} optimization.micro_batches={micro_batches}{longest}. More devices do not help: each holds a "
+            "whole micro-batch."
+        ) from None
