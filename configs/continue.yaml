@@ -1,5 +1,5 @@
 # More pretraining of the model that checkpoint.finetune_from_model names, which also gives the architecture.
-# The batch and the dropouts are Base's, at a fifth of its rate. large_style/ has the values for a pre-norm model.
+# The batch and the dropouts are Base's, at a fifth of its rate.
 common:
   log_interval: 200
 
@@ -26,3 +26,26 @@ model:
   dropout_input: 0.1
   dropout_features: 0.1
   feature_grad_mult: 0.1
+
+checkpoint:
+  finetune_from_model: ???  # the command line must name it
+
+# What changes for a pre-norm model: the batch, the floor and the dropouts are Large's.
+large_style:
+  task:
+    max_sample_size: 320000
+  dataset:
+    max_tokens: 1200000
+    batch_size: 4
+  optimization:
+    micro_batches: 128
+  criterion:
+    loss_weights: [0.1, 0]
+  model:
+    latent_temp: [0.1, 0.1, 1.0]
+    dropout: 0.0
+    attention_dropout: 0.0
+    encoder_layerdrop: 0.0
+    dropout_input: 0.0
+    dropout_features: 0.0
+    feature_grad_mult: 1.0

@@ -1,4 +1,4 @@
-# fairseq's recipe for 100 hours of labelled speech and a Base-style model. large_style/ has the other style's values.
+# fairseq's recipe for 100 hours of labelled speech and a Base-style model.
 common:
   log_interval: 200
 
@@ -25,3 +25,13 @@ model:
   mask_channel_length: 64
   encoder_layerdrop: 0.1
   activation_dropout: 0.1
+
+# What changes for a pre-norm model, such as Large or XLS-R: the values of fairseq's vox_100h.
+large_style:
+  dataset:
+    max_tokens: 1280000
+  optimization:
+    micro_batches: 20
+  model:
+    mask_prob: 0.5
+    freeze_finetune_updates: 10000

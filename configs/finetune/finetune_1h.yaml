@@ -1,4 +1,4 @@
-# fairseq's recipe for 1 hour of labelled speech and a Base-style model. large_style/ has the other style's values.
+# fairseq's recipe for 1 hour of labelled speech and a Base-style model.
 common:
   log_interval: 200
 
@@ -27,3 +27,13 @@ model:
   encoder_layerdrop: 0.1
   activation_dropout: 0.1
   freeze_finetune_updates: 10000
+
+# What changes for a pre-norm model, such as Large or XLS-R: the values of fairseq's vox_1h.
+large_style:
+  dataset:
+    max_tokens: 1280000
+  optimization:
+    lr: 3.0e-4
+    micro_batches: 20
+  model:
+    mask_prob: 0.75

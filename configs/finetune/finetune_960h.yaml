@@ -1,4 +1,4 @@
-# fairseq's recipe for 960 hours of labelled speech and a Base-style model. large_style/ has the other style's values.
+# fairseq's recipe for 960 hours of labelled speech and a Base-style model.
 common:
   log_interval: 200
 
@@ -24,3 +24,14 @@ model:
   mask_channel_length: 64
   encoder_layerdrop: 0.1
   activation_dropout: 0.1
+
+# What changes for a pre-norm model, such as Large or XLS-R: the values of fairseq's vox_960h.
+large_style:
+  dataset:
+    max_tokens: 1280000
+  optimization:
+    lr: 3.0e-5
+    micro_batches: 24
+  model:
+    mask_channel_prob: 0.25
+    freeze_finetune_updates: 10000

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from speechpt.config.settings import Setting
-from speechpt.util.console import say
 
 RENAMED = {"model.layerdrop": "model.encoder_layerdrop", "dataset.max_sentences": "dataset.batch_size"}
 BATCH_FACTORS = ("distributed_training.distributed_world_size", "optimization.update_freq")
@@ -75,32 +74,31 @@ NO_EFFECT = {f"{section}.{name}" for section, names in _NO_EFFECT.items() for na
 KEYS = {*RENAMED, *BATCH_FACTORS, *PRECISION_FLAGS, *FIXED, *NO_EFFECT}
 
 
-def translate(sources: list[list[Setting]], quietly: bool = False) -> list[Setting]:
+def is_ignored(key: str) -> bool:
+    return key in NO_EFFECT or key.startswith(("hydra.", "task.inferred_w2v_config."))
+
+
+def translate(sources: list[list[Setting]]) -> list[Setting]:
     """Rewrite a file's settings and then the command line's in our keys. Of two for one key, the later wins."""
     result: list[Setting] = []
     factors = dict.fromkeys(BATCH_FACTORS, 1)
     flags: dict[str, bool] = {}
     fixed: dict[str, Setting] = {}
-    ignored: dict[str, None] = {}
     for source in sources:
         # What fairseq's keys imply comes first, so that our own key beside them wins.
         result += _precision(source, flags) + _micro_batches(source, factors)
         for setting in source:
             if setting.key in FIXED:
                 fixed[setting.key] = setting
-            elif setting.key in NO_EFFECT or setting.key.startswith(("hydra.", "task.inferred_w2v_config.")):
-                ignored[setting.key] = None
-            elif setting.key not in PRECISION_FLAGS and setting.key not in BATCH_FACTORS:
+            elif not is_ignored(setting.key) and setting.key not in (*PRECISION_FLAGS, *BATCH_FACTORS):
                 result.append(replace(setting, key=RENAMED.get(setting.key, setting.key)))
     for setting in fixed.values():
         _check_fixed(setting)
-    if ignored and not quietly:
-        say(f"These fairseq keys have no effect here: {', '.join(ignored)}")
     return result
 
 
 def _precision(source: list[Setting], flags: dict[str, bool]) -> list[Setting]:
-    """Note this source's flags in `flags`, and give the precision that they then mean if it has any."""
+    """Add this source's precision flags to `flags`. If it has any, return the `common.precision` that they mean."""
     given = [setting for setting in source if setting.key in PRECISION_FLAGS]
     flags |= {setting.key: setting.flag() for setting in given}
     precision = next((meaning for name, meaning in PRECISION_FLAGS.items() if flags.get(name)), "fp32")
@@ -108,7 +106,7 @@ def _precision(source: list[Setting], flags: dict[str, bool]) -> list[Setting]:
 
 
 def _micro_batches(source: list[Setting], factors: dict[str, int]) -> list[Setting]:
-    """Note this source's factors in `factors`, and give their product if it has any."""
+    """Add this source's world size and update frequency to `factors`. If it has either, return their product."""
     given = [setting for setting in source if setting.key in factors]
     for setting in given:
         factors[setting.key] = setting.integer()

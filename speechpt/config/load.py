@@ -1,81 +1,155 @@
-"""Merge a config file and overrides over the schema's defaults."""
+"""From a recipe and overrides to a config: the defaults, then the recipe, the starting model and the overrides."""
 
 import difflib
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import Field, asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import yaml
-from omegaconf import OmegaConf
 
 from speechpt.config import fairseq
-from speechpt.config.checks import check
-from speechpt.config.schema import FIELDS, FINETUNING_DEFAULTS, Config, flatten, inherited
-from speechpt.config.settings import NESTED, Setting, from_file, from_mapping, from_overrides
+from speechpt.config.checks import check, check_command, unused_keys
+from speechpt.config.objectives import OBJECTIVES
+from speechpt.config.rules import one_of
+from speechpt.config.schema import Config, flatten, inherited
+from speechpt.config.settings import LARGE_STYLE, NESTED, Setting, from_file, from_mapping, from_overrides
+from speechpt.util.console import say
 from speechpt.errors import UserError
 from speechpt.util.text_files import user_path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the configs inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-UNSET = "???"  # Hydra's mark for a value that the command line supplies
-LARGE_STYLE = "large_style"  # the folder, beside a recipe, of its differences for a pre-norm model
+UNSET = "???"  # Hydra's mark for a value that the command line must supply
 
 Source = str | Path | Mapping[str, Any] | Config
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
-def load_config(
-    source: Source, overrides: Overrides = (), command: str = "pretrain", origin: Config | None = None
-) -> Config:
-    """Load a shipped config, a YAML file or a dictionary, apply overrides, and check the result.
+@dataclass(frozen=True)
+class Request:
+    """What a user asked for. It becomes a config once the model that the run starts from is known."""
 
-    A run that starts from a checkpoint loads a second time, with the checkpoint's config as `origin`. Its architecture
-    and normalisation then replace the file's, and a shipped recipe takes its values for that style of model.
-    """
-    defaults, shipped = (FINETUNING_DEFAULTS, SHIPPED / "finetune") if command == "finetune" else ({}, SHIPPED)
+    command: str
+    defaults: dict[str, Any]
+    recipe: list[Setting]
+    overrides: list[Setting]
+
+    def draft(self) -> Config:
+        """Return the config as far as it goes without that model: enough to choose a device and find the model."""
+        given = _typed_values(self._settings(pre_norm=False))
+        config = self._build(given)
+        check_command(self.command, config, given)
+        return config
+
+    def needs_origin(self) -> bool:
+        """Whether the run starts from a trained model, or has to be given one."""
+        draft = self.draft()
+        key = draft.model.ORIGIN_KEYS[0]
+        return draft.model.NEEDS_ORIGIN or bool(flatten(draft)[key]) or key in _unset(self._settings(pre_norm=False))
+
+    def resolve(self, origin: Config | None = None, source: str = "") -> Config:
+        """Return the config, and say what in the request has no effect.
+
+        `origin` is the config of the starting model, which is at `source`. Its architecture replaces the recipe's.
+        """
+        settings = self._settings(pre_norm=bool(origin and origin.model.layer_norm_first))
+        given = _typed_values(settings)
+        overridden = {setting.key for setting in fairseq.translate([self.overrides]) if setting.text != UNSET}
+        taken = {key: x for key, x in inherited(origin).items() if key not in overridden} if origin else {}
+        config = self._build(given | taken)
+        values = flatten(config)
+
+        if ignored := dict.fromkeys(x.key for x in self.recipe + self.overrides if fairseq.is_ignored(x.key)):
+            say(f"These fairseq keys have no effect here: {', '.join(ignored)}")
+        for key in _unset(settings):
+            if values.get(key) is not None:
+                say(f"Warning: {key} is {UNSET}, which asks you for a value. Taking {values[key]}.")
+        # A run's own config.yaml lists every key, so a recipe's key counts as set only if it is not the default.
+        defaults = {key: x for name in (*OBJECTIVES, config.model._name) for key, x in _defaults(name).items()}
+        chosen = [key for key, value in given.items() if key in overridden or value != defaults[key]]
+        if replaced := [key for key in chosen if key in values and taken.get(key, given[key]) != given[key]]:
+            say(f"{source} decides these keys, in place of the config: {', '.join(replaced)}.")
+        _report_unused(config, chosen)
+        return config
+
+    def _settings(self, pre_norm: bool) -> list[Setting]:
+        recipe = [setting for setting in self.recipe if not setting.key.startswith(LARGE_STYLE)]
+        large_style = [replace(x, key=x.key.removeprefix(LARGE_STYLE)) for x in self.recipe if x not in recipe]
+        _typed_values(fairseq.translate([large_style]))  # a mistake there shows with any model
+        return fairseq.translate([recipe, large_style if pre_norm else [], self.overrides])
+
+    def _build(self, given: dict[str, Any]) -> Config:
+        config = build_config(self.defaults | given)
+        check(config)
+        return config
+
+
+def read_request(source: Source, overrides: Overrides = (), command: str = "pretrain") -> Request:
+    """Read a shipped config, a YAML file or a dictionary, and the overrides."""
     if isinstance(source, str | Path):
-        path = _find(source, shipped)
-        folder, settings = f"runs/{command}_{path.stem}", from_file(path)
-        large_style = shipped / LARGE_STYLE / path.name
-        if origin and origin.model.layer_norm_first and path.resolve().parent == shipped and large_style.exists():
-            settings += from_file(large_style)
+        path = _find(source, SHIPPED / "finetune" if command == "finetune" else SHIPPED)
+        save_dir, recipe = f"runs/{command}_{path.stem}", from_file(path)
     else:
-        folder, settings = f"runs/{command}", from_mapping(asdict(source) if isinstance(source, Config) else source)
+        save_dir, recipe = f"runs/{command}", from_mapping(asdict(source) if isinstance(source, Config) else source)
     if isinstance(overrides, str):
         overrides = [overrides]
     changes = from_mapping(overrides) if isinstance(overrides, Mapping) else from_overrides(overrides)
-    sources = [settings, from_mapping(inherited(origin)) if origin else [], changes]
-    return _merge(defaults | {"checkpoint.save_dir": folder}, sources, quietly=origin is not None)
+    objective = next(name for name, kind in OBJECTIVES.items() if command == kind.COMMAND)
+    return Request(command, {"model._name": objective, "checkpoint.save_dir": save_dir}, recipe, changes)
+
+
+def load_config(
+    source: Source, overrides: Overrides = (), command: str = "pretrain", origin: Config | None = None
+) -> Config:
+    return read_request(source, overrides, command).resolve(origin)
 
 
 def with_overrides(config: Config, overrides: Sequence[str]) -> Config:
-    return _merge(flatten(config), [from_overrides(overrides)])
-
-
-def _merge(values: dict[str, Any], sources: list[list[Setting]], quietly: bool = False) -> Config:
-    for setting in fairseq.translate(sources, quietly):
-        if setting.key not in FIELDS:
-            raise _unknown(setting)
-        if setting.text != UNSET:
-            values[setting.key] = _typed(setting)
-    return build_config(values)
+    """Return a stored config with changes. Without any it is not checked, since it may be older than a rule."""
+    if not overrides:
+        return build_config(flatten(config))
+    return Request(config.model.COMMAND, flatten(config), [], from_overrides(overrides)).resolve()
 
 
 def build_config(values: dict[str, Any]) -> Config:
-    """A checked config from typed values by `section.key`; the inverse of `flatten`."""
-    merged = OmegaConf.structured(Config)
-    for key, value in values.items():
-        OmegaConf.update(merged, key, _literal(value), merge=False)
-    config = cast(Config, OmegaConf.to_object(merged))
-    check(config)
+    """Make a config from typed values by `section.key`, with no check. Other objectives' keys are left out."""
+    config = Config(model=OBJECTIVES[values["model._name"]]())
+    ours, known = flatten(config), all_keys()
+    for key, value in (config.model.DEFAULTS | values).items():
+        section, _, name = key.partition(".")
+        if key not in known:
+            raise KeyError(key)
+        if key in ours:
+            setattr(getattr(config, section), name, value)
     return config
+
+
+def all_keys() -> dict[str, Field]:
+    """Return the field of every `section.key`, whichever objective has it."""
+    configs = [Config(model=objective()) for objective in OBJECTIVES.values()]
+    sections = [(name, section) for config in configs for name, section in vars(config).items()]
+    return {f"{name}.{field.name}": field for name, section in sections for field in fields(section)}
 
 
 def to_yaml(config: Config) -> str:
     return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True, width=1000)
+
+
+def _defaults(objective: str) -> dict[str, Any]:
+    return flatten(build_config({"model._name": objective}))
+
+
+def _unset(settings: list[Setting]) -> list[str]:
+    return [key for key, text in {setting.key: setting.text for setting in settings}.items() if text == UNSET]
+
+
+def _report_unused(config: Config, keys: list[str]) -> None:
+    unused = unused_keys(config)
+    for reason in dict.fromkeys(unused[key] for key in keys if key in unused):
+        named = [key for key in keys if unused.get(key) == reason]
+        say(f"{', '.join(named)} {'has' if len(named) == 1 else 'have'} no effect, because {reason}.")
 
 
 def _find(name: str | Path, folder: Path) -> Path:
@@ -89,8 +163,17 @@ def _find(name: str | Path, folder: Path) -> Path:
     raise UserError(f"there is no config {str(name)!r}. Give --config a YAML file, or one of: {', '.join(shipped)}.")
 
 
-def _typed(setting: Setting) -> Any:
-    field = FIELDS[setting.key]
+def _typed_values(settings: list[Setting]) -> dict[str, Any]:
+    known, values = all_keys(), {}
+    for setting in settings:
+        if setting.key not in known:
+            raise _unknown(setting)
+        if setting.text != UNSET:
+            values[setting.key] = _typed(setting, known[setting.key])
+    return values
+
+
+def _typed(setting: Setting, field: Field) -> Any:
     kinds = (field.type,) if field.type == list[float] else get_args(field.type) or (field.type,)
     if setting.text is None and type(None) in kinds:
         return None
@@ -100,20 +183,15 @@ def _typed(setting: Setting) -> Any:
     value: Any = parsers[kinds[0]]() if kinds[0] in parsers else setting.text
     if setting.key == "criterion.loss_weights" and len(value) == 1:
         value *= 2  # as in fairseq, one weight serves both terms
-    rule = field.metadata.get("rule")
+    rule = one_of(*OBJECTIVES) if setting.key == "model._name" else field.metadata.get("rule")
     if rule and not rule.accepts(value):
         raise setting.error(f"is not valid: it must be {rule.wanted}.")
     return value
 
 
-def _literal(value: Any) -> Any:
-    """Escape OmegaConf's `${...}`, so that text is never evaluated."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
-
-
 def _unknown(setting: Setting) -> UserError:
     name = setting.key.rpartition(".")[2]
-    known = [*FIELDS, *sorted(fairseq.KEYS)]
+    known = [*all_keys(), *sorted(fairseq.KEYS)]
     same_name = [key for key in known if key.rpartition(".")[2] == name]
     nearest = difflib.get_close_matches(setting.key, same_name or known, n=1, cutoff=0)[0]
     return UserError(

@@ -16,6 +16,7 @@ from speechpt.util.text_files import read_text
 
 NULLS = ("", "~", "null", "Null", "NULL", "None")
 MAX_CHARACTERS, MAX_DEPTH = 200_000, 32
+LARGE_STYLE = "large_style."  # begins the keys of a recipe that apply only to a pre-norm model
 NESTED = "{...}"  # stands for a value with keys of its own, which only ignored keys have
 
 
@@ -29,7 +30,7 @@ class Setting:
         return UserError(f"{self.origin}: {self.key}={'null' if self.text is None else self.text} {problem}")
 
     def items(self) -> list[str]:
-        """The value as a list, written `[a, b]`, `(a, b)` or `a`."""
+        """Return the value as a list, written `[a, b]`, `(a, b)` or `a`."""
         text = (self.text or "").strip()
         if text[:1] + text[-1:] in ("[]", "()"):
             text = text[1:-1]
@@ -77,14 +78,15 @@ def from_overrides(overrides: Sequence[str]) -> list[Setting]:
 
 
 def from_mapping(values: Mapping[str, Any], prefix: str = "") -> list[Setting]:
-    """From Python: keys are `section.key`, or sections with dictionaries of their own."""
+    """Read a dictionary whose keys are `section.key`, or sections with dictionaries of their own."""
     settings = []
     for name, value in values.items():
-        if isinstance(value, Mapping) and not prefix and "." not in str(name):
-            settings += from_mapping(value, f"{name}.")
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and _is_section(key):
+            settings += from_mapping(value, f"{key}.")
         else:
             text = None if value is None else NESTED if isinstance(value, Mapping) else str(value)
-            settings.append(Setting(f"{prefix}{name}", text, "the config given in Python"))
+            settings.append(Setting(key, text, "the config given in Python"))
     return settings
 
 
@@ -98,14 +100,10 @@ def from_file(path: Path) -> list[Setting]:
         raise UserError(f"{path} is not a YAML config. Write sections such as `model:` with indented keys.") from None
 
     settings: dict[str, Setting] = {}
-    for section, keys, origin in _entries(root, path):
-        # `model.dropout: 0.1` at the top level is the same as `dropout: 0.1` under `model:`.
-        entries = [("", keys, origin)] if "." in section else _entries(keys, path)
-        for name, node, origin in entries:
-            key = f"{section}.{name}" if name else section
-            if key in settings:
-                raise UserError(f"{origin}: {key} is set twice, also at {settings[key].origin}. Remove one.")
-            settings[key] = Setting(key, _text(node), origin)
+    for setting in _flattened(root, path):
+        if earlier := settings.get(setting.key):
+            raise UserError(f"{setting.origin}: {setting.key} is set twice, also at {earlier.origin}. Remove one.")
+        settings[setting.key] = setting
     if not settings:
         raise UserError(
             f"{path} sets no key. If the file was cut short, restore it; for the usual recipe, give --config base."
@@ -125,8 +123,12 @@ def _within_limits(text: str, path: Path) -> str:
     return text
 
 
-def _entries(node: yaml.Node | None, path: Path) -> list[tuple[str, yaml.Node, str]]:
-    """The names of a mapping, with their values and their places in the file."""
+def _is_section(key: str) -> bool:
+    """At the top level, `model.dropout: 0.1` is the same as `dropout: 0.1` under `model:`."""
+    return "." not in key.removeprefix(LARGE_STYLE)
+
+
+def _flattened(node: yaml.Node | None, path: Path, prefix: str = "") -> list[Setting]:
     if node is None or (isinstance(node, yaml.ScalarNode) and _text(node) is None):
         return []
     if not isinstance(node, yaml.MappingNode):
@@ -134,7 +136,14 @@ def _entries(node: yaml.Node | None, path: Path) -> list[tuple[str, yaml.Node, s
             f"{path}, line {node.start_mark.line + 1}: expected `key: value` lines here. "
             "A config is made of sections such as `model:`, each with its keys indented below it."
         )
-    return [(str(_text(name)), value, f"{path}, line {name.start_mark.line + 1}") for name, value in node.value]
+    settings = []
+    for name, value in node.value:
+        key = f"{prefix}{_text(name)}"
+        if _is_section(key):
+            settings += _flattened(value, path, f"{key}.")
+        else:
+            settings.append(Setting(key, _text(value), f"{path}, line {name.start_mark.line + 1}"))
+    return settings
 
 
 def _text(node: yaml.Node, depth: int = 0) -> str | None:

@@ -1,0 +1,143 @@
+"""The keys of the `model` section that every objective has: the encoder, its dropouts and its masks."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from speechpt.config.geometry import ConvLayer, Geometry, parse_conv_layers
+from speechpt.config.rules import DROPOUT, NOT_NEGATIVE, POSITIVE, PROBABILITY, SPAN_LENGTHS, key, one_of
+from speechpt.errors import UserError
+
+_ARCHITECTURE = """extractor_mode conv_bias encoder_layers encoder_embed_dim encoder_ffn_embed_dim
+encoder_attention_heads activation_fn layer_norm_first conv_pos conv_pos_groups"""
+
+
+@dataclass
+class EncoderConfig:
+    """Each objective has a subclass, which adds its own keys and overrides these class variables."""
+
+    COMMAND: ClassVar[str] = "pretrain"  # that trains it
+    DEFAULTS: ClassVar[dict[str, Any]] = {}  # its own, for keys of other sections
+    OWN_KEYS: ClassVar[tuple[str, ...]] = ()  # of other sections, which other objectives do not read
+    # The key that names a model to start from, then any that say what is taken from that model.
+    ORIGIN_KEYS: ClassVar[tuple[str, ...]] = ("checkpoint.finetune_from_model",)
+    NEEDS_ORIGIN: ClassVar[bool] = False
+    BEST_BY: ClassVar[str] = ""  # with a score's name here, a run folder stands for its best checkpoint, not its newest
+
+    _name: str = ""
+    # Feature encoder
+    conv_feature_layers: str = "[(512, 10, 5)] + [(512, 3, 2)] * 4 + [(512, 2, 2)] * 2"
+    extractor_mode: str = key("default", one_of("default", "layer_norm"))
+    conv_bias: bool = False
+    feature_grad_mult: float = key(1.0, NOT_NEGATIVE)
+    always_project: bool = False
+    # Transformer
+    encoder_layers: int = key(12, POSITIVE)
+    encoder_embed_dim: int = key(768, POSITIVE)
+    encoder_ffn_embed_dim: int = key(3072, POSITIVE)
+    encoder_attention_heads: int = key(12, POSITIVE)
+    activation_fn: str = key("gelu", one_of("gelu", "gelu_accurate", "gelu_fast", "relu", "tanh", "linear"))
+    layer_norm_first: bool = False
+    conv_pos: int = key(128, POSITIVE)
+    conv_pos_groups: int = key(16, POSITIVE)
+    checkpoint_activations: bool = False
+    # Dropouts
+    dropout: float = key(0.1, DROPOUT)
+    attention_dropout: float = key(0.1, DROPOUT)
+    activation_dropout: float = key(0.0, DROPOUT)
+    dropout_input: float = key(0.0, DROPOUT)
+    encoder_layerdrop: float = key(0.0, PROBABILITY)
+    # Time masks
+    mask_prob: float = key(0.65, PROBABILITY)
+    mask_length: int = key(10, POSITIVE)
+    mask_selection: str = key("static", SPAN_LENGTHS)
+    mask_other: float = key(0.0, NOT_NEGATIVE)
+    no_mask_overlap: bool = False
+    mask_min_space: int = key(1, NOT_NEGATIVE)
+    mask_dropout: float = key(0.0, DROPOUT)
+    require_same_masks: bool = False
+    # Channel masks
+    mask_channel_prob: float = key(0.0, PROBABILITY)
+    mask_channel_length: int = key(10, POSITIVE)
+    mask_channel_selection: str = key("static", SPAN_LENGTHS)
+    mask_channel_other: float = key(0.0, NOT_NEGATIVE)
+    no_mask_channel_overlap: bool = False
+    mask_channel_min_space: int = key(1, NOT_NEGATIVE)
+    mask_channel_before: bool = False
+
+    @property
+    def conv_layers(self) -> tuple[ConvLayer, ...]:
+        return parse_conv_layers(self.conv_feature_layers)
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry.of(self.conv_layers)
+
+    @property
+    def feature_dim(self) -> int:
+        return self.conv_layers[-1].channels
+
+    @property
+    def has_projection(self) -> bool:
+        return self.always_project or self.feature_dim != self.encoder_embed_dim
+
+    @property
+    def min_samples(self) -> int:
+        """The shortest clip that has room for two mask spans and still leaves a frame unmasked."""
+        return self.geometry.samples(self.mask_length + 3)
+
+    def architecture(self) -> dict[str, Any]:
+        """Return the keys that give the weights their shapes and their meaning, each in one spelling."""
+        return {name: getattr(self, name) for name in _ARCHITECTURE.split()} | {
+            "conv_feature_layers": [tuple(layer) for layer in self.conv_layers],
+            "always_project": self.always_project and self.feature_dim == self.encoder_embed_dim,
+        }
+
+    def unused_keys(self) -> dict[str, str]:
+        """Return the keys that the other values leave without effect, each with the reason."""
+        unused = {}
+        for mask in ("mask", "mask_channel"):
+            if (selection := getattr(self, f"{mask}_selection")) in ("static", "poisson"):
+                unused[f"{mask}_other"] = f"model.{mask}_selection is {selection}"
+            if not getattr(self, f"no_{mask}_overlap"):
+                unused[f"{mask}_min_space"] = f"model.no_{mask}_overlap is false"
+            if not getattr(self, f"{mask}_prob"):
+                names = [f"{mask}_{name}" for name in ("length", "selection", "other", "min_space")]
+                names += [f"no_{mask}_overlap", "mask_dropout" if mask == "mask" else "mask_channel_before"]
+                unused |= dict.fromkeys(names, f"model.{mask}_prob is 0")
+        if self.feature_dim != self.encoder_embed_dim:
+            unused["always_project"] = "features of another width are always projected"
+        return unused
+
+    def check(self) -> None:
+        """Refuse values that are each in range but do not work together."""
+        try:
+            _ = self.conv_layers
+        except ValueError as problem:
+            raise UserError(
+                f"model.conv_feature_layers={self.conv_feature_layers} is not valid: {problem}. "
+                "Write (channels, kernel, stride) layers like [(512, 10, 5)] + [(512, 3, 2)] * 4."
+            ) from None
+
+        self.check_multiple("encoder_embed_dim", "encoder_attention_heads")
+        self.check_multiple("encoder_embed_dim", "conv_pos_groups")
+        for prefix in ("mask", "mask_channel"):
+            selection, shortest, length = (
+                getattr(self, f"{prefix}_{name}") for name in ("selection", "other", "length")
+            )
+            if selection == "uniform" and shortest > 2 * length:
+                raise UserError(
+                    f"model.{prefix}_other={shortest} is the shortest uniform span, but the longest is twice "
+                    f"model.{prefix}_length. Lower it to {2 * length} or less."
+                )
+        if self.mask_channel_prob > 0 and self.mask_channel_length >= self.encoder_embed_dim:
+            raise UserError(
+                f"model.mask_channel_length={self.mask_channel_length} would mask every channel. "
+                f"Lower it below model.encoder_embed_dim, {self.encoder_embed_dim}."
+            )
+
+    def check_multiple(self, whole: str, parts: str) -> None:
+        if getattr(self, whole) % getattr(self, parts):
+            raise UserError(
+                f"model.{whole}={getattr(self, whole)} is not a multiple of model.{parts}={getattr(self, parts)}. "
+                "Change one of them so that it is."
+            )

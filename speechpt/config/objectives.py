@@ -1,0 +1,83 @@
+"""Each objective's own keys. The code that reads them is in `speechpt.tasks`, which needs torch."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+from speechpt.config.encoder import EncoderConfig
+from speechpt.config.rules import DROPOUT, NOT_EMPTY, NOT_NEGATIVE, POSITIVE, PROBABILITY, TEMPERATURES, key
+
+
+@dataclass
+class Wav2Vec2Config(EncoderConfig):
+    OWN_KEYS: ClassVar = ("criterion.infonce", "criterion.loss_weights")
+
+    _name: str = "wav2vec2"
+    dropout_features: float = key(0.0, DROPOUT)
+    final_dim: int = key(0, NOT_NEGATIVE)
+    latent_vars: int = key(320, POSITIVE)
+    latent_groups: int = key(2, POSITIVE)
+    latent_dim: int = key(0, NOT_NEGATIVE)
+    latent_temp: list[float] = key([2.0, 0.5, 0.999995], TEMPERATURES)
+    logit_temp: float = key(0.1, POSITIVE)
+    num_negatives: int = key(100, POSITIVE)
+    negatives_from_everywhere: bool = False
+
+    @property
+    def target_dim(self) -> int:
+        """The width in which context and targets are compared."""
+        return self.final_dim or self.encoder_embed_dim
+
+    @property
+    def code_dim(self) -> int:
+        """The width of one entry from each codebook group, joined."""
+        return self.latent_dim or self.target_dim
+
+    def architecture(self) -> dict[str, Any]:
+        return super().architecture() | {
+            "final_dim": self.target_dim,
+            "latent_dim": self.code_dim,
+            "latent_vars": self.latent_vars,
+            "latent_groups": self.latent_groups,
+        }
+
+    def check(self) -> None:
+        super().check()
+        code_key = "latent_dim" if self.latent_dim else "final_dim" if self.final_dim else "encoder_embed_dim"
+        self.check_multiple(code_key, "latent_groups")
+
+
+@dataclass
+class CtcConfig(EncoderConfig):
+    """Its defaults are those of fairseq's CTC model."""
+
+    COMMAND: ClassVar = "finetune"
+    DEFAULTS: ClassVar = {"task.labels": "ltr", "task.min_sample_size": 0, "task.max_sample_size": 640_000}
+    OWN_KEYS: ClassVar = ("task.labels",)
+    ORIGIN_KEYS: ClassVar = ("model.w2v_path", "model.reset_head", "model.no_pretrained_weights")
+    NEEDS_ORIGIN: ClassVar = True
+    BEST_BY: ClassVar = "wer"
+
+    _name: str = "wav2vec_ctc"
+    feature_grad_mult: float = key(0.0, NOT_NEGATIVE)
+    dropout: float = key(0.0, DROPOUT)
+    attention_dropout: float = key(0.0, DROPOUT)
+    mask_prob: float = key(0.5, PROBABILITY)
+    final_dropout: float = key(0.0, DROPOUT)
+    w2v_path: str | None = key(None, NOT_EMPTY)
+    no_pretrained_weights: bool = False
+    reset_head: bool = False
+    apply_mask: bool = False
+    freeze_finetune_updates: int = key(0, NOT_NEGATIVE)
+
+    def unused_keys(self) -> dict[str, str]:
+        unused = super().unused_keys()
+        if not self.apply_mask:
+            masks = [name for name in asdict(self) if "mask" in name and name != "apply_mask"]
+            unused |= dict.fromkeys(masks, "model.apply_mask is false")
+        if self.no_pretrained_weights:
+            unused["reset_head"] = "model.no_pretrained_weights is true"
+        return unused
+
+
+# By `model._name`. A command's first objective is its default.
+OBJECTIVES: dict[str, type[EncoderConfig]] = {"wav2vec2": Wav2Vec2Config, "wav2vec_ctc": CtcConfig}

@@ -1,0 +1,41 @@
+"""The values that a config key accepts."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import field
+from typing import Any, NamedTuple
+
+
+class Rule(NamedTuple):
+    accepts: Callable[[Any], bool]
+    wanted: str  # completes "it must be ..."
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(lambda value: value in choices, f"one of {', '.join(choices)}")
+
+
+POSITIVE = Rule(lambda value: value > 0, "above 0")
+NOT_NEGATIVE = Rule(lambda value: value >= 0, "0 or more")
+PROBABILITY = Rule(lambda value: 0 <= value <= 1, "a probability, from 0 to 1")
+DROPOUT = Rule(lambda value: 0 <= value < 1, "a probability, from 0 to below 1")
+NOT_EMPTY = Rule(lambda value: value != "", "some text")
+SPAN_LENGTHS = one_of("static", "uniform", "normal", "poisson")
+BETAS = Rule(lambda value: len(value) == 2 and all(0 <= beta < 1 for beta in value), "two numbers from 0 to below 1")
+LOSS_WEIGHTS = Rule(
+    lambda value: len(value) == 2 and min(value) >= 0, "[diversity weight, feature penalty weight], each 0 or more"
+)
+PHASES = Rule(
+    lambda value: len(value) == 3 and min(value) >= 0 and abs(sum(value) - 1) < 1e-6, "three shares that add up to 1"
+)
+TEMPERATURES = Rule(
+    lambda value: len(value) == 3 and min(value) > 0 and value[2] <= 1,
+    "[start, floor, decay], each above 0 and the decay at most 1",
+)
+
+
+def key(default: Any, rule: Rule) -> Any:
+    """Declare a dataclass field whose values must pass `rule`."""
+    if isinstance(default, list):
+        return field(default_factory=lambda: copy(default), metadata={"rule": rule})
+    return field(default=default, metadata={"rule": rule})
