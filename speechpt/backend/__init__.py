@@ -1,1 +1,1 @@
-"""Devices. Only `xla.py` imports torch_xla, and only when XLA was asked for."""
+"""Devices and ranks. Only the `xla*.py` files import torch_xla, and only when XLA was asked for."""

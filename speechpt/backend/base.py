@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from speechpt.backend.ranks import Ranks
+from speechpt.data.batch import map_arrays
 from speechpt.data.sampler import Share
 from speechpt.model.layers import Compute
+from speechpt.util.console import say
 
-Rows = TypeVar("Rows", bound=tuple)  # a NamedTuple of [U, ...] tensors, such as a Batch
+AnyBatch = TypeVar("AnyBatch", bound=tuple)  # a Batch, or another NamedTuple of [U, ...] tensors
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,9 @@ class Program:
     on_each_device: bool = False  # the function sees one device's part of the batch and of the sums, and no other's
 
 
-def parameters_of(model: nn.Module) -> list[dict[str, Any]]:
-    return [module._parameters for module in model.modules()]
+def state_of(model: nn.Module) -> list[dict[str, Any]]:
+    """Return the dictionaries that hold a model's parameters and buffers, for `Program.reads`."""
+    return [holder for module in model.modules() for holder in (module._parameters, module._buffers)]
 
 
 class Backend(ABC):
@@ -50,21 +53,42 @@ class Backend(ABC):
     def devices(self) -> int:
         return self.share.devices
 
+    @property
+    def program_width(self) -> int:
+        """How many micro-batches a program sees side by side: under SPMD the whole job's, and otherwise one."""
+        return 1
+
+    def own_part(self, result: Tensor) -> Tensor:
+        """Read this process's micro-batches of a program's [program_width, ...] result to the host."""
+        first = self.share.first % self.program_width
+        return result.cpu()[first : first + self.share.width]
+
     def compute(self, precision: str, kernels: str = "auto") -> Compute:
         """Return how to compute the model here, for these values of `common.precision` and `common.kernels`."""
         bf16 = precision == "bf16" or (precision == "auto" and self.prefers_bf16)
         return Compute(torch.bfloat16 if bf16 else torch.float32)
 
-    def compile(self, model: nn.Module) -> None:  # noqa: B027
-        """`common.compile`, for a backend that does not compile anyway."""
+    def place(self, model: nn.Module) -> None:
+        """Move a model to the devices, each of which keeps a whole copy."""
+        model.to(self.device)
+        for tensor in (*model.parameters(), *model.buffers()):
+            self.replicated(tensor)
+
+    def compile(self, model: nn.Module) -> None:
+        """Honour `common.compile`."""
+        say("common.compile has no effect with --tpu, because XLA always compiles.")
 
     def load(self, program: Program) -> Callable[..., None]:
         """Calling the result starts the program, and does not wait for it."""
         return program.function
 
-    def put(self, batch: Rows) -> Rows:
+    def put(self, batch: AnyBatch) -> AnyBatch:
         """Send this process's micro-batches, each to its device."""
-        return type(batch)(*(field.to(self.device) for field in batch))
+        return map_arrays(self.shard, batch)
+
+    def shard(self, tensor: Tensor) -> Tensor:
+        """Spread the first axis of a [U, ...] tensor over this process's devices."""
+        return self.upload(tensor)
 
     def upload(self, tensor: Tensor) -> Tensor:
         """Give every device a whole copy."""

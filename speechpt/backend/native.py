@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from speechpt.backend import onednn
-from speechpt.backend.base import Backend, Rows
+from speechpt.backend.base import Backend
 from speechpt.backend.launch import MEETING_PLACE, Launched, end_with_the_launcher, launched
 from speechpt.backend.ranks import FOREVER, Ranks, join_ranks
 from speechpt.util.console import say
@@ -52,9 +52,6 @@ class NativeBackend(Backend):
         self.compiles_shapes = True
         torch._dynamo.config.recompile_limit = 256  # each bucket is one, in training and in validation
         model.compile(dynamic=False)
-
-    def put(self, batch: Rows) -> Rows:
-        return type(batch)(*map(self.upload, batch))
 
     def upload(self, tensor: Tensor) -> Tensor:
         """On a stream of its own, so that the copy overlaps the work that the GPU still has queued."""

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from speechpt.util.console import mute, say, without_output
+from speechpt.util.console import mute, say
 from speechpt.errors import JobError, UserError, describe, error_with, status_of
 
 T = TypeVar("T")
@@ -97,10 +97,9 @@ class Ranks:
 def join_ranks(meeting_place: str, rank: int, count: int) -> Ranks:
     """`meeting_place` is an `init_method` of torch.distributed."""
     try:
-        with without_output(1):  # gloo announces each connection there
-            if not dist.is_initialized():
-                dist.init_process_group("gloo", meeting_place, MEETING, world_size=count, rank=rank)
-            ranks = Ranks(dist.new_group(backend="gloo", timeout=FOREVER))
+        if not dist.is_initialized():
+            dist.init_process_group("gloo", meeting_place, MEETING, world_size=count, rank=rank)
+        ranks = Ranks(dist.new_group(backend="gloo", timeout=FOREVER))
     except (RuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise JobError(

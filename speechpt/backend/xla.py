@@ -25,7 +25,7 @@ from torch import Tensor
 from torch_xla.experimental.scan import scan
 
 from speechpt.backend import chips
-from speechpt.backend.base import Backend, Program, Rows
+from speechpt.backend.base import Backend, Program
 from speechpt.backend.ranks import MEETING, Ranks, join_ranks
 from speechpt.backend.xla_replay import Replay
 from speechpt.util.console import say
@@ -77,6 +77,10 @@ class XlaBackend(Backend):
         self._mesh = spmd.Mesh(devices, (len(devices),), ("data",))
         self.share = Share(len(devices), devices.index(local[0]), len(local))
 
+    @property
+    def program_width(self) -> int:
+        return self.devices
+
     def compute(self, precision: str, kernels: str = "auto") -> Compute:
         # A grouped convolution and its gradients take twenty times as long as plain ones on XLA's CPU device.
         tpu_forms = self._on_tpu or kernels == "tpu"
@@ -86,16 +90,13 @@ class XlaBackend(Backend):
     def load(self, program: Program) -> Callable[..., None]:
         return Replay(program, self._mesh)
 
-    def put(self, batch: Rows) -> Rows:
-        return type(batch)(*map(self._split, batch))
-
     def per_device_zeros(self, shape: Sequence[int]) -> Tensor:
-        return self._split(torch.zeros(self.share.width, *shape))
+        return self.shard(torch.zeros(self.share.width, *shape))
 
-    def _split(self, x: Tensor) -> Tensor:
+    def shard(self, tensor: Tensor) -> Tensor:
         if self._mesh is None:
-            return x.to(self.device)
-        return xm.send_cpu_data_to_device(x, self.device, _by_micro_batch(self._mesh, x.ndim))[0]
+            return tensor.to(self.device)
+        return xm.send_cpu_data_to_device(tensor, self.device, _by_micro_batch(self._mesh, tensor.ndim))[0]
 
     def replicated(self, tensor: Tensor) -> Tensor:
         # Unmarked, it is replicated too; but a step's results are marked, so the next step would compile again.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch_xla
@@ -45,18 +45,38 @@ class Computation:
         )
 
 
+class _Slot(NamedTuple):
+    """A tensor that a program lists, and every dictionary entry that holds it."""
+
+    kind: str  # reads, writes or sums
+    entries: list[tuple[dict[str, Any], str]]
+
+    @property
+    def tensor(self) -> Tensor:
+        holder, key = self.entries[0]
+        return holder[key]
+
+    def set(self, tensor: Tensor) -> None:
+        for holder, key in self.entries:
+            holder[key] = tensor
+
+
+def _slots_of(program: Program) -> list[_Slot]:
+    """A tensor that is listed twice gets one slot, so that what reads it sees what was written."""
+    slots: dict[int, _Slot] = {}
+    for kind, holders in (("writes", program.writes), ("sums", program.sums), ("reads", program.reads)):
+        for holder in holders:
+            for key, tensor in holder.items():
+                if tensor is not None:
+                    slots.setdefault(id(tensor), _Slot(kind, [])).entries.append((holder, key))
+    return list(slots.values())
+
+
 class Replay:
     def __init__(self, program: Program, mesh: spmd.Mesh | None) -> None:
         self.program, self._mesh = program, mesh
-        groups = {"reads": program.reads, "writes": program.writes, "sums": program.sums}
-        self._slots = [
-            (kind, holder, key)
-            for kind, holders in groups.items()
-            for holder in holders
-            for key, tensor in holder.items()
-            if tensor is not None
-        ]
-        self.changed = [index for index, (kind, _, _) in enumerate(self._slots) if kind != "reads"]
+        self._slots = _slots_of(program)
+        self.changed = [index for index, slot in enumerate(self._slots) if slot.kind != "reads"]
         self._computations: dict[tuple, Computation] = {}
 
     @torch.no_grad()
@@ -79,10 +99,10 @@ class Replay:
     def is_split(self, *arguments: Any) -> list[bool]:
         """For each input, whether its first axis is spread over the devices: batches and per-device sums."""
         batches = (not isinstance(argument, Tensor) for argument in arguments for _ in pytree.tree_leaves(argument))
-        return [*(kind == "sums" for kind, _, _ in self._slots), *batches]
+        return [*(slot.kind == "sums" for slot in self._slots), *batches]
 
     def _inputs(self, arguments: tuple) -> Tensors:
-        return [*(holder[key] for _, holder, key in self._slots), *pytree.tree_leaves(arguments)]
+        return [*(slot.tensor for slot in self._slots), *pytree.tree_leaves(arguments)]
 
     def _trace(self, arguments: tuple) -> Computation:
         like, split, mesh = self._inputs(arguments), self.is_split(*arguments), self._mesh
@@ -91,7 +111,7 @@ class Replay:
         def run(inputs: Tensors) -> Tensors:
             with self._standing_in(inputs), torch.enable_grad():
                 self.program.function(*pytree.tree_unflatten(inputs[len(self._slots) :], structure))
-                return [holder[key] for kind, holder, key in self._slots if kind != "reads"]
+                return [self._slots[index].tensor for index in self.changed]
 
         def specs(index: int) -> tuple[str | None, ...]:
             return tuple("data" if split[index] and axis == 0 else None for axis in range(like[index].ndim))
@@ -117,14 +137,23 @@ class Replay:
 
     @contextmanager
     def _standing_in(self, inputs: Tensors) -> Iterator[None]:
-        real = [holder[key] for _, holder, key in self._slots]
+        """Put the trace's placeholders in the program's dictionaries, in place of the real tensors."""
+        real = [slot.tensor for slot in self._slots]
+        stand_ins = [x.clone().requires_grad_(like.requires_grad) for x, like in zip(inputs, real, strict=False)]
+        versions = [x._version for x in stand_ins]
         try:
-            for (_, holder, key), tensor, stand_in in zip(self._slots, real, inputs, strict=False):
-                holder[key] = stand_in.clone().requires_grad_(tensor.requires_grad)
+            for slot, stand_in in zip(self._slots, stand_ins, strict=True):
+                slot.set(stand_in)
             yield
+            for slot, stand_in, version in zip(self._slots, stand_ins, versions, strict=True):
+                if slot.kind == "reads" and (slot.tensor is not stand_in or stand_in._version != version):
+                    raise ValueError(
+                        f"{self.program.name} changes `{slot.entries[0][1]}`, which its Program only reads, so a "
+                        "replay would lose that. A task lists such a tensor in `own_state`."
+                    )
         finally:
-            for (_, holder, key), tensor in zip(self._slots, real, strict=True):
-                holder[key] = tensor
+            for slot, tensor in zip(self._slots, real, strict=True):
+                slot.set(tensor)
 
 
 @contextmanager

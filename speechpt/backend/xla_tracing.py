@@ -1,6 +1,6 @@
 """A TPU slice that is not there: it traces the trainer's programs as that slice would, and runs nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import torch
 import torch_xla
 from torch import Tensor
 
-from speechpt.backend.base import Program, Rows
+from speechpt.backend.base import Program
 from speechpt.backend.xla import XlaBackend
 from speechpt.backend.xla_replay import Replay
 
@@ -58,9 +58,9 @@ class TracingBackend(XlaBackend):
         self._scope = None  # ends the one before
         self._scope = torch_xla._XLAC.profiler.scope_pusher(part)
 
-    def put(self, batch: Rows) -> Rows:
-        """Every device gets a micro-batch like the first."""
-        return type(batch)(*(torch.empty(self.devices, *x.shape[1:], dtype=x.dtype, device="meta") for x in batch))
+    def shard(self, tensor: Tensor) -> Tensor:
+        """Give every device a micro-batch like the first."""
+        return torch.empty(self.devices, *tensor.shape[1:], dtype=tensor.dtype, device="meta")
 
     def add_each(self, sums: list[Tensor], terms: list[Tensor]) -> None:
         self.label("gradient_sums")
@@ -68,6 +68,3 @@ class TracingBackend(XlaBackend):
 
     def replicated(self, tensor: Tensor) -> Tensor:
         return tensor
-
-    def per_device_zeros(self, shape: Sequence[int]) -> Tensor:
-        return torch.empty(self.devices, *shape, device="meta")

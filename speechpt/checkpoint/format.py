@@ -1,27 +1,35 @@
-"""One checkpoint: its files, and the checksums that show whether they are whole."""
+"""One checkpoint: its files, and the checksums that show whether they are whole.
+
+A tensor that transformers has a name for keeps that name, and is in `model.safetensors`. Any other has our name, and
+is in `task.safetensors`. Format 1 had no such file, and kept moments for frozen parameters too.
+"""
 
 import hashlib
 import json
-import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load
 from torch import Tensor, nn
 
-from speechpt.interop import transformers_format
-from speechpt.interop.families import transformers_name
 from speechpt.config.load import build_config
 from speechpt.config.schema import Config, flatten
-from speechpt.text.vocabulary import Vocabulary
 from speechpt.errors import UserError
+from speechpt.interop.export import WEIGHTS, json_bytes, model_files
+from speechpt.interop.families import family_of
+from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.tensor_files import LocalFile, Stored, open_safetensors, safetensors_chunks
+from speechpt.text.vocabulary import Vocabulary
 from speechpt.util.paths import Place
 
-FORMAT_VERSION = 1
-WEIGHTS, MOMENTS, STATE = "model.safetensors", "optimizer.safetensors", "training_state.json"
-CHECKSUMS = "SHA256SUMS"  # of those three. transformers' users edit the other files, and we never read them.
+FORMAT_VERSION = 2
+TASK_TENSORS = "task.safetensors"
+MOMENTS = "optimizer.safetensors"
+STATE = "training_state.json"
+CHECKSUMS = "SHA256SUMS"
+_VERIFIED = (WEIGHTS, TASK_TENSORS, MOMENTS, STATE)  # transformers' users edit the other files, which we never read
 
 Moments = dict[str, dict[str, Tensor]]  # by kind of moment, then by our parameter name
 
@@ -34,7 +42,7 @@ class DamagedError(UserError):
 
 @dataclass
 class Progress:
-    """With the seed and the config, this decides all that follows: no random or loader state is stored."""
+    """The position in a run. With the seed and the config it decides all that follows, so no random state is stored."""
 
     update: int = 0
     optimizer_steps: int = 0  # updates that were not skipped
@@ -46,7 +54,7 @@ class Progress:
 
 
 class Snapshot:
-    """A copy on the host, which another thread can write while training goes on."""
+    """A copy of the training state on the host, which another thread can write while training goes on."""
 
     def __init__(
         self,
@@ -58,123 +66,130 @@ class Snapshot:
     ) -> None:
         self.update = progress.update
         weights = {name: _host_copy(tensor) for name, tensor in model.state_dict().items()}
-        self._tensors = {
-            WEIGHTS: transformers_format.weights(weights, config.model),
-            MOMENTS: {
-                f"{kind}.{transformers_name(name)}": _host_copy(x)
-                for kind in moments
-                for name, x in moments[kind].items()
-            },
-        }
-        self._json: dict[str, dict] = {
-            "config.json": transformers_format.model_config(config),
-            "preprocessor_config.json": transformers_format.preprocessor_config(config),
-            STATE: {"format_version": FORMAT_VERSION, "progress": asdict(progress), "config": flatten(config)},
-        }
+        self._model = Pretrained("", config, {name: Stored.of(x) for name, x in weights.items()}, vocabulary)
+        family = family_of(config.model)
+        self._task_tensors = {name: x for name, x in weights.items() if not family.rename(name, "ours", "transformers")}
+        self._moments = {name: _host_copy(x) for name, x in _by_stored_name(moments, config).items()}
+        self._state = {"format_version": FORMAT_VERSION, "progress": asdict(progress), "config": flatten(config)}
         if vocabulary:
-            self._json |= transformers_format.ctc_files(config, vocabulary)
-            self._json[STATE]["vocabulary"] = asdict(vocabulary)
+            self._state["vocabulary"] = asdict(vocabulary)
 
     def write(self, folder: Place) -> None:
-        files: dict[str, Iterable[bytes | memoryview]] = {name: _safetensors(x) for name, x in self._tensors.items()}
-        files |= {name: [(json.dumps(content, indent=2) + "\n").encode()] for name, content in self._json.items()}
+        files = model_files(self._model) | {MOMENTS: _chunks(self._moments), STATE: [json_bytes(self._state)]}
+        if self._task_tensors:
+            files[TASK_TENSORS] = _chunks(self._task_tensors)
         checksums = {name: _write_with_checksum(folder / name, chunks) for name, chunks in files.items()}
-        (folder / CHECKSUMS).write("".join(f"{checksums[x]}  {x}\n" for x in (WEIGHTS, MOMENTS, STATE)).encode())
+        lines = [f"{checksums[name]}  {name}\n" for name in _VERIFIED if name in files]
+        (folder / CHECKSUMS).write("".join(lines).encode())
 
 
-def checkpoint_bytes(model: nn.Module) -> int:
-    """About: the weights and two moments."""
-    return 3 * sum(tensor.nbytes for tensor in model.state_dict().values())
+def checkpoint_bytes(model: nn.Module, moments: Moments) -> int:
+    groups = (model.state_dict(), *moments.values())
+    return sum(tensor.nbytes for group in groups for tensor in group.values())
+
+
+def _by_stored_name(moments: Moments, config: Config) -> dict[str, Tensor]:
+    family = family_of(config.model)
+    return {
+        f"{kind}.{family.rename(name, 'ours', 'transformers') or name}": tensor
+        for kind, tensors in moments.items()
+        for name, tensor in tensors.items()
+    }
 
 
 def _host_copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
 
 
-def _safetensors(tensors: dict[str, Tensor]) -> Iterator[bytes | memoryview]:
-    """The format, piece by piece. The library writes only to a local path, or into a second copy in memory."""
-    header: dict[str, dict] = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name, tensor in tensors.items():
-        start, end = end, end + 4 * tensor.numel()
-        header[name] = {"dtype": "F32", "shape": tensor.shape, "data_offsets": [start, end]}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    yield struct.pack("<Q", len(text)) + text
-    for tensor in tensors.values():
-        yield tensor.reshape(-1).numpy().astype("<f4", copy=False).view("u1").data
+def _chunks(tensors: dict[str, Tensor]) -> Iterator[bytes | memoryview]:
+    dtypes = {name: tensor.dtype for name, tensor in tensors.items()}
+    return safetensors_chunks({name: Stored.of(tensor) for name, tensor in tensors.items()}, dtypes)
 
 
 def _write_with_checksum(file: Place, chunks: Iterable[bytes | memoryview]) -> str:
     digest = hashlib.sha256()
 
-    def counted() -> Iterator[bytes | memoryview]:
+    def hashed() -> Iterator[bytes | memoryview]:
         for chunk in chunks:
             digest.update(chunk)
             yield chunk
 
-    file.stream(counted())
+    file.stream(hashed())
     return digest.hexdigest()
 
 
-class Checkpoint:
-    """Read and verified when it is opened. Loading hands its tensors over, so that no copy stays in memory."""
+class Checkpoint(Pretrained):
+    """A checkpoint of ours. Opening it verifies its files, and reads no tensor into memory."""
 
-    def __init__(self, folder: Place, with_moments: bool = False, with_weights: bool = True) -> None:
+    def __init__(self, folder: Place, with_moments: bool = False) -> None:
         self.folder = folder
         lines = self._read(CHECKSUMS).decode(errors="replace").lstrip("\ufeff").splitlines()
         self._checksums = {line[64:].strip(" *"): line[:64] for line in lines}
-        self.config, self.progress, self.vocabulary = self._read_state()
-        self._tensors = {name: self._read_tensors(name) for name in (WEIGHTS, MOMENTS)[: with_weights + with_moments]}
+        config, self.progress, vocabulary = self._read_state()
 
-    def describe(self) -> str:
+        family = family_of(config.model)
+        stored = self._open_tensors(WEIGHTS)
+        tensors = {family.rename(name, "transformers", "ours") or name: tensor for name, tensor in stored.items()}
+        if not config.model.has_projection:  # this identity is there for transformers
+            tensors = {name: x for name, x in tensors.items() if not name.startswith("encoder.projection.")}
+        if TASK_TENSORS in self._checksums or (folder / TASK_TENSORS).exists():
+            tensors |= self._open_tensors(TASK_TENSORS)
+        self._moments = self._open_tensors(MOMENTS) if with_moments else None
+        super().__init__(str(folder), config, tensors, vocabulary)
+
+    def fingerprint(self) -> str:
         return f"update {self.progress.update} ({self._checksums[WEIGHTS][:12]})"
 
-    def load_weights(self, model: nn.Module) -> None:
-        self._load(WEIGHTS, {transformers_name(name): tensor for name, tensor in model.state_dict().items()})
-
-    def load_moments(self, moments: Moments) -> None:
-        named = {f"{kind}.{transformers_name(name)}": x for kind in moments for name, x in moments[kind].items()}
-        self._load(MOMENTS, named)
-
     @torch.no_grad()
-    def _load(self, file: str, wanted: dict[str, Tensor]) -> None:
-        stored = self._tensors.pop(file)
-        for name, tensor in wanted.items():
-            if name not in stored or stored[name].shape != tensor.shape:
-                raise DamagedError(self.folder / file, f"it has no {name} of the shape {tuple(tensor.shape)}")
-            tensor.copy_(stored[name])
+    def load_moments(self, moments: Moments) -> None:
+        """Fill the optimizer's moments. Those of a parameter that was frozen until now stay zero."""
+        assert self._moments is not None
+        for name, tensor in _by_stored_name(moments, self.config).items():
+            if name in self._moments:
+                tensor.copy_(self._moments[name].read())
+
+    def close(self) -> None:
+        super().close()
+        self._moments = None
 
     def _read_state(self) -> tuple[Config, Progress, Vocabulary | None]:
+        data = self._read(STATE)
+        self._verify(STATE, [data])
         try:
-            state = json.loads(self._verified(STATE))
+            state = json.loads(data)
             if state["format_version"] > FORMAT_VERSION:
                 raise UserError(
                     f"{self.folder} has format version {state['format_version']}, and this speechpt reads up to "
                     f"{FORMAT_VERSION}. Upgrade speechpt."
                 )
-            config, vocabulary = build_config(state["config"]), None
-            if config.model.is_ctc:
+            vocabulary = None
+            if "vocabulary" in state:
                 vocabulary = Vocabulary(tuple(state["vocabulary"]["symbols"]), state["vocabulary"]["blank"])
-            return config, Progress(**state["progress"]), vocabulary
+            return build_config(state["config"]), Progress(**state["progress"]), vocabulary
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = str(error).partition("\n")[0]
             raise UserError(f"this speechpt cannot read {self.folder / STATE} ({cause}). Upgrade speechpt.") from None
 
-    def _read_tensors(self, name: str) -> dict[str, Tensor]:
+    def _open_tensors(self, name: str) -> dict[str, Stored]:
         try:
-            return load(self._verified(name))
+            file = LocalFile(self.folder / name)
+            with open(file.path, "rb") as content:
+                self._verify(name, iter(partial(content.read, 1 << 20), b""))
+            return open_safetensors(file)
+        except FileNotFoundError:
+            raise DamagedError(self.folder / name, "it is missing") from None
         except SafetensorError as error:
             raise DamagedError(self.folder / name, str(error)) from None
 
-    def _verified(self, name: str) -> bytes:
-        data = self._read(name)
-        if hashlib.sha256(data).hexdigest() != self._checksums.get(name):
+    def _verify(self, name: str, chunks: Iterable[bytes]) -> None:
+        digest = hashlib.sha256()
+        for chunk in chunks:
+            digest.update(chunk)
+        if digest.hexdigest() != self._checksums.get(name):
             raise DamagedError(self.folder / name, f"its checksum is not the one in {CHECKSUMS}")
-        return data
 
     def _read(self, name: str) -> bytes:
-        """Any other failure may pass, as a network's does, so it is not called damage."""
+        """Only a missing file counts as damage. Any other failure may pass, as a network's does."""
         try:
             return (self.folder / name).read()
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""From whatever a user gives as a checkpoint to the reader for it."""
+"""Open whatever a user gives as a checkpoint, with the reader for its format."""
 
 import difflib
 import os
@@ -7,18 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from speechpt.interop.fairseq import read_fairseq
-from speechpt.interop.transformers import WEIGHT_FILES, read_settings, read_transformers
-from speechpt.interop.pretrained import Pretrained
+from speechpt.checkpoint import CHECKPOINTS
+from speechpt.checkpoint.format import STATE
 from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
-from speechpt.checkpoint.format import STATE, Checkpoint
-from speechpt.cli.args import CHECKPOINTS
 from speechpt.errors import UserError
-from speechpt.model.ctc import CtcModel
-from speechpt.model.layers import Compute
-from speechpt.model.encoder import PretrainingModel
+from speechpt.interop.fairseq import read_fairseq
+from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.transformers import WEIGHT_FILES, read_settings, read_transformers
 from speechpt.util.paths import Place, locate
 
 HUB = "hf://"
@@ -28,7 +23,7 @@ _HUB_SETTINGS = ["config.json", "*_config.json", "vocab.json", "*_tokens.json", 
 
 
 def open_pretrained(checkpoint: str | Path) -> Pretrained:
-    """Read any of `CHECKPOINTS`, from a disk or a URL. A path that exists wins over a hub name."""
+    """Open any of `CHECKPOINTS`, from a disk or a URL. A path that exists wins over a hub name."""
     text = str(checkpoint)
     if text.startswith(HUB):
         return _from_hub(text.removeprefix(HUB))
@@ -44,30 +39,17 @@ def open_pretrained(checkpoint: str | Path) -> Pretrained:
     folder = place.parent
     if place.name in (*WEIGHT_FILES, "config.json"):
         return _from_folder(folder, folder.names())
-    return read_fairseq(place, folder)
+    return read_fairseq(place)
 
 
 def _from_folder(folder: Place, names: list[str]) -> Pretrained:
     if STATE in names or RunFolder(folder).checkpoints():
-        return _from_run(RunFolder(folder).best_by_wer() or open_checkpoint(str(folder)))
+        return RunFolder(folder).best_for_use() or open_checkpoint(str(folder))
     if "config.json" in names:
         return read_transformers(folder, str(folder))
     if files := [name for name in names if name.endswith(".pt")]:
         raise UserError(f"{folder} is a folder of fairseq's checkpoints. Name one, such as {folder / files[0]}.")
     raise UserError(f"{folder} holds no checkpoint_<update> folder and no config.json. Give {CHECKPOINTS}.")
-
-
-def _from_run(checkpoint: Checkpoint) -> Pretrained:
-    config, vocabulary = checkpoint.config, checkpoint.vocabulary
-    with torch.device("meta"):
-        model = (
-            CtcModel(config.model, Compute(), len(vocabulary))
-            if vocabulary
-            else PretrainingModel(config.model, Compute())
-        )
-    checkpoint.load_weights(model.to_empty(device="cpu"))
-    tensors, folder = dict(model.state_dict()), checkpoint.folder
-    return Pretrained(str(folder), config, tensors, vocabulary, checkpoint.progress, folder=folder)
 
 
 def _could_be_on_the_hub(text: str) -> bool:

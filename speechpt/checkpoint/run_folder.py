@@ -14,12 +14,15 @@ from pathlib import Path
 from typing import Any
 
 from speechpt.checkpoint.format import CHECKSUMS, STATE, Checkpoint, DamagedError, Snapshot
+from speechpt.config.objectives import OBJECTIVES
 from speechpt.util.console import say
 from speechpt.errors import UserError
 from speechpt.util.text_files import flush_folder
 from speechpt.util.paths import Place, locate
 
-UNFINISHED, BEST, LOG = ".unfinished", "best.json", "log.jsonl"
+UNFINISHED = ".unfinished"
+BEST = "best.json"
+LOG = "log.jsonl"
 _NAME = re.compile(r"checkpoint_(0|[1-9][0-9]*)")
 
 
@@ -33,12 +36,12 @@ class RunFolder:
         found = sorted(int(match[1]) for name in names if (match := _NAME.fullmatch(name)))
         return {update: self._folder(update) for update in found}
 
-    def newest_whole(self, with_moments: bool, with_weights: bool = True) -> Checkpoint | None:
+    def newest_whole(self, with_moments: bool) -> Checkpoint | None:
         """Damaged checkpoints are named and passed over. None if there is no checkpoint at all."""
         folders = list(self.checkpoints().values())
         for folder in reversed(folders):
             try:
-                return Checkpoint(folder, with_moments, with_weights)
+                return Checkpoint(folder, with_moments)
             except DamagedError as error:
                 if folder == folders[0]:
                     raise UserError(
@@ -78,16 +81,16 @@ class RunFolder:
         """Return the log's validation lines by update, without the partial ones."""
         return {x["num_updates"]: x for x in self.log_lines() if x["split"] == "valid" and not x.get("partial")}
 
-    def best_by_wer(self) -> Checkpoint | None:
-        """None unless this is a fine-tuning run that has validated, and still has that checkpoint whole."""
+    def best_for_use(self) -> Checkpoint | None:
+        """Open the best checkpoint, if the run's objective has a score that says how useful a model is."""
         for update, scores in self.best().items():
-            if "wer" in scores:
+            for name in scores.keys() & {objective.BEST_BY for objective in OBJECTIVES.values()}:
                 try:
                     checkpoint = Checkpoint(self._folder(update))
                 except DamagedError as error:
                     say(f"Warning: {error.finding}. Taking the run's newest checkpoint instead of its best.")
                     return None
-                say(f"Taking {checkpoint.folder}, the run's best by WER ({scores['wer']:.2f}%).")
+                say(f"Taking {checkpoint.folder}, the run's best by {name.upper()} ({scores[name]:.2f}%).")
                 return checkpoint
         return None
 

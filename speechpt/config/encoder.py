@@ -21,7 +21,7 @@ class EncoderConfig:
     # The key that names a model to start from, then any that say what is taken from that model.
     ORIGIN_KEYS: ClassVar[tuple[str, ...]] = ("checkpoint.finetune_from_model",)
     NEEDS_ORIGIN: ClassVar[bool] = False
-    BEST_BY: ClassVar[str] = ""  # with a score's name here, a run folder stands for its best checkpoint, not its newest
+    BEST_BY: ClassVar[str] = ""  # with a score's name here, a run folder stands for its best checkpoint
 
     _name: str = ""
     # Feature encoder

@@ -22,6 +22,8 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the configs inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 UNSET = "???"  # Hydra's mark for a value that the command line must supply
+_READ_FIRST = """common.tpu common.cpu common.stall_minutes checkpoint.save_dir checkpoint.restore_file
+checkpoint.finetune_from_model model._name model.w2v_path""".split()
 
 Source = str | Path | Mapping[str, Any] | Config
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -78,6 +80,9 @@ class Request:
         recipe = [setting for setting in self.recipe if not setting.key.startswith(LARGE_STYLE)]
         large_style = [replace(x, key=x.key.removeprefix(LARGE_STYLE)) for x in self.recipe if x not in recipe]
         _typed_values(fairseq.translate([large_style]))  # a mistake there shows with any model
+        for setting in large_style:
+            if setting.key in _READ_FIRST:
+                raise setting.error("cannot depend on the model, because it is needed first. Move it out of large_style.")
         return fairseq.translate([recipe, large_style if pre_norm else [], self.overrides])
 
     def _build(self, given: dict[str, Any]) -> Config:

@@ -23,7 +23,7 @@ from speechpt.data.manifest import read_manifest
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
 from speechpt.util.paths import locate
-from speechpt.model.flops import encoder_flops, training_flops
+from speechpt.tasks import make_task
 
 Costs = dict[str, Any]  # of one program, from `compiler.read_costs`
 GIB = 2**30
@@ -68,7 +68,7 @@ def shapes_to_plan(config: Config, every_bucket: bool) -> list[Shape]:
         say(f"There is no {file}, so this assumes clips of task.max_sample_size.")
         return [Shape(rows, task.max_sample_size, task.max_sample_size, 1.0)]
     manifest = read_manifest(file, find_audio=False)
-    if config.model.is_ctc:  # which leaves out what it would have to crop
+    if not make_task(config).targets(None, training=True).crops:  # then a clip that is too long is left out
         clips = np.flatnonzero((manifest.lengths >= task.min_sample_size) & (manifest.lengths <= task.max_sample_size))
         manifest = replace(manifest, lengths=manifest.lengths[clips]) if len(clips) else manifest
     # Not always the longest, which may have a row fewer.
@@ -218,11 +218,8 @@ def _advice(config: Config, shape: Shape, programs: dict[str, Costs], peak: floa
 
 
 def _clip_flops(config: Config, samples: int) -> float:
-    model = config.model
-    if model.is_ctc:
-        return encoder_flops(model, samples, frozen=False)
-    masked_share = 1 - math.exp(-model.mask_prob)  # spans overlap
-    return training_flops(model, samples, round(masked_share * model.geometry.frames(samples)))
+    task = make_task(config)
+    return task.flops(samples, None, task.phases()[-1])
 
 
 def _describe(origin: str, program: str) -> tuple[str, str]:

@@ -17,15 +17,13 @@ from torch import Tensor, nn
 
 from speechpt.config.load import build_config
 from speechpt.data.corpus import Bucket
-from speechpt.data.ctc_dataset import dummy_ctc_arrays
-from speechpt.data.dataset import dummy_arrays
-from speechpt.data.loader import as_batch
-from speechpt.train import finetuning, pretraining
+from speechpt.data.dataset import dummy_batch
+from speechpt.data.loader import as_tensors
+from speechpt.tasks import make_task
+from speechpt.train.step import TrainStep
 
-# By the module's class. What no module covers is the loss, or belongs to the module around it.
+# By the module's class. Any other module belongs to the one around it, and what is outside the model is the loss.
 PARTS = {
-    "PretrainingModel": "projections",
-    "CtcModel": "projections",
     "FeatureEncoder": "feature_encoder",
     "PositionalConv": "positional_convolution",
     "Layer": "feed_forward_and_norms",
@@ -34,7 +32,7 @@ PARTS = {
 }
 
 
-def label_parts(step: Any, label: Callable[[str], None]) -> None:
+def label_parts(step: TrainStep, label: Callable[[str], None]) -> None:
     """Name every operation after the part of the model that it belongs to, in the backward pass too."""
     stack, starts, parts = ["loss"], [0], ["loss"]
 
@@ -44,14 +42,14 @@ def label_parts(step: Any, label: Callable[[str], None]) -> None:
         label(part)
 
     def enter(module: nn.Module, _inputs: object) -> None:
-        stack.append(PARTS[type(module).__name__])
+        stack.append(PARTS.get(type(module).__name__, "projections"))
         now_in(stack[-1])
 
     def leave(*_: object) -> None:
         stack.pop()
         now_in(stack[-1])
 
-    def criterion(*arguments: Any, own: Callable = step.criterion) -> dict[str, Tensor]:
+    def loss(*arguments: Any, own: Callable = step.task.loss) -> dict[str, Tensor]:
         statistics = own(*arguments)
         waiting, seen = [statistics["loss"].grad_fn], set()
         while waiting:
@@ -63,10 +61,10 @@ def label_parts(step: Any, label: Callable[[str], None]) -> None:
         return statistics
 
     for module in step.model.modules():
-        if type(module).__name__ in PARTS:
+        if module is step.model or type(module).__name__ in PARTS:
             module.register_forward_pre_hook(enter)
             module.register_forward_hook(leave, always_call=True)
-    step.criterion = criterion
+    step.task.loss = loss  # type: ignore[method-assign, assignment]
 
 
 def main(job_file: Path) -> None:
@@ -76,20 +74,21 @@ def main(job_file: Path) -> None:
     from speechpt.backend.xla_tracing import TracingBackend
 
     backend, config = TracingBackend(), build_config(job["config"])
-    config.model.freeze_finetune_updates = 0  # every update is planned as one of the costlier kind
+    config.common.compile = False
+    task = make_task(config)
     with torch.device("meta"):
-        step = (finetuning if config.model.is_ctc else pretraining).build_step(config, backend)
-    dummy = dummy_ctc_arrays if config.model.is_ctc else dummy_arrays
+        step = TrainStep(task, backend)  # every update is planned as one of the last phase, which costs the most
     label_parts(step, backend.label)
+    targets = task.targets(None, training=True)
     for rows, length in job["shapes"]:
-        step.accumulate(as_batch(dummy(config, Bucket(length, rows, np.zeros(0)), 1)), temperature=1.0)
+        step.accumulate(as_tensors(dummy_batch(config, targets, Bucket(length, rows, np.zeros(0)), 1)))
     step.apply(lr=0.0)
 
     names = [*(f"accumulate_{rows}x{length}" for rows, length in job["shapes"]), "apply"]
     moments = sum(x.nbytes for kind in step.optimizer.moments.values() for x in kind.values())
     # With the bytes that are on the device meanwhile, and are none of the program's arguments.
     job_file.with_suffix(".programs").write_text(json.dumps({name: moments * (name != "apply") for name in names}))
-    weights = sum(x.nbytes for x in step.model.parameters())
+    weights = sum(x.nbytes for x in step.model.state_dict().values())
     gradients = sum(x.nbytes for x in step.optimizer.parameters.values())
     job_file.with_suffix(".state").write_text(json.dumps(weights + gradients + moments))
     for name, traced in zip(names, backend.traced, strict=True):

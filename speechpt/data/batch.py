@@ -1,55 +1,44 @@
-"""What the loader hands to the model.
+"""What the loader hands to a task.
 
-Shapes, here and in the model and the criterion:
+Shapes, here and in the model, the losses and the tasks:
 
     U  micro-batches side by side    N  samples in a row      C  feature channels
     B  rows in a micro-batch         T  frames in a row       D  transformer width
-    R  all rows, U * B               M  slots for masked      L  transformer layers
-    G  codebook groups                  frames                H  attention heads
-    V  entries in a group            K  candidates: M, or T with negatives_from_everywhere
-                                 Y  places for a transcript's symbols
+    R  all rows, U * B               L  transformer layers    H  attention heads
 """
 
-from typing import NamedTuple
-
-from torch import Tensor
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 
 class Batch(NamedTuple):
-    """Shapes depend on the bucket alone. Padding, empty slots and dummy rows hold zeros."""
+    """The loader fills numpy arrays, and yields tensors. Shapes depend on the bucket alone.
 
-    waveform: Tensor  # [U, B, N] float32
-    lengths: Tensor  # [U, B] int32, real samples
-    time_mask: Tensor  # [U, B, T] bool, true where the mask embedding replaces the frame
-    channel_mask: Tensor  # [U, B, D] bool, true where the channel is zeroed
-    slots: Tensor  # [U, B, M] int32, the masked frames in time order
-    sample_size: Tensor  # [U, B] int32, slots in use: these have weight 1 and the rest weight 0
-    negatives: Tensor  # [U, B, M, K] integer, how often each candidate is a negative for each slot
-    layer_gates: Tensor  # [U, L] bool, false where layerdrop skips the layer
-    seeds: Tensor  # [U, B] int32, from which the model makes each row's dropout and Gumbel noise
+    Padding and dummy rows hold zeros.
+    """
 
-    @property
-    def tokens(self) -> Tensor:
-        """[U, B] what the log counts as `ntokens`."""
-        return self.sample_size
+    waveform: Any  # [U, B, N] float32
+    lengths: Any  # [U, B] int32, real samples
+    time_mask: Any  # [U, B, T] bool, true where the mask embedding replaces the frame
+    channel_mask: Any  # [U, B, D] bool, true where the channel is zeroed
+    layer_gates: Any  # [U, L] bool, false where layerdrop skips the layer
+    seeds: Any  # [U, B] int32, from which the model makes each row's noise
+    clips: Any  # [U, B] int32, the manifest's row counted from 1
+    tokens: Any  # [U, B] int32, how many things the task predicts in the row, such as frames or symbols
+    targets: Any  # the task's own NamedTuple of [U, B, ...] arrays
 
 
-class CtcBatch(NamedTuple):
-    """For fine-tuning. The fields that `Batch` also has mean the same."""
-
-    waveform: Tensor
-    lengths: Tensor
-    time_mask: Tensor
-    channel_mask: Tensor
-    layer_gates: Tensor
-    seeds: Tensor
-    targets: Tensor  # [U, B, Y] int32, the transcript's symbols
-    target_counts: Tensor  # [U, B] int32
-    clips: Tensor  # [U, B] int32, the manifest's row counted from 1
-
-    @property
-    def tokens(self) -> Tensor:
-        return self.target_counts
+def map_arrays(function: Callable[[Any], Any], batch: Any) -> Any:
+    """Return a batch, or any nested NamedTuple, with `function` applied to each of its arrays."""
+    if not isinstance(batch, tuple):
+        return function(batch)
+    return type(batch)(*(map_arrays(function, field) for field in batch))
 
 
-AnyBatch = Batch | CtcBatch
+def arrays_of(batch: Any) -> Iterator[Any]:
+    """Yield the arrays of a batch, in the order in which `map_arrays` visits them."""
+    if not isinstance(batch, tuple):
+        yield batch
+        return
+    for field in batch:
+        yield from arrays_of(field)

@@ -9,7 +9,6 @@ from speechpt.config.schema import Config, TaskConfig
 from speechpt.util.console import count, say
 from speechpt.data.buckets import choose_bucket_lengths
 from speechpt.data.manifest import Manifest
-from speechpt.data.split import open_split
 from speechpt.data.transcripts import Transcripts
 from speechpt.errors import UserError
 
@@ -65,11 +64,6 @@ class Corpus:
 def with_one_bucket(config: Config) -> Config:
     """Return the config for a valid split, whose one shape is compiled once."""
     return replace(config, task=replace(config.task, num_batch_buckets=1))
-
-
-def load_corpus(config: Config, split: str, if_missing: str = "") -> Corpus:
-    manifest = open_split(config.task, split, if_missing)
-    return Corpus(manifest, make_buckets(manifest, config))
 
 
 def make_buckets(manifest: Manifest, config: Config) -> list[Bucket]:

@@ -1,8 +1,9 @@
-"""Turn planned micro-batches into arrays: the audio, masks, slots, negatives and layerdrop gates."""
+"""Turn planned micro-batches into arrays: the audio, the masks, the noise's seeds, and the task's targets."""
 
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,54 +13,67 @@ from speechpt.audio.opening import retry
 from speechpt.audio.reading import Crop, read_crop
 from speechpt.config.schema import Config
 from speechpt.data.bad_files import Read, Reads
+from speechpt.data.batch import Batch, map_arrays
 from speechpt.data.corpus import Bucket
 from speechpt.data.manifest import Manifest
-from speechpt.data.masks import SpanMask, slot_count, thin
-from speechpt.data.negatives import draw_negative_counts
+from speechpt.data.masks import SpanMask, thin
+from speechpt.data.open_split import wrong_length
 from speechpt.data.outage import StorageProbe
-from speechpt.data.sampler import MicroBatch
 from speechpt.data.randomness import Stream, generator
-from speechpt.data.split import wrong_length
+from speechpt.data.sampler import MicroBatch
 
 REQUESTS_AT_ONCE = 16  # to an object store
 
-Arrays = dict[str, np.ndarray]  # the fields of a Batch
-
 
 class Row(NamedTuple):
-    index_in_batch: int
-    rng: np.random.Generator
+    """A clip that has been read into a micro-batch."""
+
+    place: int  # in the micro-batch
+    clip: int  # in the manifest
     frames: int
-    masked: np.ndarray
+    masked: np.ndarray  # frames, ascending
     masked_channels: np.ndarray
-    clip: int
+    rng: np.random.Generator  # this row's own
 
 
-def dummy_arrays(config: Config, bucket: Bucket, width: int) -> Arrays:
-    """`width` micro-batches of dummy rows, for pretraining."""
+class Targets(ABC):
+    """A task's part of the loader. It is pickled to the workers, and makes numpy arrays."""
+
+    crops = True  # whether a long clip is cropped at a random place
+    span_masks = True  # whether rows get the config's time and channel masks
+
+    @abstractmethod
+    def empty(self, bucket: Bucket, width: int) -> tuple:
+        """Return `Batch.targets` for `width` micro-batches of dummy rows."""
+
+    @abstractmethod
+    def fill(self, out: Batch, row: Row) -> None:
+        """Write the row's `time_mask`, `tokens` and `targets` into one micro-batch."""
+
+    @abstractmethod
+    def accepts(self, clip: int, crop: Crop, listed: int) -> bool:
+        """Return whether the audio is of use. It may be longer or shorter than the `listed` samples."""
+
+    def most_masked(self, frames: int) -> int:
+        """Return how many masked frames a row of this length has room for."""
+        return frames
+
+
+def dummy_batch(config: Config, targets: Targets, bucket: Bucket, width: int) -> Batch:
+    """Return `width` micro-batches of dummy rows."""
     model = config.model
     rows = (width, bucket.rows)
-    frames = model.geometry.frames(bucket.length)
-    slots = slot_count(SpanMask.over_time(model), frames)
-    candidates = frames if model.negatives_from_everywhere else slots
-    return dummy_inputs(config, bucket, width) | {
-        "slots": np.zeros((*rows, slots), np.int32),
-        "sample_size": np.zeros(rows, np.int32),
-        "negatives": np.zeros((*rows, slots, candidates), np.uint8 if model.num_negatives < 256 else np.int32),
-    }
-
-
-def dummy_inputs(config: Config, bucket: Bucket, width: int) -> Arrays:
-    """The fields that the encoder reads."""
-    model, rows = config.model, (width, bucket.rows)
-    return {
-        "waveform": np.zeros((*rows, bucket.length), np.float32),
-        "lengths": np.zeros(rows, np.int32),
-        "time_mask": np.zeros((*rows, model.geometry.frames(bucket.length)), bool),
-        "channel_mask": np.zeros((*rows, model.encoder_embed_dim), bool),
-        "layer_gates": np.ones((width, model.encoder_layers), bool),
-        "seeds": np.zeros(rows, np.int32),
-    }
+    return Batch(
+        waveform=np.zeros((*rows, bucket.length), np.float32),
+        lengths=np.zeros(rows, np.int32),
+        time_mask=np.zeros((*rows, model.geometry.frames(bucket.length)), bool),
+        channel_mask=np.zeros((*rows, model.encoder_embed_dim), bool),
+        layer_gates=np.ones((width, model.encoder_layers), bool),
+        seeds=np.zeros(rows, np.int32),
+        clips=np.zeros(rows, np.int32),
+        tokens=np.zeros(rows, np.int32),
+        targets=targets.empty(bucket, width),
+    )
 
 
 @cache
@@ -67,30 +81,36 @@ def _fetching_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(REQUESTS_AT_ONCE, "fetch")
 
 
-class ClipDataset(ABC):
-    """What pretraining and fine-tuning share: the audio, the masks and the noise."""
+class Dataset:
+    """With a `probe`, an outage of the storage raises OutageError, and is not blamed on the files."""
 
-    crops: bool  # whether a long clip is cropped at a random place
-
-    def __init__(self, manifest: Manifest, config: Config) -> None:
+    def __init__(self, manifest: Manifest, targets: Targets, config: Config, probe: StorageProbe | None = None) -> None:
         self.manifest = manifest
+        self.targets = targets
         self.config = config
-        self.probe: StorageProbe | None = None
+        self.probe = probe
         self.time_mask = SpanMask.over_time(config.model)
         self.channel_mask = SpanMask.over_channels(config.model)
 
-    def load(self, micro_batches: list[MicroBatch], into: Arrays | None = None) -> tuple[Arrays, Reads]:
-        """The arrays for micro-batches of one bucket. A clip that cannot be read becomes a dummy row.
+    def dummy(self, bucket: Bucket, width: int) -> Batch:
+        return dummy_batch(self.config, self.targets, bucket, width)
 
-        `into` has dummy rows of that shape, to be filled.
-        """
-        arrays = into or self.dummy(micro_batches[0].bucket, len(micro_batches))
+    def load(self, micro_batches: list[MicroBatch], into: Batch | None = None) -> tuple[Batch, Reads]:
+        """Load micro-batches of one bucket, `into` dummy rows if given. A clip that cannot be read stays a dummy."""
+        batch = into or self.dummy(micro_batches[0].bucket, len(micro_batches))
         reads: Reads = {}
         for index, planned in enumerate(micro_batches):
-            self._fill({name: array[index] for name, array in arrays.items()}, planned, reads)
-        return arrays, reads
+            out = map_arrays(itemgetter(index), batch)
+            rows = self._fill_audio(out, planned, reads)
+            self._fill_masks_and_targets(out, rows)
+            if planned.position:
+                rng = generator(Stream.NOISE, self.config.common.seed, *planned.position)
+                out.layer_gates[:] = rng.random(len(out.layer_gates)) >= self.config.model.encoder_layerdrop
+                out.seeds[:] = rng.integers(-(2**31), 2**31, len(out.seeds))
+        return batch, reads
 
-    def _fill(self, out: Arrays, planned: MicroBatch, reads: Reads) -> None:
+    def _fill_audio(self, out: Batch, planned: MicroBatch, reads: Reads) -> list[Row]:
+        """Read the clips and draw their masks. Note in `reads` how each read went."""
         model, seed = self.config.model, self.config.common.seed
         if planned.position:
             rngs = [generator(Stream.TRAIN_ROW, seed, *planned.position, row) for row in range(len(planned.clips))]
@@ -100,73 +120,48 @@ class ClipDataset(ABC):
         each = _fetching_threads().map if any("://" in clip.file for clip in clips) else map
         crops = each(partial(self._try_to_read, planned.bucket), planned.clips, rngs)
         rows = []
-        for index, (clip, rng, crop) in enumerate(zip(planned.clips, rngs, crops, strict=True)):
+        for place, (clip, rng, crop) in enumerate(zip(planned.clips, rngs, crops, strict=True)):
             if isinstance(crop, AudioError):
-                reads[clip] = Read(clips[index], str(crop), skipped=True)
+                reads[clip] = Read(clips[place], str(crop), skipped=True)
                 continue
-            wave, listed = crop.wave, self.manifest.lengths[clip]
+            listed = self.manifest.lengths[clip]
             as_listed = abs(crop.of - listed) <= CODEC_PADDING
-            reads[clip] = Read(clips[index], "" if as_listed else f"it {wrong_length(crop.of, listed)}")
-            out["waveform"][index, : len(wave)] = wave
-            out["lengths"][index] = len(wave)
-            frames = model.geometry.frames(len(wave))
-            masks = np.zeros(0, int), np.zeros(0, int)
-            if not model.is_ctc or (model.apply_mask and planned.position):
-                masks = self.time_mask.draw(frames, rng), self.channel_mask.draw(model.encoder_embed_dim, rng)
-            rows.append(Row(index, rng, frames, *masks, clip))
+            reads[clip] = Read(clips[place], "" if as_listed else f"it {wrong_length(crop.of, listed)}")
+            out.waveform[place, : len(crop.wave)] = crop.wave
+            out.lengths[place] = len(crop.wave)
+            out.clips[place] = clip + 1
+            frames = model.geometry.frames(len(crop.wave))
+            masked = masked_channels = np.zeros(0, int)
+            if self.targets.span_masks:
+                masked = self.time_mask.draw(frames, rng)
+                masked_channels = self.channel_mask.draw(model.encoder_embed_dim, rng)
+            rows.append(Row(place, clip, frames, masked, masked_channels, rng))
+        return rows
 
-        most_frames, most_channels = out.get("slots", out["time_mask"]).shape[-1], model.encoder_embed_dim
+    def _fill_masks_and_targets(self, out: Batch, rows: list[Row]) -> None:
+        model = self.config.model
+        most_frames = self.targets.most_masked(out.time_mask.shape[-1])
+        most_channels = model.encoder_embed_dim
         if model.require_same_masks and rows:
             most_frames = min(most_frames, *(len(row.masked) for row in rows))
             most_channels = min(len(row.masked_channels) for row in rows)
         for row in rows:
-            out["channel_mask"][row.index_in_batch, thin(row.masked_channels, most_channels, row.rng)] = True
+            out.channel_mask[row.place, thin(row.masked_channels, most_channels, row.rng)] = True
             keep = min(len(row.masked), most_frames)
-            self._fill_slots(out, row, thin(row.masked, keep - round(keep * model.mask_dropout), row.rng))
-        if planned.position:
-            rng = generator(Stream.NOISE, seed, *planned.position)
-            out["layer_gates"][:] = rng.random(model.encoder_layers) >= model.encoder_layerdrop
-            out["seeds"][:] = rng.integers(-(2**31), 2**31, len(out["seeds"]))
+            keep -= round(keep * model.mask_dropout)
+            self.targets.fill(out, row._replace(masked=thin(row.masked, keep, row.rng)))
 
     def _try_to_read(self, bucket: Bucket, clip: int, rng: np.random.Generator) -> Crop | AudioError:
-        read = partial(self._read, clip, bucket, rng.random() if self.crops else 0)
+        read = partial(self._read, clip, bucket, rng.random() if self.targets.crops else 0)
         try:
             return self.probe.read(read) if self.probe else read()
         except AudioError as error:
             return error
 
-    @abstractmethod
-    def dummy(self, bucket: Bucket, width: int) -> Arrays: ...
-
-    @abstractmethod
-    def _read(self, clip: int, bucket: Bucket, position: float) -> Crop: ...
-
-    @abstractmethod
-    def _fill_slots(self, out: Arrays, row: Row, masked: np.ndarray) -> None:
-        """Write the row's time mask, and what the model must predict."""
-
-
-class PretrainDataset(ClipDataset):
-    crops = True
-
-    def dummy(self, bucket: Bucket, width: int) -> Arrays:
-        return dummy_arrays(self.config, bucket, width)
-
     def _read(self, clip: int, bucket: Bucket, position: float) -> Crop:
-        normalize = self.config.task.normalize
+        normalize, listed = self.config.task.normalize, self.manifest.lengths[clip]
         crop = retry(partial(read_crop, self.manifest.clip(clip), bucket.length, position, normalize))
-        if len(crop.wave) < self.config.model.min_samples:
-            raise AudioError(f"it {wrong_length(crop.of, self.manifest.lengths[clip])}")
+        loses_audio = not self.targets.crops and crop.of > bucket.length + CODEC_PADDING
+        if loses_audio or not self.targets.accepts(clip, crop, listed):
+            raise AudioError(f"it {wrong_length(crop.of, listed)}")
         return crop
-
-    def _fill_slots(self, out: Arrays, row: Row, masked: np.ndarray) -> None:
-        model, index, size = self.config.model, row.index_in_batch, len(masked)
-        if size < 2:  # a lone masked frame has no other to be told apart from
-            return
-        targets, candidates = (masked, row.frames) if model.negatives_from_everywhere else (np.arange(size), size)
-        out["time_mask"][index, masked] = True
-        out["slots"][index, :size] = masked
-        out["sample_size"][index] = size
-        out["negatives"][index, :size, :candidates] = draw_negative_counts(
-            targets, candidates, model.num_negatives, row.rng
-        )

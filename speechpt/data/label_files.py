@@ -6,7 +6,7 @@ import numpy as np
 
 from speechpt.util.console import count, say
 from speechpt.data.manifest import Manifest
-from speechpt.data.manifest_text import unquote
+from speechpt.util.text_files import unquote
 from speechpt.errors import UserError
 from speechpt.util.text_files import read_lines
 from speechpt.util.paths import Place

@@ -9,16 +9,17 @@ from speechpt.config.schema import Config
 from speechpt.util.console import count, say
 from speechpt.data.corpus import Corpus, check_rows_fit, sort_into_buckets
 from speechpt.data.manifest import Manifest
-from speechpt.data.transcripts import Transcripts, check_lengths
+from speechpt.data.transcripts import Transcripts
 from speechpt.errors import UserError
 
-ALWAYS_SCORED = 40 * SAMPLE_RATE  # as long as `evaluate` hears whole
+ALWAYS_SCORED = 40 * SAMPLE_RATE  # the longest clip that `evaluate` does not cut into windows
 
 
-def training_corpus(config: Config, manifest: Manifest, transcripts: Transcripts) -> Corpus:
-    task, geometry = config.task, config.model.geometry
-    shortest = max(task.min_sample_size, geometry.window)
-    usable = check_lengths(transcripts, manifest, geometry) & (manifest.lengths >= shortest)
+def training_corpus(config: Config, manifest: Manifest, transcripts: Transcripts, learnable: np.ndarray) -> Corpus:
+    """Take the clips that are marked as `learnable`, and are neither too short nor too long."""
+    task = config.task
+    shortest = max(task.min_sample_size, config.model.geometry.window)
+    usable = learnable & (manifest.lengths >= shortest)
     clips = np.flatnonzero(usable & _within(task.max_sample_size, manifest))
     if not len(clips):
         raise UserError(
@@ -32,8 +33,7 @@ def training_corpus(config: Config, manifest: Manifest, transcripts: Transcripts
 
 
 def validation_corpus(config: Config, manifest: Manifest, transcripts: Transcripts) -> Corpus:
-    """Short clips and impossible transcripts stay, so that the error rates are those of `evaluate`."""
-    check_lengths(transcripts, manifest, config.model.geometry)
+    """Keep short clips and impossible transcripts, so that the error rates are those of `evaluate`."""
     clips = np.flatnonzero(_within(max(config.task.max_sample_size, ALWAYS_SCORED), manifest))
     if not transcripts.counts[clips].any():
         raise UserError(

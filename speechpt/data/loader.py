@@ -10,17 +10,17 @@ import torch
 from speechpt.config.schema import CommonConfig, Config
 from speechpt.util.console import say
 from speechpt.data.bad_files import BadFiles, Reads
-from speechpt.data.batch import AnyBatch, Batch, CtcBatch
+from speechpt.data.batch import Batch, map_arrays
 from speechpt.data.corpus import Corpus
-from speechpt.data.ctc_dataset import CtcDataset
-from speechpt.data.dataset import Arrays, PretrainDataset
+from speechpt.data.dataset import Dataset, Targets
 from speechpt.data.outage import OutageError, StorageProbe
 from speechpt.data.sampler import MicroBatch, Share, BatchSampler, validation_steps
 from speechpt.data.prefetch import Prefetcher, StepReader, buffer_bytes
 from speechpt.errors import JobError
 from speechpt.util.process import usable_cores
 
-WORKERS_PER_DEVICE, FEWEST_WORKERS = 2, 6  # by default
+WORKERS_PER_DEVICE = 2  # by default
+FEWEST_WORKERS = 6
 RETRY_SECONDS = 1.0  # in an outage
 SHORTEST_HANG = 5.0  # seconds
 
@@ -34,9 +34,8 @@ class Loader:
     until they have agreed to stop.
     """
 
-    def __init__(
-        self, corpus: Corpus, config: Config, share: Share, plan: Plan, steps: range, probe: StorageProbe | None = None
-    ) -> None:
+    def __init__(self, corpus: Corpus, dataset: Dataset, share: Share, plan: Plan, steps: range) -> None:
+        config = dataset.config
         self.corpus = corpus
         self.bad_files = BadFiles(corpus)
         self.failure = ""
@@ -45,9 +44,7 @@ class Loader:
         if wanted is None:
             wanted = max(FEWEST_WORKERS, WORKERS_PER_DEVICE * share.width)
         self.workers = min(wanted, max(1, usable_cores() // share.processes_here), len(steps))
-        manifest, transcripts = corpus.manifest, corpus.transcripts
-        self._dataset = CtcDataset(manifest, transcripts, config) if transcripts else PretrainDataset(manifest, config)
-        self._dataset.probe = probe
+        self._dataset = dataset
         self._reader = StepReader(self._dataset, plan)
         self._steps = steps
         self._width = share.width
@@ -55,44 +52,47 @@ class Loader:
         self._patience = 60 * (config.common.stall_minutes or CommonConfig.stall_minutes) / 3
 
     @classmethod
-    def for_training(cls, corpus: Corpus, config: Config, plan: BatchSampler, share: Share, updates: range) -> "Loader":
-        per_update = share.steps(plan.micro_batches)
+    def for_training(
+        cls, corpus: Corpus, targets: Targets, config: Config, sampler: BatchSampler, share: Share, updates: range
+    ) -> "Loader":
+        per_update = share.steps(sampler.micro_batches)
         steps = range(updates.start * per_update, updates.stop * per_update)
-        return cls(corpus, config, share, partial(plan.step, share), steps, StorageProbe(corpus.manifest))
+        dataset = Dataset(corpus.manifest, targets, config, StorageProbe(corpus.manifest))
+        return cls(corpus, dataset, share, partial(sampler.step, share), steps)
 
     @classmethod
-    def for_validation(cls, corpus: Corpus, config: Config, share: Share) -> "Loader":
+    def for_validation(cls, corpus: Corpus, targets: Targets, config: Config, share: Share) -> "Loader":
         steps = validation_steps(corpus.buckets, share)
-        return cls(corpus, config, share, steps.__getitem__, range(len(steps)))
+        return cls(corpus, Dataset(corpus.manifest, targets, config), share, steps.__getitem__, range(len(steps)))
 
     def __len__(self) -> int:
         return len(self._steps)
 
-    def __iter__(self) -> Generator[AnyBatch, None, None]:
+    def __iter__(self) -> Generator[Batch, None, None]:
         """Start the workers. They end with the last batch, or when the generator is closed."""
         self.failure = ""
         with ExitStack() as stack:
-            load: Callable[[int], tuple[Arrays, Reads]] = self._reader.load
+            load: Callable[[int], tuple[Batch, Reads]] = self._reader.load
             if self.workers:
                 size = max(buffer_bytes(self._dataset.dummy(bucket, self._width)) for bucket in self.corpus.buckets)
                 timeout = max(SHORTEST_HANG, self._patience / 2)
                 prefetcher = Prefetcher(self._reader, self._steps, size, self.workers, timeout)
                 load = partial(stack.enter_context(closing(prefetcher)).load, interrupted=self.interrupted)
             for step in self._steps:
-                yield as_batch(self._load_or_give_up(load, step))
+                yield as_tensors(self._load_or_give_up(load, step))
 
-    def dummy_batches(self) -> Iterator[AnyBatch]:
+    def dummy_batches(self) -> Iterator[Batch]:
         """Yield one batch of dummy rows in each shape that this loader has, the longest first."""
-        return (as_batch(self._dataset.dummy(bucket, self._width)) for bucket in reversed(self.corpus.buckets))
+        return (as_tensors(self._dataset.dummy(bucket, self._width)) for bucket in reversed(self.corpus.buckets))
 
-    def _load_or_give_up(self, load: Callable[[int], tuple[Arrays, Reads]], step: int) -> Arrays:
+    def _load_or_give_up(self, load: Callable[[int], tuple[Batch, Reads]], step: int) -> Batch:
         deadline = time.monotonic() + self._patience
         outages = 0
         while not self.failure:
             try:
-                arrays, reads = load(step)
+                batch, reads = load(step)
                 self.bad_files.record(reads)
-                return arrays
+                return batch
             except JobError as error:
                 self.failure = str(error)
             except OutageError as outage:
@@ -107,6 +107,5 @@ class Loader:
         return self._reader.dummy(step)
 
 
-def as_batch(arrays: Arrays) -> AnyBatch:
-    kind = CtcBatch if "targets" in arrays else Batch
-    return kind(**{name: torch.as_tensor(array) for name, array in arrays.items()})
+def as_tensors(batch: Batch) -> Batch:
+    return map_arrays(torch.as_tensor, batch)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from speechpt.audio.clips import mentions_audio
 from speechpt.errors import UserError
+from speechpt.util.text_files import unquote
 
 MOST_LINES_ABOVE = 20  # the first row
 _SEPARATORS = "\t,;| \xa0"
@@ -37,10 +38,6 @@ def parse_manifest(lines: Iterable[str], origin: str) -> tuple[list[str] | None,
         f"{origin} lists no clips: no line has a path, a tab and a whole number of samples. Write it again with "
         "`speechpt manifest`."
     )
-
-
-def unquote(field: str) -> str:
-    return field[1:-1].replace('""', '"') if len(field) > 1 and field[0] == field[-1] == '"' else field
 
 
 def _rows(lines: Iterator[tuple[int, str]], origin: str) -> Iterator[tuple[str, int]]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from speechpt.config.schema import EncoderConfig
+from speechpt.config.encoder import EncoderConfig
 from speechpt.data.randomness import Stream, generator
 
 

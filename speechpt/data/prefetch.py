@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from speechpt.data.bad_files import Reads
-from speechpt.data.dataset import Arrays, ClipDataset
+from speechpt.data.batch import Batch, arrays_of, map_arrays
+from speechpt.data.dataset import Dataset
 from speechpt.data.sampler import MicroBatch
 from speechpt.errors import JobError
 from speechpt.util.workers import Workers
@@ -25,31 +26,32 @@ _ALIGNMENT = 64
 class StepReader:
     """Builds the arrays of a step. It travels to the workers."""
 
-    def __init__(self, dataset: ClipDataset, plan: Callable[[int], list[MicroBatch]]) -> None:
+    def __init__(self, dataset: Dataset, plan: Callable[[int], list[MicroBatch]]) -> None:
         self._dataset = dataset
         self._plan = plan
-        self._dummies: dict[int, Arrays] = {}  # by the bucket's length; never written, so they take no memory
+        self._dummies: dict[int, Batch] = {}  # by the bucket's length; never written, so they take no memory
 
-    def load(self, step: int) -> tuple[Arrays, Reads]:
+    def load(self, step: int) -> tuple[Batch, Reads]:
         return self._dataset.load(self._plan(step))
 
-    def dummy(self, step: int) -> Arrays:
+    def dummy(self, step: int) -> Batch:
         planned = self._plan(step)
         bucket = planned[0].bucket
         if bucket.length not in self._dummies:
             self._dummies[bucket.length] = self._dataset.dummy(bucket, len(planned))
         return self._dummies[bucket.length]
 
-    def load_into(self, job: tuple[int, int | None], memory: Any) -> tuple[Arrays | None, Reads]:
+    def load_into(self, job: tuple[int, int | None], memory: Any) -> tuple[Batch | None, Reads]:
         """Load a step at an offset of the shared memory. Without an offset, the arrays go back through the pipe."""
         step, offset = job
         if offset is None:
             return self.load(step)
         dummy = self.dummy(step)
-        arrays = _views(np.frombuffer(memory, np.uint8, offset=offset), dummy)
-        for name, array in arrays.items():
-            array[...] = dummy[name]
-        return None, self._dataset.load(self._plan(step), into=arrays)[1]
+        batch = _views(np.frombuffer(memory, np.uint8, offset=offset), dummy)
+        for array, blank in zip(arrays_of(batch), arrays_of(dummy), strict=True):
+            array[...] = blank
+        _, reads = self._dataset.load(self._plan(step), into=batch)
+        return None, reads
 
 
 class Prefetcher:
@@ -66,7 +68,7 @@ class Prefetcher:
         self._workers = Workers(reader.load_into, workers, timeout, [self._memory])
         self._pending: dict[int, tuple[Future, np.ndarray | None]] = {}
 
-    def load(self, step: int, interrupted: Callable[[], bool]) -> tuple[Arrays, Reads]:
+    def load(self, step: int, interrupted: Callable[[], bool]) -> tuple[Batch, Reads]:
         for ahead in range(step, min(step + self._depth + 1, self._steps.stop)):
             if ahead not in self._pending:
                 self._pending[ahead] = self._submit(ahead)
@@ -74,8 +76,8 @@ class Prefetcher:
         while not wait([future], GRACE_SECONDS).done:
             if interrupted():
                 raise JobError("a loader worker does not answer.")
-        arrays, reads = future.result()
-        return (arrays if buffer is None else _views(buffer, self._reader.dummy(step))), reads
+        batch, reads = future.result()
+        return (batch if buffer is None else _views(buffer, self._reader.dummy(step))), reads
 
     def close(self) -> None:
         self._workers.close()
@@ -90,16 +92,21 @@ class Prefetcher:
         return self._workers.submit((step, offset)), buffer
 
 
-def buffer_bytes(arrays: Arrays) -> int:
-    return sum(map(_aligned_bytes, arrays.values()))
+def buffer_bytes(batch: Batch) -> int:
+    return sum(map(_aligned_bytes, arrays_of(batch)))
 
 
-def _views(buffer: np.ndarray, like: Arrays) -> Arrays:
-    views, offset = {}, 0
-    for name, array in like.items():
-        views[name] = np.ndarray(array.shape, array.dtype, buffer, offset)
-        offset += _aligned_bytes(array)
-    return views
+def _views(buffer: np.ndarray, like: Batch) -> Batch:
+    """Lay out arrays with the shapes and types of `like` in the buffer, one after another."""
+    end = 0
+
+    def view(array: np.ndarray) -> np.ndarray:
+        nonlocal end
+        start = end
+        end += _aligned_bytes(array)
+        return np.ndarray(array.shape, array.dtype, buffer, start)
+
+    return map_arrays(view, like)
 
 
 def _aligned_bytes(array: np.ndarray) -> int:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speechpt.config.geometry import SAMPLE_RATE, Geometry
 from speechpt.util.console import count, say
 from speechpt.data.label_files import read_label_lines, spell, warn_of_slip
 from speechpt.data.manifest import Manifest
@@ -17,7 +16,7 @@ from speechpt.util.paths import Place
 
 @dataclass(frozen=True)
 class Transcripts:
-    """By manifest row. Ids are kept in one array, which forked workers share."""
+    """By manifest row. Ids are kept in one array, which the loader's workers share."""
 
     file: Place
     texts: list[str]  # the words, for error rates
@@ -33,11 +32,6 @@ class Transcripts:
 
     def targets(self, index: int) -> np.ndarray:
         return self.ids[self.offsets[index] : self.offsets[index + 1]]
-
-    def frames_needed(self, index: int) -> int:
-        """CTC puts a blank between two equal symbols."""
-        targets = self.targets(index)
-        return len(targets) + int((targets[1:] == targets[:-1]).sum())
 
 
 def read_transcripts(
@@ -76,24 +70,6 @@ def vocabulary_of(manifest: Manifest, labels: str) -> Vocabulary:
     """The symbols that a split's transcripts use."""
     symbols = {composed(symbol) for line in _spelled_lines(manifest, labels)[1] for symbol in line.split()}
     return Vocabulary((*SPECIALS, *sorted(symbols - set(SPECIALS))))
-
-
-def check_lengths(transcripts: Transcripts, manifest: Manifest, geometry: Geometry) -> np.ndarray:
-    """[clip] bool: the audio has enough frames for its transcript. Warns of the rest, and refuses if they are most."""
-    frames = [geometry.frames(samples) for samples in manifest.lengths.tolist()]
-    fits = np.array([transcripts.frames_needed(index) <= room for index, room in enumerate(frames)])
-    if not fits.all():
-        first = int(fits.argmin())
-        problem = (
-            f"{transcripts.file}, line {first + 1}: this transcript needs {transcripts.frames_needed(first)} frames, "
-            f"but the {manifest.lengths[first] / SAMPLE_RATE:.2f} s of {manifest.clip(first).name} give "
-            f"{frames[first]}. {int((~fits).sum()):,} of {count(len(fits), 'transcript')} cannot be learned, being too "
-            f"long. Check that the lines follow the rows of {manifest.file.name}."
-        )
-        if fits.mean() < 0.5:
-            raise UserError(problem)
-        say(f"Warning: {problem}")
-    return fits
 
 
 def _spelled_lines(manifest: Manifest, labels: str) -> tuple[Place, list[str]]:

@@ -13,7 +13,7 @@ from speechpt.criterion.ctc import CtcCriterion
 from speechpt.data.batch import Batch, CtcBatch
 from speechpt.data.corpus import Corpus, load_corpus
 from speechpt.data.labelled_corpus import training_corpus
-from speechpt.data.split import open_split
+from speechpt.data.open_split import open_split
 from speechpt.data.transcripts import read_transcripts, vocabulary_of
 from speechpt.model.ctc import CtcModel
 from speechpt.model.layers import Compute, one_hot

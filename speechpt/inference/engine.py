@@ -2,46 +2,57 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from speechpt.backend.base import Backend
-from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained
+from speechpt.config.objectives import CtcConfig
 from speechpt.errors import UserError
 from speechpt.inference.runner import Network, Runner
-from speechpt.model.ctc import CtcModel
+from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained
+from speechpt.model.encoder import Encoder
+from speechpt.model.transformer import FINAL
+from speechpt.tasks.ctc import CtcModel
 
 Recordings = Iterable[Iterable[np.ndarray]]  # each one's samples at 16 kHz, in blocks
 Results = Iterator[Iterator[np.ndarray]]  # as `Runner.run` gives them
-Heard = Callable[[float], None]
+OnProgress = Callable[[float], None]  # is told the seconds of audio that have just been done
 
 
 class Engine:
+    """Nothing changes it after it is made, so threads may share it."""
+
     def __init__(
         self, pretrained: Pretrained, backend: Backend, precision: str = "fp32", kernels: str = "auto"
     ) -> None:
-        self.pretrained, self.backend, self.config = pretrained, backend, pretrained.config.model
-        # Nothing is masked here, so a missing mask embedding is never read.
-        tensors = {MASK_EMBEDDING[0]: torch.zeros(self.config.encoder_embed_dim)} | pretrained.tensors
+        self.pretrained = pretrained
+        self.backend = backend
+        self.config = pretrained.config.model
+        compute = backend.compute(precision, kernels)
         with torch.device("meta"):
-            self._model = CtcModel(self.config, backend.compute(precision, kernels), len(tensors.get("head.bias", [0])))
-        self.module: nn.Module = self._model if pretrained.has(HEAD) else self._model.encoder
-        prefix = "" if pretrained.has(HEAD) else "encoder."
-        self.module.load_state_dict({name: tensors[prefix + name] for name in self.module.state_dict()}, assign=True)
-        for parameter in self.module.eval().to(backend.device).parameters():
-            backend.replicated(parameter)
+            if pretrained.has(HEAD):
+                model: nn.Module = CtcModel(cast(CtcConfig, self.config), compute, pretrained.symbols)
+            else:
+                model = nn.ModuleDict({"encoder": Encoder(self.config, compute)})
+        model.to_empty(device="cpu").eval()
+        self._encoder = cast(Encoder, model.encoder)
+        nn.init.zeros_(self._encoder.mask_embedding)  # nothing is masked here, so a model may lack it
+        pretrained.load_weights(model, fresh=() if pretrained.has(MASK_EMBEDDING) else MASK_EMBEDDING)
+        backend.place(model)
+        self.module = model if pretrained.has(HEAD) else self._encoder
 
-    def features(self, recordings: Recordings, layer: int | None = None, heard: Heard = lambda _: None) -> Results:
-        """[frames, width] after `layer` transformer layers, or the encoder's final output."""
+    def features(self, recordings: Recordings, layer: int | None = None, progress: OnProgress | None = None) -> Results:
+        """Compute [frames, width] after `layer` transformer layers, or the encoder's final output."""
         self.check_layer(layer)
-        return self._run(partial(self._features, layer), recordings, heard)
+        return self._run(partial(self._features, FINAL if layer is None else int(layer)), recordings, progress)
 
-    def log_probs(self, recordings: Recordings, heard: Heard = lambda _: None) -> Results:
-        """[frames, symbols]."""
+    def log_probs(self, recordings: Recordings, progress: OnProgress | None = None) -> Results:
+        """Compute [frames, symbols]."""
         self.pretrained.require(HEAD)
-        return self._run(self._log_probs, recordings, heard)
+        return self._run(self._log_probs, recordings, progress)
 
     def check_layer(self, layer: int | None) -> None:
         if layer is not None and layer not in range(self.config.encoder_layers + 1):
@@ -50,29 +61,14 @@ class Engine:
                 "transformer layer's output, 0 for the first one's input, or none for the final output."
             )
 
-    def _run(self, network: Network, recordings: Recordings, heard: Heard) -> Results:
+    def _run(self, network: Network, recordings: Recordings, progress: OnProgress | None) -> Results:
         eps = self.pretrained.normalize_eps if self.pretrained.config.task.normalize else None
-        return Runner(network, self.backend, self.config.geometry, eps, heard).run(recordings)
+        return Runner(network, self.backend, self.config.geometry, eps, progress).run(recordings)
 
     def _log_probs(self, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        logits, real = self._model(waveform, lengths)
+        logits, real = self.module(waveform, lengths)
         return torch.log_softmax(logits, -1), real
 
-    def _features(self, layer: int | None, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        transformer = self._model.encoder.transformer
-        whole = {name: getattr(transformer, name) for name in ("layers", "norm")}
-        # A pre-norm model has its norm after the last layer, where it is no part of any layer's output.
-        cut = {"layers": whole["layers"][:layer]} | ({"norm": nn.Identity()} if self.config.layer_norm_first else {})
-        try:
-            for name, module in ({} if layer is None else cut).items():
-                setattr(transformer, name, module)
-            encoded = self._model.encoder(waveform, lengths)
-        finally:
-            for name, module in whole.items():
-                setattr(transformer, name, module)
+    def _features(self, layer: int, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        encoded = self._encoder(waveform, lengths, layers=[layer])
         return encoded.context.float(), encoded.real
-
-
-def best_path(parts: Iterable[np.ndarray]) -> list[int]:
-    """The likeliest symbol of each frame."""
-    return [index for part in parts for index in part.argmax(-1).tolist()]

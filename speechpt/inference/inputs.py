@@ -1,5 +1,6 @@
 """The recordings that a command was given, and those of them that could not be read."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -77,17 +78,24 @@ def _info_or_cause(path: str) -> AudioInfo | str:
         return str(error)
 
 
+def as_field(path: str) -> str:
+    """Return a path for a line of tab-separated output. One that would break the line becomes a JSON string."""
+    if "\t" in path or path.splitlines() != [path] or path.startswith('"'):
+        return json.dumps(path)
+    return path
+
+
 @contextmanager
 def audio_progress(samples: int) -> Iterator[Callable[[float], None]]:
     """Yield a function that marks more seconds of audio as done."""
     total, done = -(-samples // SAMPLE_RATE), 0.0
     with progress_bar("Seconds of audio", total) as advance:
 
-        def heard(seconds: float) -> None:
+        def advance_by(seconds: float) -> None:
             nonlocal done
             for _ in range(int(done), min(total, int(done + seconds))):
                 advance()
             done += seconds
 
-        yield heard
-        heard(total)  # the last samples of each recording make no frame
+        yield advance_by
+        advance_by(total)  # the last samples of each recording make no frame

@@ -1,7 +1,9 @@
 """Batch the windows of many recordings by length, run them on the devices, and hand the frames back in order."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +22,10 @@ Network = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # from [R, N] and [
 # Where each shape costs a compilation, rows are padded to one of these.
 COMPILED_LENGTHS = (5 * SAMPLE_RATE, 10 * SAMPLE_RATE, 15 * SAMPLE_RATE, WINDOW, WHOLE)
 # Audio is read ahead and sorted in groups of this many samples or this many steps, whichever is more.
-GROUP_SAMPLES, GROUP_STEPS = 600 * SAMPLE_RATE, 4
+GROUP_SAMPLES = 600 * SAMPLE_RATE
+GROUP_STEPS = 4
+
+_one_at_a_time = threading.Lock()  # XLA records one graph for a whole process, which threads would mix up
 
 
 class Rows(NamedTuple):
@@ -43,7 +48,7 @@ class Runner:
     backend: Backend
     geometry: Geometry
     normalize_eps: float | None  # None leaves the audio as it is
-    heard: Callable[[float], None] = lambda _: None  # is told the seconds of audio that have just been done
+    progress: Callable[[float], None] | None = None  # is told the seconds of audio that have just been done
 
     def run(self, recordings: Iterable[Iterable[np.ndarray]]) -> Iterator[Iterator[np.ndarray]]:
         """For each recording, its [frames, width] result in parts, or an AudioError. Use one up before the next."""
@@ -82,7 +87,8 @@ class Runner:
             outputs, real = self._step(self._rows([piece.window.wave for piece in taken], rows, length))
             for index, piece in enumerate(taken):
                 piece.result = outputs[index][real[index]][piece.window.kept]
-            self.heard(sum(len(np.asarray(piece.result)) for piece in taken) * self.geometry.hop / SAMPLE_RATE)
+            if self.progress:
+                self.progress(sum(len(np.asarray(piece.result)) for piece in taken) * self.geometry.hop / SAMPLE_RATE)
         return group
 
     def _shape(self, longest: int, waiting: int) -> tuple[int, int]:
@@ -103,9 +109,10 @@ class Runner:
 
     def _step(self, rows: Rows) -> list[np.ndarray]:
         """The network's results for the rows of the whole job."""
-        results = self._start(self.backend.put(rows))
-        self.backend.launch()
-        arrays = [result.cpu().numpy() for result in results]
+        with _one_at_a_time if self.backend.compiles_shapes else nullcontext():
+            results = self._start(self.backend.put(rows))
+            self.backend.launch()
+            arrays = [result.cpu().numpy() for result in results]
         if len(arrays[0]) == self.backend.devices * rows.lengths.shape[1]:  # one program ran on every device
             return arrays
         return [np.concatenate(parts) for parts in zip(*self.backend.ranks.gather(arrays), strict=True)]

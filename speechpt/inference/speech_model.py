@@ -16,14 +16,18 @@ from speechpt.backend.choose import open_backend
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
 from speechpt.util.text_files import user_path
-from speechpt.inference.engine import Engine, best_path
-from speechpt.train.start import open_model
+from speechpt.inference.engine import Engine
+from speechpt.tasks import open_model
+from speechpt.text.decoding import greedy, text_of
 
 MAX_CHANNELS = 8
 
 
 class SpeechModel:
-    """`audio` is an array or tensor of samples, or a file's path. A list of those is batched, and gives a list."""
+    """A loaded model, which threads may share.
+
+    `audio` is an array or tensor of samples, or a file's path. A list of those is batched, and gives a list.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -34,15 +38,15 @@ class SpeechModel:
         return self._engine.module
 
     def features(self, audio: Any, sample_rate: int = SAMPLE_RATE, *, layer: int | None = None) -> Any:
-        """float32 [frames, width]: the encoder's final output, or that of its first `layer` transformer layers."""
+        """Return float32 [frames, width]: the encoder's final output, or that after `layer` transformer layers."""
         results = self._engine.features(_recordings(audio, sample_rate), layer)
         features = [np.concatenate(list(parts)) for parts in results]
         return features if _is_batch(audio) else features[0]
 
     def transcribe(self, audio: Any, sample_rate: int = SAMPLE_RATE) -> Any:
-        """The text, by greedy decoding."""
+        """Return the text, by greedy decoding."""
         vocabulary = self._engine.pretrained.require_vocabulary()
-        texts = [vocabulary.decode(best_path(x)) for x in self._engine.log_probs(_recordings(audio, sample_rate))]
+        texts = [text_of(greedy(x, vocabulary)) for x in self._engine.log_probs(_recordings(audio, sample_rate))]
         return texts if _is_batch(audio) else texts[0]
 
 

@@ -1,27 +1,28 @@
-"""A trained model, in our terms, whoever wrote it."""
+"""A trained model under our names, whoever wrote it, and the one loader of weights."""
 
 import hashlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from speechpt.audio.reading import NORMALIZE_EPS
-from speechpt.checkpoint.format import Progress
 from speechpt.config.load import load_config
-from speechpt.config.schema import Config, EncoderConfig
-from speechpt.util.console import count
-from speechpt.text.vocabulary import DICTIONARY, Vocabulary, read_dictionary
+from speechpt.config.objectives import OBJECTIVES
+from speechpt.config.schema import Config
 from speechpt.errors import UserError
-from speechpt.model.ctc import CtcModel
+from speechpt.interop.families import Family, Format
+from speechpt.interop.tensor_files import Stored
+from speechpt.model.encoder import Encoder
 from speechpt.model.layers import Compute
-from speechpt.model.encoder import PretrainingModel
+from speechpt.text.vocabulary import DICTIONARY, Vocabulary, read_dictionary
+from speechpt.util.console import count
 from speechpt.util.paths import Place
 
-# The parts that a checkpoint may lack, as the beginnings of our parameter names.
-HEAD = ("head.",)
+# The parts that a checkpoint may lack, as the beginnings of our tensor names.
+HEAD: tuple[str, ...] = ("head.",)
 QUANTIZER = ("quantizer.", "project_codes.", "project_context.")
 MASK_EMBEDDING = ("encoder.mask_embedding",)
 _LACKING = {
@@ -33,13 +34,12 @@ _LACKING = {
 
 @dataclass
 class Pretrained:
-    source: str  # the folder, file or hub name that was read
-    config: Config  # a run's own; otherwise the defaults, with the architecture and `task.normalize`
-    tensors: dict[str, Tensor]  # fp32, by our parameter names
+    source: str  # the folder, file or hub name that was opened
+    config: Config  # a run's own; otherwise an objective's defaults, with the architecture and `task.normalize`
+    tensors: dict[str, Stored]  # by our names
     vocabulary: Vocabulary | None = None  # of the head, if there is one and its symbols were found
-    progress: Progress | None = None  # of a run of ours
     normalize_eps: float = NORMALIZE_EPS
-    folder: Place | None = None  # of a checkpoint of ours
+    own_settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # a transformers model's, by file name
 
     def has(self, part: tuple[str, ...]) -> bool:
         return any(name.startswith(part) for name in self.tensors)
@@ -49,33 +49,49 @@ class Pretrained:
             if not self.has(part):
                 raise UserError(f"{self.source} has no {_LACKING[part]}.")
 
-    def require_vocabulary(self) -> Vocabulary:
+    @property
+    def symbols(self) -> int:
+        """The number of outputs of the head."""
         self.require(HEAD)
+        return next(tensor.shape[0] for name, tensor in self.tensors.items() if name.startswith(HEAD))
+
+    def require_vocabulary(self) -> Vocabulary:
         if self.vocabulary is None:
             raise UserError(
-                f"{self.source} does not name the {len(self.tensors['head.bias'])} symbols of its CTC head. Put the "
+                f"{self.source} does not name the {self.symbols} symbols of its CTC head. Put the "
                 f"{DICTIONARY} that it was fine-tuned with beside it; in a transformers folder, its vocab.json."
             )
         return self.vocabulary
 
-    def describe(self) -> str:
-        """Tells one model from another, wherever each is kept."""
-        beginnings = (self.tensors[name].detach().flatten()[:64].numpy().tobytes() for name in sorted(self.tensors))
-        return f"{count(len(self.tensors), 'tensor')} ({hashlib.sha256(b''.join(beginnings)).hexdigest()[:12]})"
+    def fingerprint(self) -> str:
+        """Return a text that tells one model from another, wherever each is kept. It reads the small tensors only."""
+        digest = hashlib.sha256()
+        for _, tensor in sorted(self.tensors.items()):
+            if len(tensor.shape) == 1:
+                digest.update(tensor.read().float().numpy().tobytes())
+        return f"{count(len(self.tensors), 'tensor')} ({digest.hexdigest()[:12]})"
 
     @torch.no_grad()
     def load_weights(self, model: nn.Module, fresh: tuple[str, ...] = ()) -> None:
-        """Fill a `PretrainingModel` or a `CtcModel`. Only the parts in `fresh` keep the values that they have."""
+        """Fill a task's model, one tensor at a time. The parts in `fresh` keep the values that they have."""
         wanted = {name: tensor for name, tensor in model.state_dict().items() if not name.startswith(fresh)}
         self.require(*(part for part in _LACKING if any(name.startswith(part) for name in wanted)))
-        _check_fit(self.source, self.tensors, {name: tensor.shape for name, tensor in wanted.items()})
+        _check_fit(self.source, self.tensors, {name: tuple(tensor.shape) for name, tensor in wanted.items()})
         for name, tensor in wanted.items():
-            tensor.copy_(self.tensors[name])
+            if not tensor.is_meta:
+                tensor.copy_(self.tensors[name].read())
+
+    def close(self) -> None:
+        """Let go of the files, and of any local copy of remote ones. No tensor can be read after this."""
+        self.tensors = {}
 
 
-def foreign_config(source: str, architecture: dict[str, Any], normalize: Any) -> Config:
+def foreign_config(source: str, architecture: dict[str, Any], normalize: Any, has_head: bool) -> Config:
+    """Return the defaults of the objective that such a model was last trained with, and its architecture."""
+    objective = OBJECTIVES["wav2vec_ctc" if has_head else "wav2vec2"]
+    keys = {key: value for key, value in architecture.items() if key in objective.__dataclass_fields__}
     try:
-        return load_config({"model": architecture, "task": {"normalize": normalize}})
+        return load_config({"model": keys, "task": {"normalize": normalize}}, command=objective.COMMAND)
     except UserError as error:
         cause = str(error).removeprefix("the config given in Python: ")
         raise UserError(f"{source} describes a model that speechpt cannot build: {cause}") from None
@@ -85,31 +101,30 @@ def lacking_architecture(source: str, what: str) -> UserError:
     return UserError(f"{source} has {what}, which speechpt does not have. Give a plain wav2vec 2.0 model.")
 
 
-def our_tensors(
-    source: str, stored: dict[str, Tensor], config: EncoderConfig, their_name: Callable[[str], str]
-) -> dict[str, Tensor]:
-    """Rename `stored`, which must be a whole encoder and whole optional parts, and nothing else."""
-    head = stored.get(their_name("head.bias"))
+def our_tensors(source: str, stored: dict[str, Stored], config: Config, family: Family, kind: Format) -> dict[str, Stored]:
+    """Rename a foreign file's tensors, and check that they hold the encoder that `config` describes.
+
+    A task checks the heads when it loads them.
+    """
     with torch.device("meta"):
-        models = PretrainingModel(config, Compute()), CtcModel(config, Compute(), 1 if head is None else head.numel())
-    shapes = {name: tensor.shape for model in models for name, tensor in model.state_dict().items()}
-    names = {name: their_name(name) for name in shapes}
-    if unknown := stored.keys() - set(names.values()):
+        encoder = Encoder(config.model, Compute())
+    shapes = {name: tuple(tensor.shape) for name, tensor in encoder.state_dict(prefix="encoder.").items()}
+    names = {name: family.rename(name, kind, "ours") or "" for name in stored}
+    if unknown := [name for name, ours in names.items() if ours not in shapes and not ours.startswith(HEAD + QUANTIZER)]:
         raise UserError(
             f"{source} has {_some(unknown)}, for which the model that it describes has no place. Either its settings "
             "belong to other weights, or it is not a plain wav2vec 2.0 model."
         )
-    for part in _LACKING:
-        # Fine-tuning uses no quantizer, but some files keep one, or a piece of one.
-        unused = part == QUANTIZER and head is not None
-        if unused or not any(names[name] in stored for name in names if name.startswith(part)):
-            names = {name: theirs for name, theirs in names.items() if not name.startswith(part)}
-    _check_fit(source, stored, {theirs: shapes[name] for name, theirs in names.items()})
-    return {name: stored[theirs].float() for name, theirs in names.items()}
+    tensors = {ours: stored[name] for name, ours in names.items()}
+    if any(name.startswith(HEAD) for name in tensors):  # some fine-tuned files keep a quantizer, or a piece of one
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(QUANTIZER)}
+    needed = {name: shape for name, shape in shapes.items() if name in tensors or name not in MASK_EMBEDDING}
+    _check_fit(source, tensors, needed, lambda name: family.rename(name, "ours", kind) or name)
+    return tensors
 
 
 def dictionary_in(folder: Place, symbols: int) -> Vocabulary | None:
-    """The folder's `dict.ltr.txt`, for a head with this many outputs."""
+    """Read the folder's `dict.ltr.txt`, if it has one, for a head with this many outputs."""
     file = folder / DICTIONARY
     if not file.exists():
         return None
@@ -122,14 +137,17 @@ def dictionary_in(folder: Place, symbols: int) -> Vocabulary | None:
     return vocabulary
 
 
-def _check_fit(source: str, stored: dict[str, Tensor], shapes: dict[str, torch.Size]) -> None:
-    if missing := shapes.keys() - stored.keys():
+def _check_fit(
+    source: str, stored: dict[str, Stored], shapes: dict[str, tuple[int, ...]], shown: Callable[[str], str] = str
+) -> None:
+    """Refuse a tensor that is missing or has another shape. `shown` gives its name in the user's file."""
+    if missing := [shown(name) for name in shapes if name not in stored]:
         raise UserError(f"{source} lacks {_some(missing)}. Fetch it again, or check that its settings are its own.")
     for name, shape in shapes.items():
         if stored[name].shape != shape:
             raise UserError(
-                f"{source} has {name} in the shape {tuple(stored[name].shape)}, but the model's settings ask for "
-                f"{tuple(shape)}. Use the settings that it was trained with."
+                f"{source} has {shown(name)} in the shape {stored[name].shape}, but the model's settings ask for "
+                f"{shape}. Use the settings that it was trained with."
             )
 
 

@@ -6,6 +6,7 @@ arguments, and tensors are built afterwards from those notes. So an optimizer's 
 
 import io
 import pickle
+import weakref
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor
 
 from speechpt.errors import UserError
+from speechpt.interop.tensor_files import LocalFile, Stored
 from speechpt.util.paths import Place
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
@@ -49,7 +51,7 @@ class StandIn:
         return StandIn(*arguments)
 
     def _ignore(self, *_: Any) -> None:
-        """For the items of a container that we do not know."""
+        """Drop an item of a container that we do not know."""
 
     __setitem__ = append = extend = add = _ignore
 
@@ -70,43 +72,56 @@ class _Unpickler(pickle.Unpickler):
 
 
 class TorchFile:
-    def __init__(self, file: IO[bytes]) -> None:
-        is_zip = file.read(4) == b"PK\x03\x04"
+    """`content` is what was saved, with notes in place of its tensors."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._local = LocalFile(place)
+        file = open(self._local.path, "rb")  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        beginning = file.read(23)
+        if beginning == b"version https://git-lfs":
+            raise UserError(f"{place} is only a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
         file.seek(0)
-        self.content, self._storage = _open_zip(file) if is_zip else _open_old(file)
+        with self.reporting_damage():
+            self.content, self._storage = _open_zip(file) if beginning.startswith(b"PK\x03\x04") else _open_old(file)
 
-    def tensors(self, notes: dict[str, Any]) -> dict[str, Tensor]:
-        """The tensors of a state dictionary that is a part of `content`."""
-        return {name: self._tensor(note) for name, note in notes.items() if is_tensor(note)}
+    def tensors(self, notes: dict[str, Any]) -> dict[str, Stored]:
+        """List the tensors of a state dictionary that is a part of `content`."""
+        with self.reporting_damage():
+            return {name: self._stored(note) for name, note in notes.items() if is_tensor(note)}
 
-    def _tensor(self, note: StandIn) -> Tensor:
+    @contextmanager
+    def reporting_damage(self) -> Iterator[None]:
+        """Turn any failure into a UserError. A damaged pickle can raise anything."""
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise UserError(
+                f"{self._place} is not a whole checkpoint of torch.save's ({cause}). If it was cut short, fetch it "
+                "again."
+            ) from None
+
+    def _stored(self, note: StandIn) -> Stored:
         if type(note).__name__.startswith("_rebuild_parameter"):
-            return self._tensor(note.arguments[0])
+            return self._stored(note.arguments[0])
         (_, kind, key, *_), offset, shape, strides = note.arguments[:4]
-        dtype, data = _STORAGES[kind.__name__], bytearray(self._storage(key))
-        flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
-        return flat.as_strided(shape, strides, offset).clone(memory_format=torch.contiguous_format)
+        dtype = _STORAGES[kind.__name__]
+
+        def read() -> Tensor:
+            with self.reporting_damage():
+                data = bytearray(self._storage(key))
+                flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
+                return flat.as_strided(shape, strides, offset).clone(memory_format=torch.contiguous_format)
+
+        return Stored(tuple(shape), read)
 
 
 def is_tensor(value: Any) -> bool:
     return type(value).__name__.startswith(("_rebuild_tensor", "_rebuild_parameter"))
-
-
-@contextmanager
-def open_torch_file(place: Place) -> Iterator[TorchFile]:
-    with place.on_disk.open("rb") if place.on_disk else io.BytesIO(place.read()) as file:
-        if file.read(23) == b"version https://git-lfs":
-            raise UserError(f"{place} is only a Git LFS pointer. Fetch the file itself with `git lfs pull`.")
-        file.seek(0)
-        try:
-            yield TorchFile(file)
-        except UserError:
-            raise
-        except Exception as error:  # a damaged pickle can raise anything
-            cause = str(error).partition("\n")[0] or type(error).__name__
-            raise UserError(
-                f"{place} is not a whole checkpoint of torch.save's ({cause}). If it was cut short, fetch it again."
-            ) from None
 
 
 def _open_zip(file: IO[bytes]) -> tuple[Any, Callable[[str], bytes]]:
@@ -117,7 +132,7 @@ def _open_zip(file: IO[bytes]) -> tuple[Any, Callable[[str], bytes]]:
 
 
 def _open_old(file: IO[bytes]) -> tuple[Any, Callable[[str], bytes]]:
-    """Three pickles of preamble, the content, the storages' keys, and then each storage after its 8-byte length."""
+    """The file has three pickles of preamble, the content, the storages' keys, then each storage after its length."""
     if _Unpickler(file).load() != _OLD_MAGIC:
         raise ValueError("it does not begin as one")
     for _ in range(2):

@@ -1,1 +1,1 @@
-"""Losses: from a model's output and its batch to a summed loss and statistics that can be added up."""
+"""Loss functions with static shapes. They know no config, device or batch."""

@@ -6,6 +6,7 @@ A row's L targets become S = 2L + 1 states: a blank before, between and after th
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,27 +18,31 @@ Step = Callable[[Tensors, Tensor], tuple[Tensors, Tensors]]
 Scan = Callable[[Step, Tensors, Tensor], tuple[Tensors, Tensors]]
 
 
-def python_scan(step: Step, init: Tensors, xs: Tensor) -> tuple[Tensors, Tensors]:
-    """Carry a state along the first axis of `xs`. Returns the last state, and the steps' other results stacked."""
-    state, results = init, []
-    for x in xs:
-        state, result = step(state, x)
-        results.append(result)
-    return state, tuple(torch.stack(column) for column in zip(*results, strict=True))
+def frames_needed(targets: np.ndarray) -> int:
+    """Return the fewest frames that can spell `targets`. Two equal symbols need a blank between them."""
+    return len(targets) + int((targets[1:] == targets[:-1]).sum())
 
 
-def ctc_loss(
-    log_probs: Tensor, frames: Tensor, targets: Tensor, target_counts: Tensor, blank: int, scan: Scan = python_scan
+def ctc_losses(
+    log_probs: Tensor, frames: Tensor, targets: Tensor, target_counts: Tensor, blank: int, scan: Scan | None
 ) -> Tensor:
-    """[R] losses in nats, from [R, T, V] log-probabilities, [R, L] padded targets and the [R] counts of both.
+    """Return [R] losses in nats, from [R, T, V] log-probabilities, [R, L] padded targets and the [R] counts of both.
 
-    A row with no frames, or with too few for its targets, has loss 0 and gradient 0.
+    A row with no frames, or with too few for its targets, has loss 0 and gradient 0. `scan` is a device's loop inside
+    a program, which carries a state along its input's first axis. Without one, torch's kernel does the work.
     """
-    return _Ctc.apply(log_probs, frames, targets, target_counts, blank, scan)
+    if scan:
+        return _Ctc.apply(log_probs, frames, targets, target_counts, blank, scan)
+    by_time = log_probs.transpose(0, 1)
+    losses = F.ctc_loss(by_time, targets.long(), frames.clamp(min=1), target_counts, blank, "none", zero_infinity=True)
+    return losses.masked_fill(frames == 0, 0)
 
 
 class _Ctc(torch.autograd.Function):
-    """Autograd cannot pass through XLA's scan under SPMD. The gradient is minus each symbol's share of each frame."""
+    """The forward-backward algorithm. Autograd cannot pass through XLA's scan under SPMD, so it has its own gradient:
+
+    d loss / d log_probs[t, v] = -(the probability that a path which spells the targets has symbol v at frame t)
+    """
 
     @staticmethod
     def forward(
@@ -75,7 +80,7 @@ class _Ctc(torch.autograd.Function):
 
 
 def _step(state: Tensors, emissions: Tensor) -> tuple[Tensors, Tensors]:
-    """One frame. Gives the log-probability of being in each state, before and after the frame's own is added."""
+    """Advance one frame. Return each state's log-probability, before and after the frame's emission is added."""
     reached, may_skip, spelling = state  # [R, 2, S], [R, 2, S], [R, 2, V, S]
     ways = [reached, _shifted(reached, 1, EXCLUDED), _shifted(reached, 2, EXCLUDED) + may_skip]
     before = torch.logsumexp(torch.stack(ways), 0)

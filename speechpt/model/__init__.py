@@ -1,1 +1,1 @@
-"""wav2vec 2.0 with static shapes. It knows no device, file or schedule. `speechpt.data.batch` names the shapes."""
+"""The speech encoder and its layers. They know no device, file or schedule. `data/batch.py` names the shapes."""

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
 from speechpt.config.geometry import ConvLayer
-from speechpt.config.schema import EncoderConfig
+from speechpt.config.encoder import EncoderConfig
 from speechpt.model.layers import NORM_EPS, Compute, Norm, positions
 
 MAX_FOLDED_KERNEL = 32  # a folded norm costs the kernel's square for each frame
@@ -197,12 +197,12 @@ def _precise_product(windows: Tensor, weight: Tensor, dtype: torch.dtype) -> Ten
     A channel that filters out the loud low frequencies would otherwise be left with their rounding noise, which its
     norm then amplifies. The three products lie side by side in a matrix unit that the kernel leaves almost empty.
     """
-    (x, x_rest), (w, w_rest) = _split(windows), _split(weight)
+    (x, x_rest), (w, w_rest) = _split_mantissa(windows), _split_mantissa(weight)
     windows, weight = torch.cat([x, x_rest, x], 1).to(dtype), torch.cat([w, w, w_rest], -1).to(dtype)
     return torch.einsum("rkt,rck->rtc" if weight.ndim == 3 else "rkt,ck->rtc", windows, weight)
 
 
-def _split(x: Tensor) -> tuple[Tensor, Tensor]:
+def _split_mantissa(x: Tensor) -> tuple[Tensor, Tensor]:
     """Its first 8 bits, which take the gradient, and the rest. XLA would remove a cast to bf16 and back.
 
     The product is exact, so a compiler that fuses it with the sum gets the same result.

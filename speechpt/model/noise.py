@@ -19,10 +19,18 @@ _SITE_BITS = 20  # each site owns this much of a row's stream of numbers
 
 
 class Site(IntEnum):
-    """Each use of noise in a pass has its own. Layer n adds n times `SITES_PER_LAYER` to its four."""
+    """Numbers the places that draw noise, to keep them independent. Layer n adds n * `SITES_PER_LAYER` to its four."""
 
-    INPUT, FEATURES, GUMBEL, EMBEDDING, HEAD = range(5)
-    ATTENTION, AFTER_ATTENTION, ACTIVATION, AFTER_FEED_FORWARD = range(5, 9)
+    INPUT = 0
+    FEATURES = 1
+    GUMBEL = 2
+    EMBEDDING = 3
+    HEAD = 4
+    ATTENTION = 5
+    AFTER_ATTENTION = 6
+    ACTIVATION = 7
+    AFTER_FEED_FORWARD = 8
+    TASK = 3072  # this and the next 1023 are free for a task's own layers
 
 
 class Noise(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from speechpt.config.schema import EncoderConfig
+from speechpt.config.objectives import Wav2Vec2Config
 from speechpt.model.layers import Linear, one_hot
 from speechpt.model.noise import Noise, Site
 
@@ -17,7 +17,7 @@ class Quantized(NamedTuple):
 
 
 class Quantizer(nn.Module):
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: Wav2Vec2Config) -> None:
         super().__init__()
         self.groups, self.entries = config.latent_groups, config.latent_vars
         self.codebook = nn.Parameter(torch.rand(1, self.groups * self.entries, config.code_dim // self.groups))
@@ -26,7 +26,7 @@ class Quantizer(nn.Module):
         nn.init.zeros_(self.projection.bias)
 
     def forward(self, features: Tensor, temperature: Tensor | None, noise: Noise | None) -> Quantized:
-        """With noise, hard Gumbel samples with a straight-through gradient. Without, the argmax."""
+        """Choose an entry of each group: with noise a Gumbel sample with a straight-through gradient, else the best."""
         logits = self.projection(features).reshape(*features.shape[:2], self.groups, self.entries)
         noisy = logits if noise is None else logits + noise.at(Site.GUMBEL).gumbel(logits.shape)
         codes = noisy.argmax(-1).int()

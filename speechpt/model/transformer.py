@@ -1,17 +1,19 @@
 """The context network: a positional convolution, then transformer layers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from speechpt.config.schema import EncoderConfig
+from speechpt.config.encoder import EncoderConfig
 from speechpt.model.attention import Attention
 from speechpt.model.layers import Compute, Norm, bert_linear
 from speechpt.model.noise import SITES_PER_LAYER, Noise, Site, dropout
+
+FINAL = -1  # stands for the transformer's output, which in a pre-norm model has one more norm than its last layer's
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -33,17 +35,28 @@ class Transformer(nn.Module):
         self.recompute = compute.recompute if config.checkpoint_activations else None
         self.layers = nn.ModuleList(Layer(config, compute) for _ in range(config.encoder_layers))
 
-    def forward(self, x: Tensor, real: Tensor, gates: Tensor | None = None, noise: Noise | None = None) -> Tensor:
-        """`x` is [R, T, D]. `real` [R, T] is false for padding, and `gates` [R, L] for a layer to skip."""
+    def forward(
+        self, x: Tensor, real: Tensor, gates: Tensor | None, noise: Noise | None, layers: Sequence[int] = (FINAL,)
+    ) -> list[Tensor]:
+        """Return the outputs after these numbers of layers, and compute no layer beyond them.
+
+        `x` is [R, T, D]. `real` [R, T] is false for padding, and `gates` [R, L] for a layer to skip.
+        """
         x = x.masked_fill(~real[..., None], 0)
         x = x + self.position(x)
         x = dropout(x if self.norm_first else self.norm(x), self.dropout, noise, Site.EMBEDDING)
-        for index, layer in enumerate(self.layers):
+        outputs = {0: x} if 0 in layers else {}
+        for index in range(len(self.layers) if FINAL in layers else max(layers)):
+            layer = self.layers[index]
             run = partial(layer, real=real, noise=noise and noise.at(index * SITES_PER_LAYER))
             y = self.recompute(run, x, list(layer.parameters())) if self.recompute and x.requires_grad else run(x)
             # Skipping in Python would compile one program for each pattern of layers.
             x = y if gates is None else torch.where(gates[:, index, None, None], y, x)
-        return self.norm(x) if self.norm_first else x
+            if index + 1 in layers:
+                outputs[index + 1] = x
+        if FINAL in layers:
+            outputs[FINAL] = self.norm(x) if self.norm_first else x
+        return [outputs[number] for number in layers]
 
 
 class PositionalConv(nn.Module):
@@ -78,8 +91,8 @@ class Layer(nn.Module):
         self.norm_first = config.layer_norm_first
         self.attention = Attention(width, config.encoder_attention_heads, config.attention_dropout, compute)
         self.attention_norm = Norm(width, compute)
-        self.expand = bert_linear(width, config.encoder_ffn_embed_dim, compute)
-        self.contract = bert_linear(config.encoder_ffn_embed_dim, width, compute)
+        self.fc1 = bert_linear(width, config.encoder_ffn_embed_dim, compute)
+        self.fc2 = bert_linear(config.encoder_ffn_embed_dim, width, compute)
         self.output_norm = Norm(width, compute)
         self.activation = ACTIVATIONS[config.activation_fn]
         self.dropout, self.activation_dropout = config.dropout, config.activation_dropout
@@ -90,8 +103,8 @@ class Layer(nn.Module):
             return x if self.norm_first else norm(x)
 
         def feed_forward(x: Tensor) -> Tensor:
-            hidden = self.activation(self.expand(x))
-            return self.contract(dropout(hidden, self.activation_dropout, noise, Site.ACTIVATION))
+            hidden = self.activation(self.fc1(x))
+            return self.fc2(dropout(hidden, self.activation_dropout, noise, Site.ACTIVATION))
 
         x = residual(x, self.attention_norm, partial(self.attention, real=real, noise=noise), Site.AFTER_ATTENTION)
         return residual(x, self.output_norm, feed_forward, Site.AFTER_FEED_FORWARD)

@@ -1,46 +1,283 @@
-"""Fine-tuning's loss: CTC, summed over clips in nats."""
+"""Fine-tuning with CTC: a linear head scores each symbol of a vocabulary in each frame."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, cast
 
+import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from speechpt.losses.ctc import Scan, ctc_loss
-from speechpt.data.batch import CtcBatch
-from speechpt.model.ctc import Emissions
+from speechpt.audio.reading import Crop
+from speechpt.backend.ranks import Ranks
+from speechpt.config.geometry import SAMPLE_RATE, Geometry
+from speechpt.config.objectives import CtcConfig
+from speechpt.config.schema import Config
+from speechpt.data.batch import Batch
+from speechpt.data.corpus import Bucket, Corpus, with_one_bucket
+from speechpt.data.dataset import Row, Targets
+from speechpt.data.labelled_corpus import training_corpus, validation_corpus
+from speechpt.data.manifest import Manifest
+from speechpt.data.transcripts import Transcripts, read_transcripts, vocabulary_of
+from speechpt.errors import UserError
+from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained
+from speechpt.losses.ctc import Scan, ctc_losses, frames_needed
+from speechpt.model.encoder import Encoder, Masks
+from speechpt.model.flops import encoder_flops
+from speechpt.model.layers import Compute, Linear
+from speechpt.model.noise import Noise, Site, dropout
+from speechpt.text.decoding import text_of, words_of_path
+from speechpt.text.error_rates import count_errors, error_rates
+from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, read_dictionary
+from speechpt.train.task import FRAME_LABELS, RANDOM_WEIGHTS, Phase, Start, Task, Tensors, Values
+from speechpt.util.console import count, say
+
+ENGLISH = Vocabulary((*SPECIALS, WORD_END, *"ABCDEFGHIJKLMNOPQRSTUVWXYZ'"))  # sizes the head where there is no data
+SYMBOLS_PER_SECOND = 20  # of fast English, for a bucket that has no transcripts to measure
+EXAMPLES = 3  # transcripts are shown after a validation
+EXAMPLE_CHARACTERS = 100
 
 
-class CtcCriterion:
-    def __init__(self, blank: int, scan: Scan | None) -> None:
-        self.blank, self.scan = blank, scan
-        self.statistics: dict[str, tuple[int, ...]] = dict.fromkeys(("loss", "sample_size", "frames", "blanks"), ())
+class Symbols(NamedTuple):
+    """`Batch.targets`."""
 
-    def __call__(self, emissions: Emissions, batch: CtcBatch) -> dict[str, Tensor]:
-        """The statistics. `loss` is the one to differentiate, and the sample size counts clips."""
-        logits, real = emissions
-        frames = real.sum(1).int()
-        losses = self._losses(
-            torch.log_softmax(logits, -1), frames, batch.targets.flatten(0, 1), batch.target_counts.flatten()
+    ids: Any  # [U, B, longest transcript] int32, of which a row uses its first `Batch.tokens`
+
+
+class SymbolTargets(Targets):
+    crops = False  # a crop would lose words
+
+    def __init__(self, transcripts: Transcripts | None, geometry: Geometry, span_masks: bool) -> None:
+        self.transcripts = transcripts and replace(transcripts, texts=[])  # each worker would get a copy
+        self.geometry = geometry
+        self.span_masks = span_masks
+
+    def accepts(self, clip: int, crop: Crop, listed: int) -> bool:
+        assert self.transcripts
+        needed = min(frames_needed(self.transcripts.targets(clip)), self.geometry.frames(listed))
+        return self.geometry.frames(len(crop.wave)) >= needed
+
+    def empty(self, bucket: Bucket, width: int) -> Symbols:
+        longest = bucket.targets or math.ceil(SYMBOLS_PER_SECOND * bucket.length / SAMPLE_RATE)
+        return Symbols(np.zeros((width, bucket.rows, longest), np.int32))
+
+    def fill(self, out: Batch, row: Row) -> None:
+        assert self.transcripts
+        ids = self.transcripts.targets(row.clip)
+        out.time_mask[row.place, row.masked] = True
+        out.tokens[row.place] = len(ids)
+        out.targets.ids[row.place, : len(ids)] = ids
+
+
+def check_lengths(transcripts: Transcripts, manifest: Manifest, geometry: Geometry) -> np.ndarray:
+    """Return which clips have enough frames for their transcripts. Warn of the rest, and refuse if they are most."""
+    frames = np.array([geometry.frames(samples) for samples in manifest.lengths.tolist()])
+    needed = np.array([frames_needed(transcripts.targets(clip)) for clip in range(len(manifest))])
+    fits = needed <= frames
+    if not fits.all():
+        first = int(fits.argmin())
+        problem = (
+            f"{transcripts.file}, line {first + 1}: this transcript needs {needed[first]} frames, "
+            f"but the {manifest.lengths[first] / SAMPLE_RATE:.2f} s of {manifest.clip(first).name} give "
+            f"{frames[first]}. {int((~fits).sum()):,} of {count(len(fits), 'transcript')} cannot be learned, being too "
+            f"long. Check that the lines follow the rows of {manifest.file.name}."
         )
+        if fits.mean() < 0.5:
+            raise UserError(problem)
+        say(f"Warning: {problem}")
+    return fits
+
+
+class Emissions(NamedTuple):
+    logits: Tensor  # [R, T, symbols] fp32
+    real: Tensor  # [R, T] bool, false for padding
+
+
+class CtcModel(nn.Module):
+    def __init__(self, config: CtcConfig, compute: Compute, symbols: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(config, compute)
+        self.dropout = config.final_dropout
+        self.head = Linear(config.encoder_embed_dim, symbols)
+        nn.init.xavier_uniform_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(
+        self, waveform: Tensor, lengths: Tensor, masks: Masks | None = None, noise: Noise | None = None
+    ) -> Emissions:
+        encoded = self.encoder(waveform, lengths, masks, noise)
+        return Emissions(self.head(dropout(encoded.context, self.dropout, noise, Site.HEAD).float()), encoded.real)
+
+
+class ErrorCounter:
+    """The evaluator: word and character error rates of greedy decoding, in validation and in `speechpt evaluate`."""
+
+    def __init__(self, references: Sequence[str], vocabulary: Vocabulary, shown: Sequence[int] = ()) -> None:
+        self.references = references
+        self.vocabulary = vocabulary
+        self._shown = shown
+        self._errors: Counter[str] = Counter()
+        self._hypotheses: dict[int, str] = {}  # of the clips that are shown
+
+    def add(self, clip: int, labels: Sequence[int]) -> None:
+        hypothesis = text_of(words_of_path(labels, self.vocabulary))
+        self._errors.update(count_errors(self.references[clip], hypothesis))
+        if clip in self._shown:
+            self._hypotheses[clip] = hypothesis
+
+    def finish(self, ranks: Ranks) -> tuple[Values, list[str]]:
+        errors: Counter[str] = Counter()
+        hypotheses: dict[int, str] = {}
+        for their_errors, their_hypotheses in ranks.gather((self._errors, self._hypotheses)):
+            errors += their_errors
+            hypotheses |= their_hypotheses
+        examples = []
+        for clip in sorted(hypotheses):
+            examples.append(f"reference:  {_shortened(self.references[clip])}")
+            examples.append(f"hypothesis: {_shortened(hypotheses[clip] or '(blank)')}")
+        return error_rates(errors), examples
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= EXAMPLE_CHARACTERS else text[:EXAMPLE_CHARACTERS] + "..."
+
+
+class CtcTask(Task):
+    shown: ClassVar = {"wer": ".2f", "cer": ".2f", "blank_share": ".3f"}
+    ranked_by = ("wer", "cer", "loss", "blank_share")
+    vocabulary: Vocabulary
+
+    def __init__(self, config: Config, start: Start = RANDOM_WEIGHTS) -> None:
+        super().__init__(config, start)
+        self.settings = cast(CtcConfig, config.model)
+        self.statistics = dict.fromkeys(("loss", "sample_size", "frames", "blanks"), ())
+        self.labels = config.task.labels or "ltr"
+        self.vocabulary = ENGLISH  # until the train split is opened
+        self._scan: Scan | None = None
+
+    def corpus(self, manifest: Manifest, training: bool, compiles_shapes: bool = False) -> Corpus:
+        if training:
+            self.vocabulary, fix = self._choose_vocabulary(manifest)
+            transcripts = read_transcripts(manifest, self.vocabulary, self.labels, fix=fix)
+        else:
+            transcripts = read_transcripts(manifest, self.vocabulary, self.labels, allow_unknown=True)
+        learnable = check_lengths(transcripts, manifest, self.settings.geometry)
+        if training:
+            return training_corpus(self.config, manifest, transcripts, learnable)
+        # No score depends on the batching, so a device that compiles each shape gets only one.
+        batching = with_one_bucket(self.config) if compiles_shapes else self.config
+        return validation_corpus(batching, manifest, transcripts)
+
+    def _choose_vocabulary(self, manifest: Manifest) -> tuple[Vocabulary, str]:
+        """Return the vocabulary, and the advice to show when a transcript has a symbol outside it."""
+        checkpoint, origin = self.start
+        if checkpoint:
+            return checkpoint.require_vocabulary(), (
+                f"start a run with another head: model.w2v_path={checkpoint.folder} model.reset_head=true and a new "
+                "checkpoint.save_dir"
+            )
+        if origin and self._keeps_head(origin):
+            try:
+                vocabulary = origin.require_vocabulary()
+            except UserError as error:
+                raise UserError(f"{error} Or start a new head with model.reset_head=true.") from None
+            say(f"Keeping the head of {origin.source}, which has {len(vocabulary)} symbols.")
+            return vocabulary, f"set model.reset_head=true: this vocabulary is that of the head of {origin.source}"
+        file = manifest.beside(f"dict.{self.labels}.txt")
+        vocabulary = read_dictionary(file) if file.exists() else vocabulary_of(manifest, self.labels)
+        source = file if file.exists() else f"the training transcripts, as there is no {file}"
+        say(f"Starting a new head of {len(vocabulary)} symbols, from {source}.")
+        return vocabulary, f"add these symbols to {file}"
+
+    def _keeps_head(self, origin: Pretrained) -> bool:
+        return origin.has(HEAD) and not self.settings.reset_head and not self.settings.no_pretrained_weights
+
+    def targets(self, corpus: Corpus | None, training: bool) -> Targets:
+        transcripts = corpus.transcripts if corpus else None
+        return SymbolTargets(transcripts, self.settings.geometry, span_masks=training and self.settings.apply_mask)
+
+    def build_model(self, compute: Compute) -> nn.Module:
+        self._scan = compute.scan
+        return CtcModel(self.settings, compute, len(self.vocabulary))
+
+    def take_weights(self, model: nn.Module, origin: Pretrained) -> None:
+        if self.settings.no_pretrained_weights:
+            say(f"Taking the architecture alone of {origin.source}.")
+            return
+        say(f"Taking the weights of {origin.source}.")
+        fresh = () if self._keeps_head(origin) else HEAD
+        if not origin.has(MASK_EMBEDDING):
+            fresh += MASK_EMBEDDING
+            if self.settings.apply_mask and self.settings.mask_prob > 0:
+                say(f"{origin.source} has no mask embedding, so the time masks start with a random one.")
+        origin.load_weights(model, fresh)
+
+    def phases(self) -> list[Phase]:
+        return [Phase(self.settings.freeze_finetune_updates, HEAD), Phase()]
+
+    def announce(self, parameters: int, seconds: float) -> None:
+        if head_only := self.settings.freeze_finetune_updates:
+            never = head_only >= self.config.optimization.max_update
+            say(f"Only the head trains until update {head_only:,}{', so the encoder never does' if never else ''}.")
+
+    def loss(self, model: nn.Module, batch: Batch, scalars: Tensors, noise: Noise | None) -> Tensors:
+        masks = Masks.of(batch) if noise else None
+        emissions = model(batch.waveform.flatten(0, 1), batch.lengths.flatten(), masks, noise)
+        sums = self.statistics_of(emissions, batch.targets.ids.flatten(0, 1), batch.tokens.flatten())
+        return sums | {"sample_size": (batch.clips > 0).float().sum()}
+
+    def statistics_of(self, emissions: Emissions, ids: Tensor, symbols: Tensor) -> Tensors:
+        """Return sums over the rows, and each frame's likeliest symbol. `symbols` counts each row's `ids`."""
+        logits, real = emissions
+        blank = self.vocabulary.blank
+        frames = real.sum(1).int()
+        best = logits.argmax(-1)
         return {
-            "loss": losses.sum(),
-            "sample_size": (batch.clips > 0).float().sum(),
+            "loss": ctc_losses(torch.log_softmax(logits, -1), frames, ids, symbols, blank, self._scan).sum(),
             "frames": frames.float().sum(),
-            "blanks": ((logits.argmax(-1) == self.blank) & real).float().sum(),
+            "blanks": ((best == blank) & real).float().sum(),
+            FRAME_LABELS: best.masked_fill(~real, blank),
         }
 
-    @staticmethod
-    def report(sums: dict[str, Tensor]) -> dict[str, float]:
-        """Summed statistics as log values: the loss in bits per clip."""
+    def flops(self, samples: int, tokens: int | None, phase: Phase) -> float:
+        """Count the encoder alone: a head of letters adds under a thousandth to Base."""
+        return encoder_flops(self.settings, samples, frozen=phase.trained == HEAD)
+
+    def report(self, sums: Tensors) -> Values:
+        """Return the loss in bits per clip, and the share of blank frames."""
         return {
             "loss": float(sums["loss"]) / (float(sums["sample_size"]) or math.nan) / math.log(2),
             "blank_share": float(sums["blanks"]) / (float(sums["frames"]) or math.nan),
         }
 
-    def _losses(self, log_probs: Tensor, frames: Tensor, targets: Tensor, counts: Tensor) -> Tensor:
-        if self.scan:
-            return ctc_loss(log_probs, frames, targets, counts, self.blank, self.scan)
-        by_time, at_least_one = log_probs.transpose(0, 1), frames.clamp(min=1)
-        losses = F.ctc_loss(by_time, targets.long(), at_least_one, counts, self.blank, "none", zero_infinity=True)
-        return losses.masked_fill(frames == 0, 0)
+    def evaluator(self, corpus: Corpus) -> ErrorCounter:
+        assert corpus.transcripts
+        clips = np.sort(np.concatenate([bucket.clips for bucket in corpus.buckets]))
+        shown = clips[np.linspace(0, len(clips) - 1, EXAMPLES).astype(int)].tolist()
+        return ErrorCounter(corpus.transcripts.texts, self.vocabulary, shown)
+
+    def diagnose(self, split: str, line: Values) -> dict[str, str]:
+        if split != "valid" or not _is_blank(line):
+            return {}
+        head_only = self.settings.freeze_finetune_updates
+        if line["num_updates"] <= head_only:
+            advice = f"So far only the head has trained: model.freeze_finetune_updates is {head_only}."
+        elif line["num_updates"] < self.config.optimization.max_update / 2:
+            advice = "CTC begins this way, and letters should follow once the loss falls further."
+        else:
+            advice = (
+                "Likely causes are too few updates, an optimization.lr that is too high or too low, and transcripts "
+                "that are not in the order of the manifest's rows."
+            )
+        return {"blank": f"the output is still blank, in {line['blank_share']:.1%} of frames. {advice}"}
+
+    def sort_key(self, scores: Values) -> tuple[float, ...]:
+        """Put blank output last. Its WER of 100 would beat a model's first attempts at words."""
+        return (_is_blank(scores), scores["wer"], scores["cer"], scores["loss"])
+
+
+def _is_blank(scores: Values) -> bool:
+    """Return whether the model outputs almost nothing. Sparse speech also has few letters, but gets them right."""
+    return scores["blank_share"] > 0.99 and scores["cer"] > 90

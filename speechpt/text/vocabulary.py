@@ -1,16 +1,13 @@
-"""The symbols of a CTC head, from fairseq's `dict.ltr.txt` or transformers' `vocab.json`, and greedy decoding."""
+"""The symbols of a CTC head, from fairseq's `dict.ltr.txt` or transformers' `vocab.json`."""
 
-import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
-from speechpt.data.manifest_text import unquote
 from speechpt.errors import UserError
-from speechpt.util.text_files import Readable, read_lines
+from speechpt.util.text_files import Readable, read_lines, unquote
 
 WORD_END = "|"
 DICTIONARY = "dict.ltr.txt"
@@ -21,17 +18,6 @@ _ENTRY = re.compile(
     r"""("(?:[^"]|"")+"|[,;]|[^\s,;]+|\S+)(?:\s+|[,;] ?)"?[0-9][0-9.,' ]{0,20}"?( #fairseq:overwrite)?"""
 )
 _TITLE = re.compile(r"[^\W\d]{3}\W+[^\W\d]{3}")  # two words
-
-
-class Word(NamedTuple):
-    text: str
-    start: int  # its first frame
-    end: int  # the frame after its last
-    spaces: int = 1  # before it. A model may end a word twice, and transformers and fairseq then print two.
-
-
-def text_of(words: Iterable[Word]) -> str:
-    return "".join(" " * word.spaces + word.text for word in words).lstrip(" ")
 
 
 @dataclass(frozen=True)
@@ -58,35 +44,15 @@ class Vocabulary:
 
     def join(self, symbols: Iterable[str]) -> str:
         """`A | C A T |` becomes `A CAT`."""
-        return " ".join((" " if self._symbols_are_words else "").join(symbols).replace(WORD_END, " ").split())
-
-    def decode(self, best: Iterable[int]) -> str:
-        """The text, from the likeliest id of each frame."""
-        return text_of(self.words(best))
-
-    def words(self, best: Iterable[int]) -> list[Word]:
-        words: list[Word] = []
-        end, in_word, spaces = 0, False, 0
-        for index, run in itertools.groupby(best):
-            start, end, symbol = end, end + len(list(run)), self.symbols[index]
-            if index == self.blank:
-                continue
-            if symbol == WORD_END or not symbol.strip():
-                in_word, spaces = False, spaces + 1
-            elif in_word:
-                words[-1] = words[-1]._replace(text=words[-1].text + symbol, end=end)
-            else:
-                words.append(Word(symbol, start, end, max(1, spaces)))
-                in_word, spaces = not self._symbols_are_words, 0
-        return words
+        return " ".join((" " if self.symbols_are_words else "").join(symbols).replace(WORD_END, " ").split())
 
     @cached_property
     def _composed(self) -> dict[str, int]:
         return {composed(symbol): index for symbol, index in self.ids.items()}
 
     @cached_property
-    def _symbols_are_words(self) -> bool:
-        """As phonemes are, which could not be told apart once they were joined."""
+    def symbols_are_words(self) -> bool:
+        """Whether symbols are printed with spaces between them, as phonemes must be."""
         return WORD_END not in self.ids and any(len(x) > 1 and not is_special(x) for x in self.symbols)
 
 

@@ -1,1 +1,1 @@
-"""The training loop and its parts."""
+"""The training loop and its parts. They know the `Task` interface in `task.py`, and no objective."""

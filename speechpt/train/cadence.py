@@ -1,4 +1,4 @@
-"""When to log, validate, save and stop. Every rank reaches the same answer."""
+"""When to log, validate and stop, and when the saver gets its turn. Every rank reaches the same answer."""
 
 import signal
 import time
@@ -23,7 +23,7 @@ class StopRequest(NamedTuple):
 class Requests(NamedTuple):
     """What a rank cannot work out from the update's number, and must be told."""
 
-    save: bool = False
+    save: bool = False  # the leader's saver asks for it
     stop: StopRequest | None = None
     drop_update: bool = False  # a loader has given up, so the gradients lack a part of their batch
 
@@ -50,18 +50,18 @@ class Cadence:
         stop = requests.stop is not None and update < config.optimization.max_update
         # A run that is told to stop may have only seconds left, so it validates when it resumes.
         validate = validates_at(config, update) and not stop
-        save = stop or requests.save or _every(config.checkpoint.save_interval_updates, config, update)
-        save = save and not config.checkpoint.no_save
+        save = stop or requests.save
         # Logging first leaves no sums for a checkpoint to store, and keeps these pauses out of the speeds.
-        log = _every(config.common.log_interval, config, update) or validate or save or stop
+        log = every(config.common.log_interval, config, update) or validate or save
         return Due(log, save, validate, stop)
 
 
 def validates_at(config: Config, update: int) -> bool:
     dataset = config.dataset
     early = update < min(dataset.validate_after_updates, config.optimization.max_update)
-    return not (dataset.disable_validation or early) and _every(dataset.validate_interval_updates, config, update)
+    return not (dataset.disable_validation or early) and every(dataset.validate_interval_updates, config, update)
 
 
-def _every(interval: int, config: Config, update: int) -> bool:
+def every(interval: int, config: Config, update: int) -> bool:
+    """Return whether this update is a multiple of `interval`, or the last."""
     return update == config.optimization.max_update or (interval > 0 and update % interval == 0)

@@ -1,5 +1,6 @@
 """Write a run's numbers and pictures to stderr, `log.jsonl` and TensorBoard. No failure here ends a run."""
 
+import json
 import math
 import os
 import struct
@@ -15,15 +16,31 @@ from tensorboardX.record_writer import masked_crc32c
 from speechpt.checkpoint.run_folder import LOG, RunFolder
 from speechpt.util.console import say
 from speechpt.util.paths import Place
-from speechpt.train.lines import json_line, plain_line
-from speechpt.train.metrics import Values
+from speechpt.train.task import Values
 
 UPLOAD_SECONDS = 60.0
 
 
+def json_line(split: str, values: Values) -> str:
+    """Format a line for programs. JSON has no NaN, so a mean over no samples is null."""
+    finite = {name: None if isinstance(x, float) and not math.isfinite(x) else x for name, x in values.items()}
+    return json.dumps({"split": split} | finite)
+
+
+def plain_line(split: str, values: Values, shown: dict[str, str]) -> str:
+    """Format a line for people. `shown` has the task's own keys, with their formats."""
+    formats = {"epoch": ".2f", "loss": ".3f", **shown, "lr": ".2e", "gnorm": ".2f", "audio_per_s": ",.0f", "mfu": ".1%"}
+    parts = [f"{split} {values.get('num_updates', '')}".strip()]
+    parts += [f"{name} {values[name]:{form}}" for name, form in formats.items() if name in values]
+    if values.get("partial"):
+        parts.append("partial")
+    return " | ".join(parts)
+
+
 class RunLog:
-    def __init__(self, run: RunFolder, start: int) -> None:
+    def __init__(self, run: RunFolder, start: int, shown: dict[str, str]) -> None:
         """`start` is the update that the run continues from. Lines after it describe work that will be done again."""
+        self._shown = shown
         lines = run.log_lines()
         kept = [line for line in lines if line["num_updates"] <= start]
         if kept and kept[-1].get("partial") and kept[-1]["num_updates"] == start:  # so will this validation
@@ -45,7 +62,7 @@ class RunLog:
             self.flush()
 
     def write(self, split: str, values: Values) -> None:
-        say(plain_line(split, values))
+        say(plain_line(split, values, self._shown))
         self._lines.append(f"{json_line(split, values)}\n".encode())
         for name, value in values.items():
             if name != "num_updates" and math.isfinite(value):

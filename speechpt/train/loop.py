@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from speechpt.config.schema import Config
 from speechpt.util.console import progress_bar, say
 from speechpt.data.bad_files import BadFileList
-from speechpt.data.batch import AnyBatch
+from speechpt.data.batch import Batch
 from speechpt.data.loader import Loader
 from speechpt.data.sampler import BatchSampler
 from speechpt.errors import BAD_INPUT, JOB_FAILED, STOPPED, UserError, error_with
 from speechpt.util.paths import locate
 from speechpt.util.process import on_stop_signals
-from speechpt.train.cadence import Cadence, Due, Requests, StopRequest
+from speechpt.train.cadence import Cadence, Requests, StopRequest
 from speechpt.train.health import Health
 from speechpt.train.profile import with_one_profiled
 from speechpt.train.report import Reporter
-from speechpt.train.saver import Saver
-from speechpt.train.schedules import gumbel_temperature, learning_rate
+from speechpt.train.saver import SUSPECT_SKIPS, Saver
+from speechpt.train.schedules import learning_rate
 from speechpt.train.step import TrainStep
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
@@ -29,7 +29,7 @@ MOST_SKIPS_IN_A_ROW = 10
 @dataclass
 class Trainer:
     config: Config
-    plan: BatchSampler
+    sampler: BatchSampler
     loader: Loader
     step: TrainStep
     validator: Validator | None
@@ -38,40 +38,50 @@ class Trainer:
     watchdog: Watchdog
 
     def __post_init__(self) -> None:
-        self.ranks, self.start = self.step.backend.ranks, self.report.progress.update
+        self.ranks = self.step.backend.ranks
+        self.start = self.report.progress.update
         self.cadence = Cadence(self.config, self.watchdog.began)
-        self.health = Health(self.config, self.start, self.step.backend.counters())
-        self._seen_before = self.plan.clips_seen(self.start)
+        self.health = Health(self.step.task, self.step.backend.counters())
+        self._seen_before = self.sampler.clips_seen(self.start)
         loaders = [self.loader, self.validator.loader] if self.validator else [self.loader]
         self._bad_files = BadFileList(locate(self.config.checkpoint.save_dir), [x.bad_files for x in loaders])
         for loader in loaders:
             loader.interrupted = lambda: bool(self.cadence.signal)
 
     def train(self, validate_first: bool) -> bool:
-        """Returns True at the last update, and False if the run was stopped before it."""
-        last, requests = self.config.optimization.max_update, Requests()
+        """Return True after the last update, and False if the run was stopped before it."""
+        requests = Requests()
         with (
             on_stop_signals(self.cadence.on_signal),
-            progress_bar("Training", last, self.start) as tick,
+            progress_bar("Training", self.config.optimization.max_update, self.start) as tick,
             closing(iter(self.loader)) as loaded,
         ):
             if validate_first:
-                self._validate(self.start, saved=True)
+                self._validate()
             batches = self.report.watch(loaded)
             for update in self._updates():
                 self._accumulate(update, batches)
                 requests = self._gather_requests(update)
-                if requests.drop_update:
+                if requests.drop_update:  # the run then stops, at the update before
                     update -= 1
                 else:
                     self.step.apply(learning_rate(self.config, update - 1))
                     self.report.count_update()
                     tick()
+
                 due = self.cadence.at(update, requests)
                 if due.log:
-                    self._pause(update, due)
+                    self._log(update)  # the only read from the device
+                if due.save and self.saver:
+                    self.saver.save(update)  # before validation, so that no failure there can lose it
+                if due.validate:
+                    self._validate()
                 if due.stop:
                     break
+                if due.log:
+                    self.report.pictures(again=due.validate or update == self.config.optimization.max_update)
+                    self.watchdog.beat()
+                    self.report.begin_interval()
             return self._finish(requests.stop)
 
     def _updates(self) -> Iterable[int]:
@@ -81,16 +91,15 @@ class Trainer:
             return with_one_profiled(updates, self.step.backend, locate(config.checkpoint.save_dir))
         return updates
 
-    def _accumulate(self, update: int, batches: Iterator[AnyBatch]) -> None:
-        config, backend = self.config, self.step.backend
+    def _accumulate(self, update: int, batches: Iterator[Batch]) -> None:
         self.step.begin(update)
-        for _ in range(backend.share.steps(self.plan.micro_batches)):
-            self.step.accumulate(next(batches), gumbel_temperature(config, update - 1))
+        for _ in range(self.step.backend.share.steps(self.sampler.micro_batches)):
+            self.step.accumulate(next(batches))
             self.watchdog.beat()
 
     def _gather_requests(self, update: int) -> Requests:
         """All-gather stop and save requests and bad files, so that every rank acts on them at the same update."""
-        ours, bad_files = self._own_requests(), self.loader.bad_files
+        ours, bad_files = self._own_requests(update), self.loader.bad_files
         reads = bad_files.take_unsynced()
         if not self.ranks.anyone(any(ours) or bool(reads)):
             return ours
@@ -98,7 +107,7 @@ class Trainer:
         for theirs in all_reads:
             bad_files.merge(theirs)
         stops = [request.stop for request in requests if request.stop]
-        if reason := bad_files.reason_to_stop(self.plan.clips_seen(update) - self._seen_before):
+        if reason := bad_files.reason_to_stop(self.sampler.clips_seen(update) - self._seen_before):
             stops.insert(0, StopRequest(reason, BAD_INPUT))
         return Requests(
             save=any(request.save for request in requests),
@@ -106,66 +115,51 @@ class Trainer:
             drop_update=any(request.drop_update for request in requests),
         )
 
-    def _own_requests(self) -> Requests:
+    def _own_requests(self, update: int) -> Requests:
         stop, failure = self.cadence.stop_request(), self.loader.failure
         if failure and not self.cadence.signal:
             stop = StopRequest(f"{failure} No update was lost: run the same command to go on.", JOB_FAILED)
         if not stop and self.saver and (reason := self.saver.reason_to_give_up()):
             stop = StopRequest(reason)
-        return Requests(bool(self.saver and self.saver.overdue()), stop, drop_update=bool(failure))
+        return Requests(bool(self.saver and self.saver.is_due(update)), stop, drop_update=bool(failure))
 
-    def _pause(self, update: int, due: Due) -> None:
-        """The only place that reads from the device. The save comes early, so that no later failure can lose it."""
-        report, final = self.report, update == self.config.optimization.max_update
-        if update > report.progress.update:
-            self.health.check(report.train(update))
+    def _log(self, update: int) -> None:
+        if update > self.report.progress.update:
+            self.health.check_training(self.report.train(update))
         self._list_bad_files()
-        if report.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
+        if self.report.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
             with self.ranks.sync_errors():
                 raise UserError(self._divergence(update))
-        if self.saver and not report.skips_in_a_row:
-            self.saver.tidy()  # the newest checkpoint's weights have now been seen to train
-        # Two skips in a row suggest bad weights, which a rerun should not resume from.
-        saved = due.save and (final or report.skips_in_a_row < 2)
-        if self.saver and saved:
-            self.saver.save(update)
-        if not due.stop:
-            report.pictures(again=due.validate or final)
-        if due.validate:
-            self._validate(update, saved)
-        self.watchdog.beat()
-        report.begin_interval()
+        if self.saver:
+            self.saver.note_training(self.report.skips_in_a_row)
 
-    def _validate(self, update: int, saved: bool) -> None:
-        if self.validator:
-            values = self.validator.run(self.watchdog.beat)
-            line = self.report.valid(values, self.validator.examples)
-            self.health.check_validation(line)
-            self._list_bad_files()
-            if self.saver and self.saver.note_validation(line) and not saved:
-                self.saver.save(update)
-            self.report.begin_interval()
+    def _validate(self) -> None:
+        assert self.validator
+        values = self.validator.run(self.watchdog.beat)
+        line = self.report.valid(values, self.validator.examples)
+        self.health.check_validation(line)
+        self._list_bad_files()
+        if self.saver:
+            self.saver.note_validation(line)
+        self.report.begin_interval()
 
     def _list_bad_files(self) -> None:
         if self.ranks.leader:
             self._bad_files.write()
 
     def _finish(self, stop: StopRequest | None) -> bool:
-        """No rank ends before the last checkpoint is whole, because a launcher would then kill the leader."""
+        """Wait until the last checkpoint is whole. If a rank ended earlier, its launcher would kill the leader."""
         update = self.report.progress.update
         finished = update >= self.config.optimization.max_update
         with self.ranks.sync_errors():
             if self.saver:
                 self.saver.finish(update)
-                # A run that goes on keeps a checkpoint that has been seen to train.
-                if not self.report.skips_in_a_row and (finished or self.config.checkpoint.keep_interval_updates != 1):
-                    self.saver.tidy(wait=True)
             if stop and stop.status != STOPPED:
                 raise error_with(stop.status, stop.reason)
         if stop and not finished:
             unsaved = self.config.checkpoint.no_save
             advice = "Nothing was saved (checkpoint.no_save)." if unsaved else "Run the same command to go on."
-            if self.report.skips_in_a_row >= 2:
+            if self.report.skips_in_a_row >= SUSPECT_SKIPS:
                 advice = f"Its last updates were not finite, so these weights were not saved. {advice}"
             say(f"Stopped at update {update}: {stop.reason}. {advice}")
         return finished

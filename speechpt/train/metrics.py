@@ -7,27 +7,25 @@ from dataclasses import dataclass, field
 from speechpt.backend.base import Backend
 from speechpt.checkpoint.format import Progress
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.config.schema import Config
-from speechpt.data.batch import AnyBatch
-from speechpt.train.schedules import gumbel_temperature, learning_rate
-
-Values = dict[str, float]
+from speechpt.data.batch import Batch
+from speechpt.train.schedules import learning_rate
+from speechpt.train.task import Task, Values
 
 
 @dataclass
 class Tally:
-    """What the batches since `began` held."""
+    """Counts of what the batches since `began` held."""
 
     began: float = field(default_factory=time.monotonic)
     waited: float = 0.0  # seconds of waiting for the loader
     micro_batches: int = 0  # that had a clip
     clips: int = 0
-    tokens: int = 0  # masked frames, or the transcripts' symbols
+    tokens: int = 0
     samples: int = 0
     padded_samples: int = 0
     flops: float = 0.0
 
-    def add(self, batch: AnyBatch) -> None:
+    def add(self, batch: Batch) -> None:
         self.micro_batches += int(batch.lengths.any(1).sum())
         self.clips += int((batch.lengths > 0).sum())
         self.tokens += int(batch.tokens.sum())
@@ -73,13 +71,13 @@ class Tally:
         }
 
 
-def position_values(config: Config, progress: Progress) -> Values:
-    """`lr` and `temp` are those of the next update, which is how fairseq logs its rate."""
+def position_values(task: Task, progress: Progress) -> Values:
+    """Return the position in the run. The rate and the task's numbers are the next update's, as fairseq logs them."""
     return {
         "num_updates": progress.update,
         "epoch": progress.epoch,
-        "lr": learning_rate(config, progress.update),
-        **({} if config.model.is_ctc else {"temp": gumbel_temperature(config, progress.update)}),
+        "lr": learning_rate(task.config, progress.update),
+        **task.schedule(progress.update),
         "hours_seen": progress.hours_seen,
         "wall": progress.wall,
     }

@@ -20,23 +20,23 @@ class AdamW:
     def __init__(
         self, model: nn.Module, config: OptimizerConfig, clip_norm: float, backend: Backend, steps: int = 0
     ) -> None:
-        self.config, self.clip_norm, self._fused = config, clip_norm, backend.fused_kernels
-        parameters = dict(model.named_parameters())
-        self.parameters: dict[str, Tensor] = {name: x for name, x in parameters.items() if x.requires_grad}
-        # Frozen parameters have moments too, so that a checkpoint's contents do not depend on what was frozen.
+        self.config = config
+        self.clip_norm = clip_norm
+        self._fused = backend.fused_kernels
+        self.parameters: dict[str, Tensor] = {name: x for name, x in model.named_parameters() if x.requires_grad}
         self.moments: Moments = {
-            kind: {name: backend.zeros(parameter.shape) for name, parameter in parameters.items()}
+            kind: {name: backend.zeros(parameter.shape) for name, parameter in self.parameters.items()}
             for kind in ("exp_avg", "exp_avg_sq")
         }
         self._counter = {"steps": backend.upload(torch.tensor([steps], dtype=torch.int32))}
 
     @property
     def state(self) -> list[dict[str, Tensor]]:
-        """All that a step changes."""
+        """The dictionaries of all the tensors that a step changes."""
         return [self.parameters, *self.moments.values(), self._counter]
 
     def only(self, prefixes: tuple[str, ...]) -> "AdamW":
-        """The same tensors and count of steps, but the parameters with other names neither move nor decay."""
+        """Return a view of this optimizer in which only the parameters with these prefixes move and decay."""
         part = copy.copy(self)
         part.parameters = {name: x for name, x in self.parameters.items() if name.startswith(prefixes)}
         part.moments = {kind: {name: x[name] for name in part.parameters} for kind, x in self.moments.items()}
@@ -64,7 +64,7 @@ class AdamW:
     def _update(
         self, gradients: list[Tensor], scale: Tensor, applied: Tensor, step_size: Tensor, decay: Tensor
     ) -> None:
-        """Unless `applied`, each line leaves its tensor exactly as it was."""
+        """Take Adam's step with elementwise operations. Unless `applied`, each leaves its tensor exactly as it was."""
         rate, square_rate = (applied.float() * (1 - beta) for beta in self.config.adam_betas)
         for (name, parameter), summed in zip(self.parameters.items(), gradients, strict=True):
             mean, square = self.moments["exp_avg"][name], self.moments["exp_avg_sq"][name]
@@ -76,7 +76,11 @@ class AdamW:
     def _update_fused(
         self, gradients: list[Tensor], scale: Tensor, applied: Tensor, step_size: Tensor, decay: Tensor
     ) -> None:
-        """torch's kernel, told of so late a step that it corrects no bias. Its own decay would use that rate."""
+        """Take the same step with torch's fused kernel.
+
+        `step_size` includes the bias correction, so a huge step count turns the kernel's own off. The decay is applied
+        here, because the kernel would scale it by `step_size`.
+        """
         parameters, (beta, square_beta) = list(self.parameters.values()), self.config.adam_betas
         means, squares = ([moments[name] for name in self.parameters] for moments in self.moments.values())
         torch._foreach_mul_(parameters, (1 - decay).reshape(()))
@@ -91,5 +95,5 @@ class AdamW:
 
 
 def _bias_correction(beta: float, step: Tensor) -> Tensor:
-    """1 - beta ** step, without the cancellation of that form."""
+    """Return 1 - beta ** step, without the cancellation of that form."""
     return -torch.expm1(step * math.log(max(beta, 1e-30)))

@@ -12,7 +12,7 @@ from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.checkpoint.format import checkpoint_bytes
 from speechpt.config.schema import Config
 from speechpt.util.console import count, say
-from speechpt.data.batch import AnyBatch
+from speechpt.data.batch import Batch
 from speechpt.data.corpus import Corpus
 from speechpt.data.loader import Loader
 from speechpt.errors import UserError
@@ -20,12 +20,11 @@ from speechpt.train.step import TrainStep
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
 
-# Vaessen and van Leeuwen (arXiv 2402.13723) found this rate best for this many seconds of audio in an update, and
-# below that a rate that falls with the batch's square root. That is for Base; toy models take higher rates.
-RECIPE_LR, RECIPE_SECONDS, TOY_PARAMETERS = 5e-4, 6000, 10**7
 
-
-def announce(config: Config, corpus: Corpus, parameters: int, backend: Backend) -> None:
+def announce(step: TrainStep, corpus: Corpus) -> None:
+    """Say what the run will do, and warn of what would waste it."""
+    config, backend = step.task.config, step.backend
+    parameters = sum(x.numel() for x in step.model.parameters())
     micro_batches, devices = config.optimization.micro_batches, backend.devices
     steps, seconds = backend.share.steps(micro_batches), micro_batches * corpus.seconds_per_micro_batch
     precision = "bf16" if backend.compute(config.common.precision).dtype == torch.bfloat16 else "fp32"
@@ -43,23 +42,13 @@ def announce(config: Config, corpus: Corpus, parameters: int, backend: Backend) 
             f"Warning: {devices} devices do not divide optimization.micro_batches={micro_batches}, so "
             f"{idle / (steps * devices):.0%} of their work is on dummy rows. {steps * devices} would take no longer."
         )
-    if head_only := config.model.freeze_finetune_updates:
-        never = head_only >= config.optimization.max_update
-        say(f"Only the head trains until update {head_only:,}{', so the encoder never does' if never else ''}.")
-    if not config.model.is_ctc and parameters > TOY_PARAMETERS and seconds < RECIPE_SECONDS / 4:
-        fitting, lr = RECIPE_LR * math.sqrt(seconds / RECIPE_SECONDS), config.optimization.lr
-        risk = (
-            f"At {lr:g} the codebook may collapse" if lr > 1.5 * fitting else "It needs more updates to learn as much"
-        )
-        say(
-            f"Warning: this batch is far below the recipe's {RECIPE_SECONDS:,} s. {risk}. A fitting rate is "
-            f"optimization.lr={fitting:.1e}; or raise optimization.micro_batches."
-        )
+    step.task.announce(parameters, seconds)
 
 
 def check_room(config: Config, run: RunFolder, step: TrainStep, start: int) -> None:
-    """A checkpoint is deleted only after a later one is whole, so the run needs room for one more than it keeps."""
-    free, size, saving = run.free_bytes(), checkpoint_bytes(step.model), config.checkpoint
+    """Check the free space. A checkpoint is deleted only after a later one is whole, so one more must fit."""
+    free, saving = run.free_bytes(), config.checkpoint
+    size = checkpoint_bytes(step.model, step.optimizer.moments)
     if free is None or start >= config.optimization.max_update:
         return
     updates = config.optimization.max_update - start
@@ -84,11 +73,11 @@ def warm_up(step: TrainStep, loader: Loader, validator: Validator | None, watchd
     if backend.device.type == "cpu" and not backend.compiles_shapes:  # where each would take as long as a real step
         shapes, valid_shapes = [max(shapes, key=lambda batch: batch.waveform.numel())], []
     if backend.compiles_shapes:
-        total = count(len(shapes) * len(step.phases) + len(valid_shapes), "shape")
+        total = count(len(shapes) * len(step.programs) + len(valid_shapes), "shape")
         say(f"Compiling {total} and the optimizer. A large model takes minutes for each.")
     began = time.monotonic()
 
-    def one_by_one(batches: list[AnyBatch]) -> Iterator[AnyBatch]:
+    def one_by_one(batches: list[Batch]) -> Iterator[Batch]:
         for batch in batches:
             yield batch
             watchdog.beat(starting=True)
@@ -103,14 +92,14 @@ def warm_up(step: TrainStep, loader: Loader, validator: Validator | None, watchd
 
 @contextmanager
 def advice_on_memory(config: Config) -> Iterator[None]:
+    """Turn running out of memory into an error that says which keys to change."""
     try:
         yield
     except (RuntimeError, ValueError, MemoryError) as error:
         cause = str(error).strip().partition("\n")[0]
         signs = ("RESOURCE_EXHAUSTED", "out of memory", "can't allocate memory", "not enough memory")
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not any(
-            sign in str(error) for sign in signs
-        ):
+        says_so = any(sign in str(error) for sign in signs)
+        if not says_so and not isinstance(error, MemoryError | torch.OutOfMemoryError):
             raise
         tokens, micro_batches = config.dataset.max_tokens // 2, 2 * config.optimization.micro_batches
         longest = f" task.max_sample_size={tokens}" if tokens < config.task.max_sample_size else ""

@@ -7,51 +7,55 @@ import numpy as np
 
 from speechpt.backend.chips import peak_flops
 from speechpt.checkpoint.format import Progress
-from speechpt.config.schema import Config
 from speechpt.util.console import count, say
-from speechpt.data.batch import AnyBatch
+from speechpt.data.batch import Batch
 from speechpt.data.sampler import BatchSampler
-from speechpt.model.flops import encoder_flops, training_flops
 from speechpt.train.log import RunLog
-from speechpt.train.metrics import Tally, Values, device_values, position_values
-from speechpt.train.pictures import codebook_picture, mask_picture
+from speechpt.train.metrics import Tally, device_values, position_values
+from speechpt.train.pictures import mask_picture
 from speechpt.train.step import TrainStep
+from speechpt.train.task import Tensors, Values
 
 
 class Reporter:
     """Every rank has one, and gets the same lines. Each training line also brings `progress` up to date."""
 
-    def __init__(
-        self, config: Config, plan: BatchSampler, step: TrainStep, log: RunLog | None, progress: Progress
-    ) -> None:
-        self.config, self.plan, self.step, self.log, self.progress = config, plan, step, log, progress
+    def __init__(self, sampler: BatchSampler, step: TrainStep, log: RunLog | None, progress: Progress) -> None:
+        self.sampler = sampler
+        self.step = step
+        self.task = step.task
+        self.log = log
+        self.progress = progress
         self._began = time.monotonic() - progress.wall
         self.skips_in_a_row = 0
         self._skipped = 0
-        self._code_counts: np.ndarray | None = None
+        self._sums: Tensors = {}  # of the last training line
         self._tally = Tally()
         self._update = Tally()  # the batches of an update that is not applied yet
         self._example: tuple[np.ndarray, np.ndarray] | None = None  # a clip and its mask
         self._drawn = False
 
-    def watch(self, batches: Iterator[AnyBatch]) -> Iterator[AnyBatch]:
+    def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Count the batches as they pass, and the time spent waiting for them."""
         asked = time.monotonic()
         for batch in batches:
             self._tally.waited += time.monotonic() - asked
             self._update.add(batch)
             lengths, tokens = batch.lengths.flatten().tolist(), batch.tokens.flatten().tolist()
-            self._update.flops += sum(map(self._flops, lengths, tokens))
+            for samples, predicted in zip(lengths, tokens, strict=True):
+                self._update.flops += self.task.flops(samples, predicted, self.step.phase)
             if lengths[0]:
                 self._example = batch.waveform[0, 0, : lengths[0]].numpy(), batch.time_mask[0, 0].numpy()
             yield batch
             asked = time.monotonic()
 
     def count_update(self) -> None:
+        """Count the batches that have passed, now that their update is applied."""
         self._tally.add_counts_of(self._update)
         self._update = Tally()
 
     def train(self, update: int) -> Values:
+        """Read the sums from the device, and log a line for the updates since the last one."""
         backend = self.step.backend
         tally = self._tally.with_counts_of(backend.ranks.gather(self._tally))
         sums = self.step.totals.drain()
@@ -64,17 +68,17 @@ class Reporter:
             self._skipped += updates - applied
             say(f"Warning: skipped {count(updates - applied, 'update')} with a non-finite gradient or no audio.")
 
-        values = self.step.criterion.report(sums) | {"gnorm": float(sums["gnorm"] / applied)}
+        values = self.task.report(sums) | {"gnorm": float(sums["gnorm"] / applied)}
         values |= tally.training_values(updates, peak_flops(backend.name) * backend.devices)
-        self._code_counts = sums["code_counts"].numpy() if "code_counts" in sums else None
+        self._sums = sums
         return self._write("train", values)
 
     def pictures(self, again: bool) -> None:
         """Draw the last line's pictures, if they are the first of this process or are wanted `again`."""
-        if self.log and (again or not self._drawn) and self._example:
-            if self._code_counts is not None:
-                self.log.picture("codebook_use", codebook_picture(self._code_counts), self.progress.update)
-            self.log.picture("masks", mask_picture(*self._example, self.config.model.geometry), self.progress.update)
+        if self.log and (again or not self._drawn) and self._example and self._sums:
+            masks = mask_picture(*self._example, self.task.config.model.geometry)
+            for name, picture in (self.task.pictures(self._sums) | {"masks": masks}).items():
+                self.log.picture(name, picture, self.progress.update)
             self._drawn = True
 
     def valid(self, values: Values, examples: list[str]) -> Values:
@@ -84,15 +88,8 @@ class Reporter:
         return line
 
     def begin_interval(self) -> None:
+        """Start the clock of the next line, so that its speeds leave out saving and validation."""
         self._tally = Tally()
-
-    def _flops(self, samples: int, tokens: int) -> float:
-        model = self.config.model
-        return (
-            encoder_flops(model, samples, self.step.head_only)
-            if model.is_ctc
-            else training_flops(model, samples, tokens)
-        )
 
     def _write(self, split: str, values: Values) -> Values:
         line = self._position() | values
@@ -101,6 +98,6 @@ class Reporter:
         return line
 
     def _position(self) -> Values:
-        self.progress.epoch = self.plan.clips_seen(self.progress.update) / self.plan.clips
+        self.progress.epoch = self.sampler.clips_seen(self.progress.update) / self.sampler.clips
         self.progress.wall = time.monotonic() - self._began
-        return position_values(self.config, self.progress) | device_values(self.step.backend, self._skipped)
+        return position_values(self.task, self.progress) | device_values(self.step.backend, self._skipped)

@@ -1,107 +1,100 @@
-"""One run from its lock to its last save, whether it pretrains or fine-tunes."""
+"""One run, from its lock to its last save."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import NamedTuple
-
-from torch import nn
 
 from speechpt.backend.base import Backend
+from speechpt.checkpoint.format import Checkpoint, Progress, Snapshot
 from speechpt.checkpoint.lock import claim
-from speechpt.interop.pretrained import Pretrained
 from speechpt.checkpoint.run_folder import RunFolder
-from speechpt.checkpoint.format import Progress, Snapshot
-from speechpt.config.load import to_yaml
-from speechpt.config.schema import Config
-from speechpt.util.console import say
+from speechpt.config.load import Request, to_yaml
+from speechpt.config.schema import Config, flatten
 from speechpt.data.corpus import Corpus
 from speechpt.data.loader import Loader
 from speechpt.data.manifest import Manifest
+from speechpt.data.open_split import open_split
 from speechpt.data.sampler import BatchSampler
-from speechpt.data.split import open_split
-from speechpt.text.vocabulary import Vocabulary
 from speechpt.errors import UserError
-from speechpt.util.paths import locate
 from speechpt.train import preflight
 from speechpt.train.cadence import validates_at
+from speechpt.train.health import warn_of_defect
 from speechpt.train.log import RunLog
 from speechpt.train.loop import Trainer
-from speechpt.train.optimizer import AdamW
 from speechpt.train.report import Reporter
-from speechpt.train.start import Start, check_nothing_new, find_start, note_changes, shared_settings
 from speechpt.train.saver import Saver
+from speechpt.train.start import check_nothing_new, differences, find_start, note_changes, shared_settings
 from speechpt.train.step import TrainStep
+from speechpt.train.task import MakeTask, Phase, Task
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
+from speechpt.util.console import say
+from speechpt.util.paths import locate
 
 
-class Parts(NamedTuple):
-    """All that differs between the two kinds of run."""
-
-    corpora: dict[str, Corpus]  # by `train` and `valid`
-    step: TrainStep
-    validator: Validator | None
-    vocabulary: Vocabulary | None = None
-
-
-Assemble = Callable[[Config, Backend, Start], Parts]
-
-
-def train(config: Config, backend: Backend, assemble: Assemble, origin: Pretrained | None) -> bool:
-    """Returns True if the run is finished, and False if it was stopped before its last update.
-
-    `origin` is the model that the config names to start from, if it is open already. Its tensors are handed over.
-    """
-    ranks = backend.ranks
-    with Watchdog(config.common.stall_minutes, ranks) as watchdog, preflight.advice_on_memory(config):
-        ranks.check_equal(shared_settings(config))
+def train(request: Request, make_task: MakeTask, backend: Backend) -> bool:
+    """Start or resume a run. Return True if it has finished, and False if it was stopped before its last update."""
+    draft, ranks = request.draft(), backend.ranks
+    with Watchdog(draft.common.stall_minutes, ranks) as watchdog:
+        ranks.check_equal(shared_settings(draft))
         with ranks.sync_errors():
-            run = RunFolder(locate(config.checkpoint.save_dir))
+            run = RunFolder(locate(draft.checkpoint.save_dir))
         with claim(run.place, ranks):
-            finished = _train(config, backend, assemble, origin, run, watchdog)
+            task = _open_task(request, make_task, backend)
+            with preflight.advice_on_memory(task.config):
+                finished = _train(task, backend, run, watchdog)
         ranks.gather(None)  # the leader has closed its files
     return finished
 
 
-def _train(
-    config: Config, backend: Backend, assemble: Assemble, origin: Pretrained | None, run: RunFolder, watchdog: Watchdog
-) -> bool:
-    ranks, last = backend.ranks, config.optimization.max_update
-    with ranks.sync_errors():
-        start = find_start(config, run, origin)
-        progress = start.state.progress if start.state else Progress()
-        owed = progress.update > 0 and validates_at(config, progress.update)
-        owed = owed and ranks.leader and progress.update not in run.validations()
-    owed = ranks.anyone(owed)  # the run ended between an update's save and its validation
-    ranks.check_equal({"the checkpoint to start from": start.weights.describe() if start.weights else "none"})
+def _open_task(request: Request, make_task: MakeTask, backend: Backend) -> Task:
+    with backend.ranks.sync_errors():
+        config, start = find_start(request)
+        task = make_task(config, start)
+        if start.checkpoint:
+            say(f"Resuming from {start.checkpoint.folder}.")
+            if changes := differences(flatten(start.checkpoint.config), flatten(config)):
+                say(f"Changed since that checkpoint: {changes}.")
+        if model := start.checkpoint or start.origin:
+            warn_of_defect(model, make_task(model.config))
+        fingerprint = model.fingerprint() if model else "none"
+    backend.ranks.check_equal({"the checkpoint to start from": fingerprint, **shared_settings(config)})
+    return task
 
-    finished = start.state if progress.update >= last else None
+
+def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> bool:
+    config, ranks, checkpoint = task.config, backend.ranks, task.start.checkpoint
+    progress = checkpoint.progress if checkpoint else Progress()
+    updates = range(progress.update + 1, config.optimization.max_update + 1)
     with ranks.sync_errors():
-        if finished:
-            check_nothing_new(config, finished, {})
-        if finished and not owed and _data_has_gone(config, finished.config):
-            corpora: dict[str, Corpus] = {}
-        else:
-            corpora, step, validator, vocabulary = assemble(config, backend, start)
-        if finished:
-            check_nothing_new(config, finished, corpora)
-    if finished and not owed:
-        say(
-            f"The run has finished, at update {progress.update}. Raise optimization.max_update to go on, or "
-            "set checkpoint.save_dir to start another."
-        )
+        owes_validation = ranks.leader and _ended_before_validating(config, run, progress.update)
+    owes_validation = ranks.anyone(owes_validation)
+
+    # The data
+    if checkpoint and not updates and not owes_validation:
+        with ranks.sync_errors():
+            _report_finished(task, checkpoint)
         return True
-    if isinstance(start.weights, Pretrained):
-        start.weights.tensors = {}
+    with ranks.sync_errors():
+        corpora = _open_corpora(task, backend.compiles_shapes or config.common.compile)
+        if checkpoint and not updates:
+            check_nothing_new(config, checkpoint, corpora)
     for corpus in corpora.values():
         say(corpus.describe())
-    note_changes(config, start, progress, corpora)
+    note_changes(task, progress, corpora)
     ranks.check_equal({f"the {role} manifest": fingerprint for role, fingerprint in progress.manifests.items()})
-    plan = BatchSampler(corpora["train"].buckets, config.optimization.micro_batches, config.common.seed)
-    loader = Loader.for_training(corpora["train"], config, plan, backend.share, range(progress.update + 1, last + 1))
+    corpus = corpora["train"]
+    sampler = BatchSampler(corpus.buckets, config.optimization.micro_batches, config.common.seed)
+    loader = Loader.for_training(corpus, task.targets(corpus, training=True), config, sampler, backend.share, updates)
 
-    preflight.announce(config, corpora["train"], sum(x.numel() for x in step.model.parameters()), backend)
+    # The model
+    with ranks.sync_errors():
+        step = TrainStep(task, backend, _phases_in(updates, task))
+        validator = Validator(task, step.model, corpora["valid"], backend) if "valid" in corpora else None
+    if model := checkpoint or task.start.origin:
+        model.close()
+
+    # Whatever can fail should fail now, and not hours later.
+    preflight.announce(step, corpus)
     with ranks.sync_errors():
         if ranks.leader:
             _prepare_folder(config, run, step, progress.update)
@@ -111,23 +104,59 @@ def _train(
         log = saver = None
         with ranks.sync_errors():
             if ranks.leader:
-                log = files.enter_context(closing(RunLog(run, progress.update)))
+                log = files.enter_context(closing(RunLog(run, progress.update, task.shown)))
             if log and not config.checkpoint.no_save:
-                snapshot = partial(Snapshot, config, progress, step.model, step.optimizer.moments, vocabulary)
-                saver = files.enter_context(closing(Saver(config, run, log, progress, snapshot)))
-        report = Reporter(config, plan, step, log, progress)
-        return Trainer(config, plan, loader, step, validator, report, saver, watchdog).train(validate_first=owed)
+                snapshot = partial(Snapshot, config, progress, step.model, step.optimizer.moments, task.vocabulary)
+                saver = files.enter_context(closing(Saver(task, run, log, progress, snapshot)))
+        report = Reporter(sampler, step, log, progress)
+        return Trainer(config, sampler, loader, step, validator, report, saver, watchdog).train(owes_validation)
+
+
+def _ended_before_validating(config: Config, run: RunFolder, update: int) -> bool:
+    """Return whether the run was stopped between this update's save and its validation."""
+    return update > 0 and validates_at(config, update) and update not in run.validations()
+
+
+def _report_finished(task: Task, checkpoint: Checkpoint) -> None:
+    """Say that there is nothing to do, unless the command asks for other training."""
+    check_nothing_new(task.config, checkpoint, {})
+    if not _data_has_gone(task.config, checkpoint.config):
+        check_nothing_new(task.config, checkpoint, _open_corpora(task, compiles_shapes=False))
+    say(
+        f"The run has finished, at update {checkpoint.progress.update}. Raise optimization.max_update to go on, or "
+        "set checkpoint.save_dir to start another."
+    )
 
 
 def _data_has_gone(config: Config, before: Config) -> bool:
-    """Whether the config names the same corpus as before, which is no longer there."""
+    """Return whether the config names the same corpus as before, which is no longer there."""
     if (config.task.data, config.dataset.train_subset) != (before.task.data, before.dataset.train_subset):
         return False
     try:
-        open_splits(config)
+        _open_splits(config)
     except UserError:
         return True
     return False
+
+
+def _open_splits(config: Config) -> dict[str, Manifest]:
+    manifests = {"train": open_split(config.task, config.dataset.train_subset, "Name one with dataset.train_subset.")}
+    if not config.dataset.disable_validation:
+        advice = "Name one with dataset.valid_subset, or set dataset.disable_validation=true."
+        manifests["valid"] = open_split(config.task, config.dataset.valid_subset, advice)
+    return manifests
+
+
+def _open_corpora(task: Task, compiles_shapes: bool) -> dict[str, Corpus]:
+    manifests = _open_splits(task.config)
+    return {role: task.corpus(manifest, role == "train", compiles_shapes) for role, manifest in manifests.items()}
+
+
+def _phases_in(updates: range, task: Task) -> list[Phase]:
+    """Return the phases that these updates pass through, so that no other is compiled."""
+    remaining = [phase for phase in task.phases() if phase.last_update >= updates.start]
+    last = next(index for index, phase in enumerate(remaining) if phase.last_update >= updates.stop - 1)
+    return remaining[: last + 1]
 
 
 def _prepare_folder(config: Config, run: RunFolder, step: TrainStep, start: int) -> None:
@@ -137,26 +166,3 @@ def _prepare_folder(config: Config, run: RunFolder, step: TrainStep, start: int)
         run.set_aside_after(start)
         preflight.check_room(config, run, step, start)
     (run.place / "config.yaml").write(to_yaml(config).encode("utf-8", "surrogateescape"))
-
-
-def open_splits(config: Config) -> dict[str, Manifest]:
-    manifests = {"train": open_split(config.task, config.dataset.train_subset, "Name one with dataset.train_subset.")}
-    if not config.dataset.disable_validation:
-        advice = "Name one with dataset.valid_subset, or set dataset.disable_validation=true."
-        manifests["valid"] = open_split(config.task, config.dataset.valid_subset, advice)
-    return manifests
-
-
-def move_to_devices(model: nn.Module, config: Config, backend: Backend) -> None:
-    for parameter in model.to(backend.device).parameters():
-        backend.replicated(parameter)
-    if config.common.compile:
-        backend.compile(model)
-
-
-def build_optimizer(model: nn.Module, config: Config, backend: Backend, start: Start) -> AdamW:
-    steps = start.state.progress.optimizer_steps if start.state else 0
-    optimizer = AdamW(model, config.optimizer, config.optimization.clip_norm, backend, steps)
-    if start.state:
-        start.state.load_moments(optimizer.moments)
-    return optimizer

@@ -1,101 +1,119 @@
-"""The leader's saving: copy to the host, write in the background, and keep the last few checkpoints and the best."""
+"""The saving policy: when to save, which checkpoint is the best, and which to keep. Only the leader has a saver."""
 
 import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 
-from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.checkpoint.format import Progress, Snapshot
-from speechpt.config.schema import Config
-from speechpt.util.console import say
+from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.errors import error_with, status_of
-from speechpt.train.health import is_blank, is_collapsed
+from speechpt.train.cadence import every
 from speechpt.train.log import RunLog
-from speechpt.train.metrics import Values
+from speechpt.train.task import Task, Values
+from speechpt.util.console import say
 
-RETRY_SECONDS, MOST_FAILURES_IN_A_ROW = 60.0, 3
+RETRY_SECONDS = 60.0
+MOST_FAILURES_IN_A_ROW = 3
+SUSPECT_SKIPS = 2  # in a row suggest bad weights, which a rerun should not resume from
 
 
 class Saver:
-    """Only the training thread may touch the model, and only the writing thread the run folder."""
+    """The training thread copies the state to the host. Another thread writes it, and alone touches the run folder."""
 
     def __init__(
-        self, config: Config, run: RunFolder, log: RunLog, progress: Progress, snapshot: Callable[[], Snapshot]
+        self, task: Task, run: RunFolder, log: RunLog, progress: Progress, snapshot: Callable[[], Snapshot]
     ) -> None:
-        self.config, self.run, self.log, self._snapshot = config, run, log, snapshot
+        self.task = task
+        self.config = task.config
+        self.run = run
+        self.log = log
+        self._snapshot = snapshot
         self._writer = ThreadPoolExecutor(1, "saver")
         self._jobs: list[Future] = []
         self._failures: list[str] = []  # since the last save that worked
-        self._status = 0  # that the last of them deserves
-        self._latest: int | None = progress.update
+        self._status = 0  # the exit status for the last of them
+        self._latest = progress.update
         self._lost: set[int] = set()  # updates whose save failed
+        self._skips_in_a_row = 0
         self._untidy = True
         self._restart_timer()
 
-        saved = run.checkpoints()
-        self._keys = ("wer", "cer", "loss", "blank_share") if config.model.is_ctc else ("loss",)
-        ranked = [update for update in saved if update >= progress.ranked_from]
+        ranked = [update for update in run.checkpoints() if update >= progress.ranked_from]
         recorded = run.best()
-        self._scores = {update: x for update, x in recorded.items() if update in ranked and x.keys() == {*self._keys}}
+        self._scores = {at: x for at, x in recorded.items() if at in ranked and x.keys() == set(task.ranked_by)}
         if any(update < progress.ranked_from for update in recorded):
             run.forget_best()
         for update, line in run.validations().items():  # a kill may have come before the record
             if update in ranked and update <= progress.update:
-                self.note_validation(line)
+                self._rank(line)
 
-    def overdue(self) -> bool:
-        """Whether the clock asks for a save."""
-        return time.monotonic() >= self._next_save and all(job.done() for job in self._jobs)
+    def is_due(self, update: int) -> bool:
+        """Return whether the number of this update, or the clock, asks for a save."""
+        by_clock = time.monotonic() >= self._next_save and all(job.done() for job in self._jobs)
+        return by_clock or every(self.config.checkpoint.save_interval_updates, self.config, update)
+
+    def note_training(self, skips_in_a_row: int) -> None:
+        """Take note of a training line. Old checkpoints go only once the newest has been seen to train."""
+        self._skips_in_a_row = skips_in_a_row
+        if not skips_in_a_row:
+            self._tidy_later()
+
+    def note_validation(self, line: Values) -> None:
+        """Rank a validation, and save its update if it is the best so far."""
+        if self._rank(line):
+            self._save(int(line["num_updates"]))
 
     def save(self, update: int) -> None:
-        if update != self._latest:
-            self._wait()  # so that one copy at most is in memory
-            self._latest, self._untidy = update, True
-            self._restart_timer()
-            self._submit(partial(self._write, self._snapshot()))
-
-    def note_validation(self, line: Values) -> bool:
-        """Returns whether this update is the best so far, and so worth a save."""
-        model, scores = self.config.model, {key: line.get(key, math.nan) for key in self._keys}
-        if line.get("partial"):
-            return False
-        if not all(map(math.isfinite, scores.values())) or (not model.is_ctc and is_collapsed(line, model)):
-            return False
-        if any(_rank(x) <= _rank(scores) for update, x in self._scores.items() if update not in self._lost):
-            return False
-        self._scores[int(line["num_updates"])] = scores
-        self._untidy = True
-        return True
-
-    def tidy(self, wait: bool = False) -> None:
-        """Record the best checkpoint, and delete those that are no longer kept."""
-        if self._untidy:
-            self._untidy = False
-            self._submit(partial(self._tidy, dict(self._scores)))
-        if wait:
-            self._wait()
+        """Start to save, unless the weights are suspect and the run could still recover."""
+        if self._skips_in_a_row < SUSPECT_SKIPS or update == self.config.optimization.max_update:
+            self._save(update)
 
     def reason_to_give_up(self) -> str:
         return "saving kept failing" if len(self._failures) >= MOST_FAILURES_IN_A_ROW else ""
 
     def finish(self, update: int) -> None:
-        """Wait for the last save. It has no later one to make up for it, so it gets a second try."""
+        """Wait for the last save, and tidy. No later save can make up for this one, so it gets a second try."""
         self._wait()
         if update in self._lost:
-            self._latest = None
-            self.save(update)
-            self._wait()
+            self._untidy = True
+            self._write(self._snapshot())
         if self._failures:
             advice = "make room or repair the storage, and run the same command again"
             raise error_with(self._status, f"{self._failures[-1]}. Earlier checkpoints are whole: {advice}.")
+        goes_on = update < self.config.optimization.max_update
+        would_keep_only_untried = goes_on and self.config.checkpoint.keep_interval_updates == 1
+        if not self._skips_in_a_row and not would_keep_only_untried:
+            self._tidy_later()
+            self._wait()
 
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _submit(self, job: Callable[[], None]) -> None:
-        self._jobs.append(self._writer.submit(job))
+    def _save(self, update: int) -> None:
+        if update != self._latest:
+            self._wait()  # so that one copy at most is in memory
+            self._latest = update
+            self._untidy = True
+            self._restart_timer()
+            self._jobs.append(self._writer.submit(self._write, self._snapshot()))
+
+    def _rank(self, line: Values) -> bool:
+        """Record a validation's scores if they are the best so far, and return whether they are."""
+        scores = {name: line.get(name, math.nan) for name in self.task.ranked_by}
+        if not scores or line.get("partial") or not all(map(math.isfinite, scores.values())) or self.task.defect(line):
+            return False
+        earlier = [self.task.sort_key(x) for update, x in self._scores.items() if update not in self._lost]
+        if earlier and min(earlier) <= self.task.sort_key(scores):
+            return False
+        self._scores[int(line["num_updates"])] = scores
+        self._untidy = True
+        return True
+
+    def _tidy_later(self) -> None:
+        if self._untidy:
+            self._untidy = False
+            self._jobs.append(self._writer.submit(self._tidy, dict(self._scores)))
 
     def _wait(self) -> None:
         while self._jobs:
@@ -115,8 +133,10 @@ class Saver:
             say(f"Warning: {self._failures[-1]}. Earlier checkpoints are whole.")
 
     def _tidy(self, scores: dict[int, Values]) -> None:
+        """Record the best checkpoint, and delete those that are no longer kept."""
         try:
-            best = min(scores.keys() & self.run.checkpoints().keys(), key=lambda x: _rank(scores[x]), default=None)
+            saved = scores.keys() & self.run.checkpoints().keys()
+            best = min(saved, key=lambda update: self.task.sort_key(scores[update]), default=None)
             if best is not None and self.run.best() != {best: scores[best]}:
                 self.run.record_best(best, scores[best])
             self.run.retire(self.config.checkpoint.keep_interval_updates, spare=[best])
@@ -125,8 +145,3 @@ class Saver:
 
     def _restart_timer(self) -> None:
         self._next_save = time.monotonic() + (60 * self.config.checkpoint.save_interval_minutes or math.inf)
-
-
-def _rank(scores: Values) -> tuple[float, ...]:
-    """Lower is better. Saying nothing has a WER of 100, which would beat a model's first attempts at words."""
-    return (is_blank(scores), scores["wer"], scores["cer"], scores["loss"]) if "wer" in scores else (scores["loss"],)

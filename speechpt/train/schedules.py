@@ -1,4 +1,4 @@
-"""Values that change with the update. `done` counts the updates made so far, so the first update has `done = 0`."""
+"""The learning rate. `done` counts the updates made so far, so the first update has `done = 0`."""
 
 from speechpt.config.schema import Config
 
@@ -19,6 +19,8 @@ def learning_rate(config: Config, done: int) -> float:
     return end + (peak - end) * ((total - done) / (total - warmup)) ** schedule.power
 
 
-def gumbel_temperature(config: Config, done: int) -> float:
-    start, floor, decay = config.model.latent_temp
-    return max(start * decay**done, floor)
+def warmup_updates(config: Config) -> int:
+    schedule = config.lr_scheduler
+    if schedule._name == "tri_stage":
+        return int(schedule.phase_ratio[0] * config.optimization.max_update)
+    return schedule.warmup_updates

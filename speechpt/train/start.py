@@ -1,116 +1,106 @@
-"""Where a run starts: from its own newest checkpoint, from a named one, from another's weights, or from nothing."""
+"""Where a run starts: from its own newest checkpoint, from a named one, from another model, or from random weights."""
 
-from typing import NamedTuple
-
-from speechpt.interop.pretrained import MASK_EMBEDDING, QUANTIZER, Pretrained
-from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
-from speechpt.checkpoint.open import open_pretrained
+from speechpt.checkpoint import CHECKPOINTS
 from speechpt.checkpoint.format import Checkpoint, Progress
-from speechpt.cli.args import CHECKPOINTS
+from speechpt.checkpoint.open import open_pretrained
+from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
+from speechpt.config.load import Request
+from speechpt.config.objectives import OBJECTIVES
 from speechpt.config.schema import Config, flatten
-from speechpt.util.console import say
 from speechpt.data.corpus import Corpus
 from speechpt.errors import UserError
+from speechpt.interop.pretrained import Pretrained
+from speechpt.train.task import Start, Task
+from speechpt.util.console import say
 from speechpt.util.paths import locate
-from speechpt.train.health import warn_if_collapsed
 
-_STARTING_POINTS = ("checkpoint.restore_file", "checkpoint.finetune_from_model", "model.w2v_path")
 # Hosts may keep their files in different places. What they find there is compared instead.
-_PER_HOST = ("task.data", "task.audio_root", "dataset.num_workers", "checkpoint.save_dir", *_STARTING_POINTS)
-# Beginnings of the keys that change no weight, and of those that change what a validation's score means.
-_BOOKKEEPING = (
-    *("common.log_interval", "common.profile", "common.stall_minutes", "common.tpu", "common.cpu", "common.compile"),
-    *("common.kernels", "common.precision", "task.data", "task.audio_root", "dataset.num_workers", "dataset.valid"),
-    *("dataset.train_subset", "dataset.disable_validation", "optimization.max_update", "optimization.stop_time_hours"),
-    *("checkpoint.", "model.w2v_path", "model.reset_head", "model.no_pretrained_weights"),
-    "model.checkpoint_activations",
-)
-_SCORING = (
-    *("task.max_sample_size", "task.min_sample_size", "criterion.", "model.mask_", "model.no_mask_"),
-    *("model.require_same_masks", "model.num_negatives", "model.negatives_from_everywhere", "model.logit_temp"),
-)
+_PER_HOST = ("task.data", "task.audio_root", "dataset.num_workers", "checkpoint.save_dir", "checkpoint.restore_file")
+# The beginnings of the keys that a finished run's command may change without asking for other training.
+_BOOKKEEPING = """common.log_interval common.profile common.stall_minutes common.tpu common.cpu common.compile
+common.kernels common.precision task.data task.audio_root dataset.num_workers dataset.valid dataset.train_subset
+dataset.disable_validation optimization.max_update optimization.stop_time_hours checkpoint.
+model.checkpoint_activations"""
 
 
-class Start(NamedTuple):
-    weights: Checkpoint | Pretrained | None
-    state: Checkpoint | None  # the optimizer and the position in the run
+def find_start(request: Request, with_moments: bool = True) -> tuple[Config, Start]:
+    """Open what the run starts from, and resolve the config with what that model decides.
+
+    The model that a run began with is not needed again once the run has a checkpoint.
+    """
+    draft = request.draft()
+    run = RunFolder(locate(draft.checkpoint.save_dir))
+    if checkpoint := run.newest_whole(with_moments):
+        _check_same_objective(draft, checkpoint)
+        _check_same_run(draft, run, checkpoint)
+    elif draft.checkpoint.restore_file:
+        checkpoint = open_checkpoint(draft.checkpoint.restore_file, with_moments)
+        _check_same_objective(draft, checkpoint)
+    needs_origin = request.needs_origin()
+    origin = _open_origin(draft) if needs_origin and not checkpoint else None
+
+    model = checkpoint or origin
+    config = request.resolve(model.config, model.source) if model and needs_origin else request.resolve()
+    if model:
+        check_same_model(config, model)
+    return config, Start(checkpoint, origin)
 
 
-FROM_NOTHING = Start(None, None)
-
-
-def find_start(config: Config, run: RunFolder, origin: Pretrained | None = None) -> Start:
-    """The model that a run began with is not needed again once the run has a checkpoint."""
-    if checkpoint := run.newest_whole(with_moments=True):
-        check_same_run(config, run, checkpoint)
-    elif config.checkpoint.restore_file:
-        checkpoint = open_checkpoint(config.checkpoint.restore_file, with_moments=True)
-        check_same_kind(config, checkpoint)
-    elif config.model.is_ctc or config.checkpoint.finetune_from_model:
-        origin = origin or open_origin(config)
-        check_same_model(config, origin.config, origin.source)
-        taken = "architecture alone" if config.model.no_pretrained_weights else "weights"
-        say(f"Taking the {taken} of {origin.source}.")
-        return Start(origin, None)
-    else:
-        return FROM_NOTHING
-
-    check_same_model(config, checkpoint.config, str(checkpoint.folder))
-    say(f"Resuming from {checkpoint.folder}.")
-    warn_if_collapsed(checkpoint.folder, checkpoint.config, checkpoint.progress.update)
-    if changes := _differences(flatten(checkpoint.config), flatten(config)):
-        say(f"Changed since that checkpoint: {changes}.")
-    return Start(checkpoint, checkpoint)
-
-
-def open_model(name: str) -> Pretrained:
-    """Open any checkpoint, with a warning if its run's log shows that it is not sound."""
-    model = open_pretrained(name)
-    if model.folder and model.progress:
-        warn_if_collapsed(model.folder, model.config, model.progress.update)
-    return model
-
-
-def open_origin(config: Config) -> Pretrained:
-    key = "model.w2v_path" if config.model.is_ctc else "checkpoint.finetune_from_model"
+def _open_origin(config: Config) -> Pretrained:
+    key = config.model.ORIGIN_KEYS[0]
     if not (name := flatten(config)[key]):
         raise UserError(f"there is no model to start from. Set {key} to {CHECKPOINTS}.")
-    origin = open_model(name)
-    if not config.model.is_ctc:
-        origin.require(QUANTIZER, MASK_EMBEDDING)
-    return origin
+    return open_pretrained(name)
 
 
-def check_same_kind(config: Config, checkpoint: Checkpoint) -> None:
-    if config.model.is_ctc != checkpoint.config.model.is_ctc:
-        kind, command = ("pretraining", "finetune") if config.model.is_ctc else ("fine-tuning", "pretrain")
-        advice = ", and name the model to fine-tune in model.w2v_path" if config.model.is_ctc else ""
-        raise UserError(
-            f"{checkpoint.folder} belongs to a {kind} run, which `speechpt {command}` cannot resume. Set "
-            f"checkpoint.save_dir to a new folder{advice}."
-        )
+def _check_same_objective(config: Config, checkpoint: Checkpoint) -> None:
+    ours, theirs = config.model, checkpoint.config.model
+    if ours._name == theirs._name:
+        return
+    if ours.COMMAND == theirs.COMMAND:
+        problem = f"a run of model._name={theirs._name}, which a run of {ours._name} cannot resume"
+    else:
+        kind = "pretraining" if theirs.COMMAND == "pretrain" else "fine-tuning"
+        problem = f"a {kind} run, which `speechpt {ours.COMMAND}` cannot resume"
+    advice = f", and name the model to fine-tune in {ours.ORIGIN_KEYS[0]}" if ours.NEEDS_ORIGIN else ""
+    raise UserError(f"{checkpoint.folder} belongs to {problem}. Set checkpoint.save_dir to a new folder{advice}.")
 
 
-def check_same_run(config: Config, run: RunFolder, newest: Checkpoint) -> None:
-    """A run folder's own checkpoints come first, so a newly named starting point would be silently passed over."""
-    check_same_kind(config, newest)
+def _check_same_run(config: Config, run: RunFolder, newest: Checkpoint) -> None:
+    """Refuse a newly named starting point, which the run folder's own checkpoint would silently override."""
     ours, theirs = flatten(config), flatten(newest.config)
-    for key in (*_STARTING_POINTS, "model.reset_head", "model.no_pretrained_weights"):
+    for key in ("checkpoint.restore_file", *config.model.ORIGIN_KEYS):
         named = ours[key]
         if not named or named == theirs[key]:
             continue
-        if key != "checkpoint.restore_file" or not any(map(locate(named).same_as, (run.place, newest.folder))):
-            raise UserError(
-                f"{key}={named} names a starting point, but {newest.folder} is already there. "
-                "Set checkpoint.save_dir to a new folder, or remove the key to resume that run."
-            )
+        if key == "checkpoint.restore_file" and any(map(locate(named).same_as, (run.place, newest.folder))):
+            continue
+        raise UserError(
+            f"{key}={named} names a starting point, but {newest.folder} is already there. "
+            "Set checkpoint.save_dir to a new folder, or remove the key to resume that run."
+        )
+
+
+def check_same_model(config: Config, model: Pretrained) -> None:
+    """Refuse a config whose architecture contradicts the model's."""
+
+    def keys(of: Config) -> dict:
+        architecture = {f"model.{name}": value for name, value in of.model.architecture().items()}
+        return architecture | {"task.normalize": of.task.normalize}
+
+    if changes := differences(keys(model.config), keys(config)):
+        raise UserError(
+            f"{model.source} holds another model: {changes}. Use its values; "
+            "training another model needs a new checkpoint.save_dir."
+        )
 
 
 def check_nothing_new(config: Config, finished: Checkpoint, corpora: dict[str, Corpus]) -> None:
     """Refuse a command that asks a finished run for other training, which it would silently not get."""
-    training = {key: value for key, value in flatten(config).items() if not key.startswith(_BOOKKEEPING)}
+    harmless = (*_BOOKKEEPING.split(), *config.model.ORIGIN_KEYS)
+    training = {key: value for key, value in flatten(config).items() if not key.startswith(harmless)}
     before = finished.progress.manifests
-    changes = [_differences(flatten(finished.config), training)]
+    changes = [differences(flatten(finished.config), training)]
     changes += [
         f"the {role} manifest had {before[role]} and now has {corpus.fingerprint()}"
         for role, corpus in corpora.items()
@@ -124,12 +114,12 @@ def check_nothing_new(config: Config, finished: Checkpoint, corpora: dict[str, C
         )
 
 
-def note_changes(config: Config, start: Start, progress: Progress, corpora: dict[str, Corpus]) -> None:
+def note_changes(task: Task, progress: Progress, corpora: dict[str, Corpus]) -> None:
     """Record the manifests in `progress`. If validation has changed, start the ranking of checkpoints again."""
     rescored = False
-    if start.state and not config.model.is_ctc:
-        scoring = {key: value for key, value in flatten(config).items() if key.startswith(_SCORING)}
-        rescored = bool(_differences(flatten(start.state.config), scoring))
+    if checkpoint := task.start.checkpoint:
+        scoring = {key: value for key, value in flatten(task.config).items() if key.startswith(task.scoring_keys)}
+        rescored = bool(differences(flatten(checkpoint.config), scoring))
     for role, corpus in corpora.items():
         before, now = progress.manifests.get(role), corpus.fingerprint()
         if before not in (None, now):
@@ -146,23 +136,12 @@ def note_changes(config: Config, start: Start, progress: Progress, corpora: dict
 
 
 def shared_settings(config: Config) -> dict[str, object]:
-    """Those that every rank must have in common."""
-    return {key: value for key, value in flatten(config).items() if key not in _PER_HOST}
+    """Return the keys that must be the same on every rank."""
+    per_host = {*_PER_HOST, *(objective.ORIGIN_KEYS[0] for objective in OBJECTIVES.values())}
+    return {key: value for key, value in flatten(config).items() if key not in per_host}
 
 
-def check_same_model(config: Config, theirs: Config, source: str) -> None:
-    def model_keys(of: Config) -> dict:
-        keys = {f"model.{name}": value for name, value in of.model.architecture().items()}
-        return keys | {"task.normalize": of.task.normalize}
-
-    if changes := _differences(model_keys(theirs), model_keys(config)):
-        raise UserError(
-            f"{source} holds another model: {changes}. Use its values; "
-            "training another model needs a new checkpoint.save_dir."
-        )
-
-
-def _differences(before: dict, after: dict) -> str:
-    return "; ".join(
-        f"{key} was {before[key]} and is now {value}" for key, value in after.items() if before[key] != value
-    )
+def differences(before: dict, after: dict) -> str:
+    """Describe the keys that both have, with different values."""
+    changed = [key for key in after if key in before and before[key] != after[key]]
+    return "; ".join(f"{key} was {before[key]} and is now {after[key]}" for key in changed)

@@ -3,102 +3,136 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from speechpt.backend.base import Backend, Program, parameters_of
-from speechpt.data.batch import AnyBatch
+from speechpt.backend.base import Backend, Program, state_of
+from speechpt.data.batch import Batch
+from speechpt.model.noise import Noise
 from speechpt.train.optimizer import AdamW
 from speechpt.train.sums import Sums
+from speechpt.train.task import Phase, Task, Tensors
 
 
-class Criterion(Protocol):
-    statistics: dict[str, tuple[int, ...]]  # their shapes; `loss` and `sample_size` are among them
+class _Programs(NamedTuple):
+    """What the device runs in one phase."""
 
-    def __call__(self, output: Any, batch: Any, /) -> dict[str, Tensor]: ...
-
-    def report(self, sums: dict[str, Tensor]) -> dict[str, float]: ...
-
-
-class Phase(NamedTuple):
-    """The programs that train one set of parameters."""
-
-    gradients: dict[str, Tensor]
+    phase: Phase
+    gradients: Tensors
     accumulate: Callable[..., None]
     apply: Callable[..., None]
 
 
+def build_model(task: Task, backend: Backend) -> nn.Module:
+    """Return the task's model on the devices, with the weights that it starts from."""
+    common = task.config.common
+    torch.default_generator.manual_seed(common.seed)  # on the CPU, so that every device starts from the same weights
+    model = task.build_model(backend.compute(common.precision, common.kernels))
+    if task.start.checkpoint:
+        task.start.checkpoint.load_weights(model)
+    elif task.start.origin:
+        task.take_weights(model, task.start.origin)
+    backend.place(model)
+    if common.compile:
+        backend.compile(model)
+    return model
+
+
 class TrainStep:
-    """Each device adds up its own gradients, and they meet once for each update. Only `totals.drain()` reads."""
+    """An update is `begin`, some calls of `accumulate`, and `apply`.
 
-    head_only = False
+    Each device adds up its own gradients, and `apply` all-reduces them. Only `totals.drain()` waits for the device.
+    """
 
-    def __init__(self, model: nn.Module, criterion: Criterion, optimizer: AdamW, backend: Backend) -> None:
-        self.model, self.criterion, self.optimizer, self.backend = model, criterion, optimizer, backend
-        self.totals = Sums(criterion.statistics | {"gnorm": (), "applied": (), "last_skips": ()}, backend)
-        self._layout = Sums(criterion.statistics, backend)
-        self._statistics = {"vector": backend.per_device_zeros(self._layout.shape)}
-        self._phase = self._load_phase(optimizer, self._forward)
-        self.phases = [self._phase]
+    def __init__(self, task: Task, backend: Backend, phases: list[Phase] | None = None) -> None:
+        """Build the model and its optimizer, for the `phases` that the run has left. The default is the last one."""
+        config, checkpoint = task.config, task.start.checkpoint
+        self.task = task
+        self.backend = backend
+        self.model = build_model(task, backend)
+        steps = checkpoint.progress.optimizer_steps if checkpoint else 0
+        self.optimizer = AdamW(self.model, config.optimizer, config.optimization.clip_norm, backend, steps)
+        if checkpoint:
+            checkpoint.load_moments(self.optimizer.moments)
+        self.device_dropout = backend.compute(config.common.precision, config.common.kernels).device_dropout
+
+        self.totals = Sums(task.statistics | {"gnorm": (), "applied": (), "last_skips": ()}, backend)
+        self._layout = Sums(task.statistics, backend)
+        self._statistics = {"vector": backend.per_device_zeros(self._layout.shape)}  # of the update in progress
+        self._scalar_names = list(task.schedule(0))
+        self.programs = [self._load(phase) for phase in phases or task.phases()[-1:]]
+        self.begin(1)
+
+    @property
+    def phase(self) -> Phase:
+        return self._current.phase
 
     def begin(self, update: int) -> None:
-        """Choose the phase that this update belongs to. Pretraining has only one."""
+        """Choose the update's phase, and look up the task's numbers for it."""
+        self._enter(next(programs for programs in self.programs if update <= programs.phase.last_update))
+        self._schedule = self.task.schedule(update - 1)
 
-    def accumulate(self, batch: AnyBatch, temperature: float) -> None:
+    def accumulate(self, batch: Batch) -> None:
         self.backend.seed(int(batch.seeds[0, 0]))
-        self._phase.accumulate(self.backend.put(batch), self.backend.scalar(temperature))
+        self._current.accumulate(self.backend.put(batch), *self._scalars())
 
     def apply(self, lr: float) -> None:
-        self._apply(self._phase, lr)
+        self.backend.sum_over_ranks([*self._current.gradients.values(), *self._statistics.values()])
+        self._current.apply(self.backend.scalar(lr), *self._scalars())
 
-    def warm_up(self, dummy_batches: Iterable[AnyBatch]) -> None:
-        """Dummy rows have no gradient, and an update without samples is not applied, so this changes no state."""
+    def warm_up(self, dummy_batches: Iterable[Batch]) -> None:
+        """Run every program once. Dummy rows have no gradient and no update is applied, so no state changes."""
         for batch in dummy_batches:
-            for phase in self.phases:
-                phase.accumulate(self.backend.put(batch), self.backend.scalar(1.0))
-        for phase in self.phases:
-            self._apply(phase, lr=0.0)
+            for programs in self.programs:
+                self._enter(programs)
+                self.accumulate(batch)
+        for programs in self.programs:
+            self._enter(programs)
+            self.apply(lr=0.0)
         self.totals.drain()  # a device reports a failure only when it is read
 
-    def _apply(self, phase: Phase, lr: float) -> None:
-        self.backend.sum_over_ranks([*phase.gradients.values(), *self._statistics.values()])
-        phase.apply(self.backend.scalar(lr))
+    def _enter(self, programs: _Programs) -> None:
+        self._current = programs
+        for name, parameter in self.optimizer.parameters.items():
+            parameter.requires_grad_(name in programs.gradients)  # so that no activation is kept for a frozen part
 
-    def _forward(self, batch: Any, temperature: Tensor) -> Any:
-        return self.model(batch, temperature)
+    def _scalars(self) -> list[Tensor]:
+        return [self.backend.scalar(self._schedule[name]) for name in self._scalar_names]
 
-    def _load_phase(self, optimizer: AdamW, forward: Callable[..., Any], suffix: str = "") -> Phase:
-        backend = self.backend
+    def _load(self, phase: Phase) -> _Programs:
+        backend, optimizer = self.backend, self.optimizer.only(phase.trained)
         gradients = {name: backend.per_device_zeros(x.shape) for name, x in optimizer.parameters.items()}
-        sums, reads = [gradients, self._statistics], parameters_of(self.model)
-        writes = [*optimizer.state, self.totals.state]
-        backward, update = partial(self._backward, forward, gradients), partial(self._update, optimizer, gradients)
-        return Phase(
-            gradients,
-            backend.load(Program(f"accumulate{suffix}", backward, reads=reads, sums=sums, on_each_device=True)),
-            backend.load(Program(f"apply{suffix}", update, writes=writes, sums=sums)),
-        )
+        tensors = self.model.state_dict(keep_vars=True)
+        own_state = {name: tensor for name, tensor in tensors.items() if name.startswith(self.task.own_state)}
+        reads = state_of(self.model)
+        writes = [*optimizer.state, self.totals.state, own_state]
+        sums = [gradients, self._statistics]
+        accumulate = Program("accumulate", partial(self._backward, gradients), reads, [], sums, on_each_device=True)
+        apply = Program("apply", partial(self._update, optimizer, gradients), reads, writes, sums)
+        return _Programs(phase, gradients, backend.load(accumulate), backend.load(apply))
 
-    def _backward(
-        self, forward: Callable[..., Any], sums: dict[str, Tensor], batch: AnyBatch, temperature: Tensor
-    ) -> None:
-        statistics = self.criterion(forward(batch, temperature), batch)
+    def _backward(self, sums: Tensors, batch: Batch, *scalars: Tensor) -> None:
+        noise = Noise(batch.seeds.flatten(), self.device_dropout)
+        statistics = self.task.loss(self.model, batch, dict(zip(self._scalar_names, scalars, strict=True)), noise)
         parameters = dict(self.model.named_parameters())
         # A first convolution's bias cancels in GroupNorm, so the loss may not depend on it at all.
         gradients = torch.autograd.grad(statistics["loss"], [parameters[name] for name in sums], materialize_grads=True)
         self.backend.add_each(list(sums.values()), [gradient[None] for gradient in gradients])
         self._statistics["vector"].add_(self._layout.joined(statistics))
 
-    def _update(self, optimizer: AdamW, summed: dict[str, Tensor], lr: Tensor) -> None:
+    @torch.no_grad()
+    def _update(self, optimizer: AdamW, summed: Tensors, lr: Tensor, *scalars: Tensor) -> None:
         sums = self._layout.named(_over_devices(self._statistics["vector"]))
         gradients = [_over_devices(gradient) for gradient in summed.values()]
         wanted = (sums["sample_size"] > 0) & (sums["loss"].abs() < math.inf)
         applied, norm = optimizer.step(gradients, lr, sums["sample_size"], wanted)
+        self.task.after_update(self.model, dict(zip(self._scalar_names, scalars, strict=True)), applied)
+
         counted = sums | {"gnorm": norm, "applied": applied.float()}
         counted = {name: torch.where(applied, value, 0) for name, value in counted.items()}
-        # The non-finite updates since the last that was applied. One without audio says nothing about the weights.
+        # `last_skips` counts the non-finite updates since the last applied one. An update with no audio is neither.
         diverged = (sums["sample_size"] != 0).float()
         self.totals.add(counted | {"last_skips": torch.where(applied, -self.totals.values()["last_skips"], diverged)})
         for tensor in (*summed.values(), *self._statistics.values()):

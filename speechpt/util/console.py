@@ -5,13 +5,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _muted = False
+_bars: list[Any] = []  # those on the screen
 
 
 def mute() -> None:
-    """For every rank of a job but its leader, which would say the same."""
+    """Silence this process. A job's ranks would all print the same, so only rank 0 does."""
     global _muted
     _muted = True
 
@@ -20,7 +21,10 @@ def say(message: str, on_any_rank: bool = False) -> None:
     if _muted and not on_any_rank:
         return
     with suppress(OSError):  # a closed terminal or a full disk must not keep a run from saving
-        print(f"{message}\n", end="", file=sys.stderr, flush=True)  # in one piece, among other threads and ranks
+        if bars := _bars[-1:]:
+            bars[0].console.out(message, highlight=False)  # above the bar
+        else:
+            print(f"{message}\n", end="", file=sys.stderr, flush=True)  # in one piece, among other threads and ranks
 
 
 def abort(message: str, status: int) -> NoReturn:
@@ -28,24 +32,6 @@ def abort(message: str, status: int) -> NoReturn:
     threading.Timer(5, os._exit, [status]).start()  # stderr may be what is stuck
     say(message, on_any_rank=True)
     os._exit(status)
-
-
-@contextmanager
-def without_output(descriptor: int) -> Iterator[None]:
-    """For a library that prints from C."""
-    sys.stdout.flush()
-    kept = os.dup(descriptor)
-    discard_output(descriptor)
-    try:
-        yield
-    finally:
-        os.dup2(kept, descriptor)
-        os.close(kept)
-
-
-def discard_output(descriptor: int) -> None:
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), descriptor)
 
 
 def count(number: int, noun: str) -> str:
@@ -65,7 +51,16 @@ def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[],
     columns = (label, progress.BarColumn(), progress.MofNCompleteColumn(), "ETA", progress.TimeRemainingColumn())
     # The estimate looks ten minutes back, because one update can take longer than rich's default window.
     with progress.Progress(
-        *columns, console=Console(stderr=True), redirect_stdout=False, refresh_per_second=2, speed_estimate_period=600
+        *columns,
+        console=Console(stderr=True),
+        redirect_stdout=False,
+        redirect_stderr=False,
+        refresh_per_second=2,
+        speed_estimate_period=600,
     ) as bar:
         task = bar.add_task(label, total=total, completed=done)
-        yield lambda: bar.advance(task)
+        _bars.append(bar)
+        try:
+            yield lambda: bar.advance(task)
+        finally:
+            _bars.remove(bar)

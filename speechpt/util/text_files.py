@@ -64,6 +64,11 @@ def _clean_line(line: str, path: Readable, number: int) -> str:
     return line.replace("\ufeff", "")  # concatenated files have a byte order mark each
 
 
+def unquote(field: str) -> str:
+    """Remove the quotes that a spreadsheet puts around a field."""
+    return field[1:-1].replace('""', '"') if len(field) > 1 and field[0] == field[-1] == '"' else field
+
+
 def write_text(path: Path, text: str) -> None:
     write_file(path, [text.encode("utf-8", "surrogateescape")])
 

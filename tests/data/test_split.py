@@ -8,7 +8,7 @@ from speechpt.data import split
 from speechpt.data.corpus import load_corpus
 from speechpt.data.loader import Loader
 from speechpt.data.sampler import Share
-from speechpt.data.split import open_split
+from speechpt.data.open_split import open_split
 from speechpt.errors import UserError
 from tests.support import tiny, write_audio, write_corpus
 

@@ -6,7 +6,7 @@ from speechpt.config.load import load_config
 from speechpt.data.labelled_corpus import training_corpus, validation_corpus
 from speechpt.data.loader import Loader
 from speechpt.data.sampler import Share, BatchSampler
-from speechpt.data.split import open_split
+from speechpt.data.open_split import open_split
 from speechpt.data.transcripts import read_transcripts
 from speechpt.text.vocabulary import read_dictionary
 from tests.support import write_audio, write_labelled_corpus

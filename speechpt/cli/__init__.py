@@ -1,0 +1,1 @@
+"""What the commands share: their flags, how they end, and how a job of several processes starts."""

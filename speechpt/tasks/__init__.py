@@ -1,0 +1,22 @@
+"""The training objectives, one in each file. Their config classes are in `config/objectives.py`."""
+
+from speechpt.checkpoint.open import open_pretrained
+from speechpt.config.schema import Config
+from speechpt.interop.pretrained import Pretrained
+from speechpt.tasks.ctc import CtcTask
+from speechpt.tasks.wav2vec2 import Wav2Vec2Task
+from speechpt.train.health import warn_of_defect
+from speechpt.train.task import RANDOM_WEIGHTS, Start, Task
+
+TASKS: dict[str, type[Task]] = {"wav2vec2": Wav2Vec2Task, "wav2vec_ctc": CtcTask}  # by `model._name`
+
+
+def make_task(config: Config, start: Start = RANDOM_WEIGHTS) -> Task:
+    return TASKS[config.model._name](config, start)
+
+
+def open_model(name: str) -> Pretrained:
+    """Open any checkpoint, with a warning if its run's log shows that it is not sound."""
+    model = open_pretrained(name)
+    warn_of_defect(model, make_task(model.config))
+    return model

@@ -1,0 +1,1 @@
+"""Text: vocabularies, normalisation, decoding and error rates."""
