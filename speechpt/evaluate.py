@@ -3,14 +3,20 @@
 import argparse
 import sys
 
-from speechpt.backend.launch import mute_non_leader
-from speechpt.cli.args import CHECKPOINTS, add_device_flags, chosen_device, new_parser, run_command
-from speechpt.config.load import with_overrides
+from speechpt.checkpoint import CHECKPOINTS
+from speechpt.cli.args import add_device_flags, chosen_device, new_parser, open_devices, run_command, say_starting
+from speechpt.config.load import changed, with_overrides
 from speechpt.util.console import say
+
+EXAMPLES = [
+    "runs/finetune_finetune_10h --data labelled --split test",
+    "facebook/wav2vec2-base-960h --data labelled --json",
+    "runs/pretrain_base --tpu --data data_manifests",
+]
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = new_parser("evaluate", __doc__)
+    parser = new_parser("evaluate", __doc__, EXAMPLES)
     parser.add_argument("checkpoint", help=CHECKPOINTS)
     add_device_flags(parser)
     parser.add_argument("--data", required=True, metavar="DIR", help="the folder of manifests")
@@ -21,20 +27,22 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _evaluate(args: argparse.Namespace) -> int:
-    from speechpt.backend.choose import open_backend
+    say_starting()
+    from speechpt.checkpoint.format import Checkpoint
     from speechpt.inference.scoring import score
-    from speechpt.train.lines import json_line, plain_line
-    from speechpt.train.start import open_model
+    from speechpt.tasks import make_task, open_model
+    from speechpt.train.log import json_line, plain_line
+    from speechpt.train.task import Start
 
-    mute_non_leader()
-    backend = open_backend(chosen_device(args), args.tpu_cores)
-    pretrained = open_model(args.checkpoint)
-    config = with_overrides(pretrained.config, ["task.audio_root=", *args.overrides])
+    backend = open_devices(chosen_device(args.tpu, args.tpu_cores, args.device), args.tpu_cores)
+    model = open_model(args.checkpoint)
+    config = with_overrides(changed(model.config, {"task.audio_root": None}), args.overrides)
     config.task.data = args.data
-    say(f"Scoring {pretrained.source} on {backend.name}.")
-    values = score(pretrained, config, args.split, backend)
+    task = make_task(config, Start(checkpoint=model) if isinstance(model, Checkpoint) else Start(origin=model))
+    say(f"Scoring {model.source} on {backend.name}.")
+    values = score(model, task, args.split, backend)
     if backend.ranks.leader:
-        print((json_line if args.json else plain_line)(args.split, values))
+        print(json_line(args.split, values) if args.json else plain_line(args.split, values, task.shown))
     return 0
 
 

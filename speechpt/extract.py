@@ -3,14 +3,19 @@
 import argparse
 import sys
 
-from speechpt.backend.launch import mute_non_leader
-from speechpt.cli.args import CHECKPOINTS, add_device_flags, chosen_device, new_parser, run_command
+from speechpt.checkpoint import CHECKPOINTS
+from speechpt.cli.args import add_device_flags, chosen_device, new_parser, open_devices, run_command, say_starting
 from speechpt.util.console import count, say
 from speechpt.util.text_files import make_folder, user_path
 
+EXAMPLES = [
+    "runs/pretrain_base recordings --dest features",
+    "facebook/wav2vec2-xls-r-300m a.wav b.flac --layer 12 --dest features",
+]
+
 
 def main(argv: list[str] | None = None) -> int:
-    parser = new_parser("extract", __doc__)
+    parser = new_parser("extract", __doc__, EXAMPLES)
     parser.add_argument("checkpoint", help=CHECKPOINTS)
     parser.add_argument("audio", nargs="+", help="audio files, or folders of them")
     parser.add_argument("--dest", required=True, metavar="DIR", help="where to write")
@@ -20,31 +25,34 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _extract(args: argparse.Namespace) -> int:
-    from speechpt.inference.inputs import Inputs, audio_progress
+    say_starting()
+    from speechpt.inference.inputs import Inputs, as_field, audio_progress
 
-    mute_non_leader()
-    device, inputs = chosen_device(args), Inputs(args.audio)  # scanning forks, so it comes before the device
+    device = chosen_device(args.tpu, args.tpu_cores, args.device)
+    inputs = Inputs(args.audio)  # before torch is imported, so that a wrong path shows at once
 
-    from speechpt.backend.choose import open_backend
     from speechpt.inference.engine import Engine
     from speechpt.inference.feature_files import claim_names, write_features
-    from speechpt.train.start import open_model
+    from speechpt.tasks import open_model
 
-    backend, pretrained = open_backend(device, args.tpu_cores), open_model(args.checkpoint)
+    backend = open_devices(device, args.tpu_cores)
+    pretrained = open_model(args.checkpoint)
     backend.ranks.check_equal({"the audio's length": inputs.samples})
-    engine, dest, files = Engine(pretrained, backend), user_path(args.dest), []
+    engine = Engine(pretrained, backend)
+    dest = user_path(args.dest)
+    files = []
     with backend.ranks.sync_errors():
         engine.check_layer(args.layer)
         if backend.ranks.leader:
             make_folder(dest, "--dest")
             files = claim_names(inputs.paths, dest)
     say(f"Extracting from {count(len(inputs.paths), 'file')} with {pretrained.source} on {backend.name}.")
-    with audio_progress(inputs.samples) as heard:
-        for index, parts in enumerate(engine.features(inputs.recordings(), args.layer, heard)):
+    with audio_progress(inputs.samples) as progress:
+        for index, parts in enumerate(engine.features(inputs.recordings(), args.layer, progress)):
             if backend.ranks.leader:
                 with inputs.reading(inputs.paths[index]):
                     write_features(files[index], parts, engine.config.encoder_embed_dim)
-                    print(f"{inputs.paths[index]}\t{files[index]}", flush=True)
+                    print(f"{as_field(inputs.paths[index])}\t{as_field(str(files[index]))}", flush=True)
     inputs.check_all_were_read()
     return 0
 

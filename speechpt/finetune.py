@@ -3,12 +3,16 @@
 import sys
 from collections.abc import Sequence
 
-from speechpt import training_command
-from speechpt.config.load import Overrides, Source
+from speechpt.cli import training
+from speechpt.cli.args import new_parser
+from speechpt.config.load import Overrides, Source, read_request
 
 __all__ = ["run"]
 
-CONFIGS = ["finetune_10h", "finetune_10m", "finetune_1h", "finetune_100h", "finetune_960h", "small", "tiny"]
+EXAMPLES = [
+    "--tpu --config finetune_10h task.data=labelled model.w2v_path=runs/pretrain_base",
+    "--config finetune_1h task.data=labelled model.w2v_path=facebook/wav2vec2-xls-r-300m",
+]
 
 
 def run(
@@ -20,11 +24,11 @@ def run(
     nproc: int = 1,
 ) -> bool:
     """Fine-tune `model.w2v_path`, or resume. The arguments and the result are those of `speechpt.pretrain.run`."""
-    return training_command.run(training_command.Request("finetune", config, overrides), device, tpu_cores, nproc)
+    return training.run(read_request(config, overrides, "finetune"), device, tpu_cores, nproc)
 
 
 def main(argv: list[str] | None = None) -> int:
-    return training_command.main("finetune", __doc__, CONFIGS, argv)
+    return training.main("finetune", new_parser("finetune", __doc__, EXAMPLES), argv)
 
 
 if __name__ == "__main__":

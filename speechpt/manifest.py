@@ -9,16 +9,15 @@ from speechpt.config.schema import TaskConfig
 from speechpt.errors import UserError
 from speechpt.prepare.options import CASES, UNITS, Options
 
-EXAMPLES = """examples:
-  speechpt manifest LibriSpeech/train-clean-100
-  speechpt manifest interviews --segment --check --dest manifests/interviews
-  speechpt manifest corpus/metadata.csv --audio-root corpus/wavs --valid-by speaker"""
+EXAMPLES = [
+    "LibriSpeech/train-clean-100",
+    "interviews --segment --check --dest manifests/interviews",
+    "corpus/metadata.csv --audio-root corpus/wavs --valid-by speaker",
+]
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = new_parser("manifest", __doc__)
-    parser.epilog = EXAMPLES
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser = new_parser("manifest", __doc__, EXAMPLES)
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a folder of recordings, a Kaldi or Common Voice folder, a table, JSON lines")
     add("folder", nargs="?", metavar="DEST", help="the same as --dest")

@@ -4,21 +4,20 @@ import argparse
 import json
 import math
 import sys
-from pathlib import Path
 from typing import Any
 
-from speechpt import finetune
 from speechpt.backend.cores import check_count, choose_core
-from speechpt.cli.args import new_parser, run_command
-from speechpt.config.checks import check_finetuning, check_pretraining
-from speechpt.config.schema import Config
-from speechpt.util.console import count
-from speechpt.cost.estimate import compile_update, missing_packages, shapes_to_plan, summarise
+from speechpt.cli.args import new_parser, run_command, say_starting
+from speechpt.cli.training import add_config_flags, request_from_flags, resolve_without_training
 from speechpt.cost.slices import parse_slice
 from speechpt.errors import UserError
+from speechpt.util.console import count
 from speechpt.util.text_files import make_folder, user_path
-from speechpt.cli.training import Request
 
+EXAMPLES = [
+    "--tpu-type v5e-8 --config base task.data=data_manifests --price-per-chip-hour 1.2",
+    "--tpu-type v6e-8 --finetune task.data=labelled model.w2v_path=facebook/wav2vec2-xls-r-300m",
+]
 LEFT_OUT = (
     "Times are the compiler's estimates, not measurements. They leave out the sum of gradients between devices, "
     "asynchronous copies, any wait for the host or the loader, start-up, validation, saving and preemptions."
@@ -30,17 +29,15 @@ WITHOUT_COMPILER = (
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = new_parser("plan", __doc__)
+    parser = new_parser("plan", __doc__, EXAMPLES)
     parser.add_argument("--tpu-type", required=True, metavar="TYPE", help="such as v3-8, v4-32, v5e-8, v5p-8 or v6e-16")
     parser.add_argument("--tpu-cores", metavar="N", help="1 plans for one device of that type; default: all")
-    parser.add_argument("--config", "--config-name", metavar="NAME|FILE", help="as for pretrain, or for finetune")
+    add_config_flags(parser)
     parser.add_argument("--finetune", action="store_true", help="plan a run of `speechpt finetune`")
-    parser.add_argument("--config-dir", metavar="DIR", help="the folder that holds the config, as in Hydra")
-    parser.add_argument("--all-buckets", action="store_true", help="compile each bucket, not only the largest")
+    parser.add_argument("--all-buckets", action="store_true", help="plan each bucket, not only the largest")
     parser.add_argument("--price-per-chip-hour", type=float, metavar="PRICE", help="adds the run's cost")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument("--dump", type=user_path, metavar="DIR", help="write each program as DIR/<name>.stablehlo")
-    parser.add_argument("overrides", nargs="*", metavar="section.key=value")
     return run_command(parser, _plan, argv)
 
 
@@ -52,7 +49,12 @@ def _plan(args: argparse.Namespace) -> int:
         tpu = tpu._replace(devices=1)
     if price is not None and not 0 <= price < math.inf:
         raise UserError(f"--price-per-chip-hour {price:g} is not a price. Give a number such as 1.2.")
-    config = _config(args)
+    request = request_from_flags("finetune" if args.finetune else "pretrain", args)
+    request.draft()  # refuses the other command's recipe
+    say_starting()
+    from speechpt.cost.estimate import compile_update, missing_packages, shapes_to_plan, summarise
+
+    config = resolve_without_training(request)
     shapes = shapes_to_plan(config, args.all_buckets)
     can_dump = "jax" not in missing_packages()
     if args.dump and can_dump:
@@ -68,16 +70,6 @@ def _plan(args: argparse.Namespace) -> int:
             "'.[plan]', with Python 3.11 to 3.13."
         )
     return 0
-
-
-def _config(args: argparse.Namespace) -> Config:
-    """As the training command would have it. Without a model to start from, the config's own architecture counts."""
-    name = args.config or (finetune.CONFIGS[0] if args.finetune else "base")
-    source = Path(args.config_dir, name) if args.config_dir else name
-    request = Request("finetune" if args.finetune else "pretrain", source, args.overrides)
-    config = request.load()
-    (check_finetuning if args.finetune else check_pretraining)(config)
-    return request.complete(config)[0] if config.model.w2v_path or config.checkpoint.finetune_from_model else config
 
 
 def _report(plan: dict[str, Any], updates: int) -> list[str]:

@@ -3,12 +3,17 @@
 import sys
 from collections.abc import Sequence
 
-from speechpt import training_command
-from speechpt.config.load import Overrides, Source
+from speechpt.cli import training
+from speechpt.cli.args import new_parser
+from speechpt.config.load import Overrides, Source, read_request
 
 __all__ = ["run"]
 
-CONFIGS = ["base", "large", "small", "tiny", "continue"]
+EXAMPLES = [
+    "--tpu --config base task.data=data_manifests checkpoint.save_dir=runs/base",
+    "--tpu --config continue task.data=data_manifests checkpoint.finetune_from_model=facebook/wav2vec2-xls-r-300m",
+    "--device cpu --config tiny task.data=data_manifests",
+]
 
 
 def run(
@@ -25,11 +30,11 @@ def run(
     `section.key=value` strings, or such a dictionary. `device` is `tpu`, `cpu`, `cuda` or `cuda:k`. What the command
     would end with status 2 or 70 for raises `speechpt.UserError`.
     """
-    return training_command.run(training_command.Request("pretrain", config, overrides), device, tpu_cores, nproc)
+    return training.run(read_request(config, overrides, "pretrain"), device, tpu_cores, nproc)
 
 
 def main(argv: list[str] | None = None) -> int:
-    return training_command.main("pretrain", __doc__, CONFIGS, argv)
+    return training.main("pretrain", new_parser("pretrain", __doc__, EXAMPLES), argv)
 
 
 if __name__ == "__main__":

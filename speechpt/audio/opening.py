@@ -11,8 +11,8 @@ from speechpt.audio.clips import AudioError, Clip
 from speechpt.audio.decoder import Decoder
 from speechpt.audio.headers import check_header
 from speechpt.audio.with_soundfile import open_with_soundfile
-from speechpt.util.byte_range import ByteRange
 from speechpt.errors import UserError
+from speechpt.util.byte_range import ByteRange
 from speechpt.util.paths import Place, locate
 
 MISSING = "there is no such file"

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from speechpt.util.console import abort, mute, say
 from speechpt.errors import BAD_INPUT, INTERRUPTED, JOB_FAILED, STOPPED, UserError
+from speechpt.util.console import abort, mute, say
 from speechpt.util.process import on_stop_signals, usable_cores
 
 MEETING_PLACE, LAUNCHER = "SPEECHPT_RENDEZVOUS", "SPEECHPT_LAUNCHER"  # variables that `spawn` sets

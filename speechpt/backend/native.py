@@ -14,10 +14,10 @@ from speechpt.backend import onednn
 from speechpt.backend.base import Backend
 from speechpt.backend.launch import MEETING_PLACE, Launched, end_with_the_launcher, launched
 from speechpt.backend.ranks import FOREVER, Ranks, join_ranks
-from speechpt.util.console import say
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
 from speechpt.model.layers import Compute
+from speechpt.util.console import say
 
 
 class NativeBackend(Backend):

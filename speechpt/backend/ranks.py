@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from speechpt.util.console import mute, say
 from speechpt.errors import JobError, UserError, describe, error_with, status_of
+from speechpt.util.console import mute, say
 
 T = TypeVar("T")
 

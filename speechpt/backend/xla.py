@@ -28,10 +28,10 @@ from speechpt.backend import chips
 from speechpt.backend.base import Backend, Program
 from speechpt.backend.ranks import MEETING, Ranks, join_ranks
 from speechpt.backend.xla_replay import Replay
-from speechpt.util.console import say
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
 from speechpt.model.layers import Compute
+from speechpt.util.console import say
 
 
 class XlaBackend(Backend):

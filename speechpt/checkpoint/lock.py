@@ -18,10 +18,10 @@ from typing import Any
 import filelock
 
 from speechpt.backend.ranks import Ranks
-from speechpt.util.console import abort, say
 from speechpt.errors import BAD_INPUT, UserError, error_with, status_of
-from speechpt.util.text_files import make_folder
+from speechpt.util.console import abort, say
 from speechpt.util.paths import Place
+from speechpt.util.text_files import make_folder
 
 LOCK = ".lock"
 RENEW_SECONDS = 10.0

@@ -15,10 +15,10 @@ from typing import Any
 
 from speechpt.checkpoint.format import CHECKSUMS, STATE, Checkpoint, DamagedError, Snapshot
 from speechpt.config.objectives import OBJECTIVES
-from speechpt.util.console import say
 from speechpt.errors import UserError
-from speechpt.util.text_files import flush_folder
+from speechpt.util.console import say
 from speechpt.util.paths import Place, locate
+from speechpt.util.text_files import flush_folder
 
 UNFINISHED = ".unfinished"
 BEST = "best.json"

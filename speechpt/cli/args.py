@@ -1,35 +1,59 @@
-"""What the commands share: how they end, and their device flags."""
+"""What every command shares: its parser, its device flags, its first line and how it ends."""
 
 import argparse
 import io
+import os
 import re
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from speechpt.util.console import discard_output, say
+import speechpt
+from speechpt.backend.launch import mute_non_leader
 from speechpt.errors import BROKEN_PIPE, INTERRUPTED, UserError, describe, status_of
+from speechpt.util.console import say
 
-CHECKPOINTS = "a checkpoint or run folder, a transformers folder or hub name, or a fairseq .pt file"
+if TYPE_CHECKING:
+    from speechpt.backend.base import Backend
+
+STDOUT, STDERR = 1, 2
+
+
+def new_parser(name: str, description: str | None, examples: list[str]) -> argparse.ArgumentParser:
+    """Return a command's parser. Each of the `examples` is what follows the command's name."""
+    return argparse.ArgumentParser(
+        prog=f"speechpt {name}",
+        description=description,
+        epilog="examples:" + "".join(f"\n  speechpt {name} {example}" for example in examples),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # a later flag could change what an abbreviation means
+    )
 
 
 def run_command(
     parser: argparse.ArgumentParser, action: Callable[[argparse.Namespace], int], argv: list[str] | None
 ) -> int:
+    return exit_status(parser.prog, lambda: action(parser.parse_intermixed_args(argv)))
+
+
+def exit_status(program: str, action: Callable[[], int]) -> int:
+    """Run `action`, and turn each error that a user can cause into a message and a status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # results name files, which the terminal's encoding may not cover
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = action(parser.parse_intermixed_args(argv))
+        mute_non_leader()
+        status = action()
         sys.stdout.flush()
         return status
     except UserError as error:
         if not error.shown:
-            say(f"{parser.prog}: error: {error}", on_any_rank=True)
+            say(f"{program}: error: {error}", on_any_rank=True)
         return error.status
     except BrokenPipeError:  # as in `speechpt ... | head`
-        discard_output(1)
+        _discard_output(STDOUT)
         return BROKEN_PIPE
     except OSError as error:
-        say(f"{parser.prog}: error: {describe(error)}", on_any_rank=True)
+        say(f"{program}: error: {describe(error)}", on_any_rank=True)
         return status_of(error)
     except KeyboardInterrupt:
         say("Interrupted.")
@@ -38,12 +62,12 @@ def run_command(
         try:
             sys.stderr.flush()
         except OSError:  # Python would fail on it again at exit, and replace the command's status by 120
-            discard_output(2)
+            _discard_output(STDERR)
 
 
-def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
-    # No abbreviations: a later flag could change what one means.
-    return argparse.ArgumentParser(prog=f"speechpt {name}", description=description, allow_abbrev=False)
+def say_starting() -> None:
+    """Show a sign of life before torch is imported, which takes seconds."""
+    say(f"Starting speechpt {speechpt.__version__}.")
 
 
 def add_device_flags(parser: argparse.ArgumentParser) -> None:
@@ -52,13 +76,33 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="cpu|cuda|cuda:k", help="default: CUDA if present, else the CPU")
 
 
-def chosen_device(args: argparse.Namespace) -> str | None:
-    tpu_flag = "--tpu" if args.tpu else "--tpu-cores" if args.tpu_cores is not None else None
-    if tpu_flag and args.device:
+def chosen_device(tpu: bool, tpu_cores: str | None, device: str | None) -> str | None:
+    """Turn the three device flags into `tpu`, `cpu`, `cuda`, `cuda:k`, or None for the default."""
+    tpu_flag = "--tpu" if tpu else "--tpu-cores" if tpu_cores is not None else None
+    if tpu_flag and device:
         raise UserError(
-            f"{tpu_flag} and --device {args.device} name different devices. The choices are --tpu, with or without "
+            f"{tpu_flag} and --device {device} name different devices. The choices are --tpu, with or without "
             "--tpu-cores, or --device cpu, cuda or cuda:k."
         )
-    if args.device is not None and not re.fullmatch(r"cpu|cuda(:[0-9]+)?", args.device):
-        raise UserError(f"--device {args.device} is not a device. Give cpu, cuda or cuda:k; for a TPU, give --tpu.")
-    return "tpu" if tpu_flag else args.device
+    if device is not None and not re.fullmatch(r"cpu|cuda(:[0-9]+)?", device):
+        raise UserError(f"--device {device} is not a device. Give cpu, cuda or cuda:k; for a TPU, give --tpu.")
+    return "tpu" if tpu_flag else device
+
+
+def open_devices(device: str | None, tpu_cores: str | None) -> "Backend":
+    """Open a command's backend with stdout closed, where gloo would announce each connection among the results."""
+    from speechpt.backend.choose import open_backend
+
+    sys.stdout.flush()
+    stdout = os.dup(STDOUT)
+    _discard_output(STDOUT)
+    try:
+        return open_backend(device, tpu_cores)
+    finally:
+        os.dup2(stdout, STDOUT)
+        os.close(stdout)
+
+
+def _discard_output(descriptor: int) -> None:
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor)

@@ -14,16 +14,24 @@ from speechpt.config.objectives import OBJECTIVES
 from speechpt.config.rules import one_of
 from speechpt.config.schema import Config, flatten, inherited
 from speechpt.config.settings import LARGE_STYLE, NESTED, Setting, from_file, from_mapping, from_overrides
-from speechpt.util.console import say
 from speechpt.errors import UserError
+from speechpt.util.console import say
 from speechpt.util.text_files import user_path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the configs inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 UNSET = "???"  # Hydra's mark for a value that the command line must supply
-_READ_FIRST = """common.tpu common.cpu common.stall_minutes checkpoint.save_dir checkpoint.restore_file
-checkpoint.finetune_from_model model._name model.w2v_path""".split()
+_READ_FIRST = [
+    "common.tpu",
+    "common.cpu",
+    "common.stall_minutes",
+    "checkpoint.save_dir",
+    "checkpoint.restore_file",
+    "checkpoint.finetune_from_model",
+    "model._name",
+    "model.w2v_path",
+]
 
 Source = str | Path | Mapping[str, Any] | Config
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -45,11 +53,15 @@ class Request:
         check_command(self.command, config, given)
         return config
 
+    def origin_name(self) -> str | None:
+        """Return the model that the run is to start from, if one is named."""
+        config = self._build(_typed_values(self._settings(pre_norm=False)))
+        return flatten(config)[config.model.ORIGIN_KEYS[0]]
+
     def needs_origin(self) -> bool:
-        """Whether the run starts from a trained model, or has to be given one."""
-        draft = self.draft()
-        key = draft.model.ORIGIN_KEYS[0]
-        return draft.model.NEEDS_ORIGIN or bool(flatten(draft)[key]) or key in _unset(self._settings(pre_norm=False))
+        """Return whether the run starts from a trained model, or has to be given one."""
+        model, unset = self.draft().model, _unset(self._settings(pre_norm=False))
+        return model.NEEDS_ORIGIN or bool(self.origin_name()) or model.ORIGIN_KEYS[0] in unset
 
     def resolve(self, origin: Config | None = None, source: str = "") -> Config:
         """Return the config, and say what in the request has no effect.
@@ -82,7 +94,7 @@ class Request:
         _typed_values(fairseq.translate([large_style]))  # a mistake there shows with any model
         for setting in large_style:
             if setting.key in _READ_FIRST:
-                raise setting.error("cannot depend on the model, because it is needed first. Move it out of large_style.")
+                raise setting.error("is needed before the model is known. Move it out of large_style.")
         return fairseq.translate([recipe, large_style if pre_norm else [], self.overrides])
 
     def _build(self, given: dict[str, Any]) -> Config:
@@ -94,7 +106,7 @@ class Request:
 def read_request(source: Source, overrides: Overrides = (), command: str = "pretrain") -> Request:
     """Read a shipped config, a YAML file or a dictionary, and the overrides."""
     if isinstance(source, str | Path):
-        path = _find(source, SHIPPED / "finetune" if command == "finetune" else SHIPPED)
+        path = _find(source, shipped_configs(command))
         save_dir, recipe = f"runs/{command}_{path.stem}", from_file(path)
     else:
         save_dir, recipe = f"runs/{command}", from_mapping(asdict(source) if isinstance(source, Config) else source)
@@ -103,6 +115,11 @@ def read_request(source: Source, overrides: Overrides = (), command: str = "pret
     changes = from_mapping(overrides) if isinstance(overrides, Mapping) else from_overrides(overrides)
     objective = next(name for name, kind in OBJECTIVES.items() if command == kind.COMMAND)
     return Request(command, {"model._name": objective, "checkpoint.save_dir": save_dir}, recipe, changes)
+
+
+def shipped_configs(command: str) -> dict[str, Path]:
+    folder = SHIPPED / "finetune" if command == "finetune" else SHIPPED
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def load_config(
@@ -114,8 +131,13 @@ def load_config(
 def with_overrides(config: Config, overrides: Sequence[str]) -> Config:
     """Return a stored config with changes. Without any it is not checked, since it may be older than a rule."""
     if not overrides:
-        return build_config(flatten(config))
+        return changed(config, {})
     return Request(config.model.COMMAND, flatten(config), [], from_overrides(overrides)).resolve()
+
+
+def changed(config: Config, values: dict[str, Any]) -> Config:
+    """Return a copy with these typed values by `section.key`, with no check and no notice."""
+    return build_config(flatten(config) | values)
 
 
 def build_config(values: dict[str, Any]) -> Config:
@@ -157,8 +179,7 @@ def _report_unused(config: Config, keys: list[str]) -> None:
         say(f"{', '.join(named)} {'has' if len(named) == 1 else 'have'} no effect, because {reason}.")
 
 
-def _find(name: str | Path, folder: Path) -> Path:
-    shipped = {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+def _find(name: str | Path, shipped: dict[str, Path]) -> Path:
     if isinstance(name, str) and name in shipped:
         return shipped[name]
     for suffix in ("", ".yaml", ".yml"):

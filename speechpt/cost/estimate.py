@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from speechpt.config.schema import Config, flatten
-from speechpt.util.console import say
 from speechpt.cost.slices import Slice
 from speechpt.data.corpus import make_buckets
 from speechpt.data.manifest import read_manifest
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
-from speechpt.util.paths import locate
 from speechpt.tasks import make_task
+from speechpt.util.console import say
+from speechpt.util.paths import locate
 
 Costs = dict[str, Any]  # of one program, from `compiler.read_costs`
 GIB = 2**30

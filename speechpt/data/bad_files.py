@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from speechpt.audio.clips import Clip
 from speechpt.audio.opening import MISSING
-from speechpt.util.console import say
 from speechpt.data.corpus import Corpus
+from speechpt.util.console import say
 from speechpt.util.paths import Place
 
 LIST = "bad_files.tsv"

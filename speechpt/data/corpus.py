@@ -6,11 +6,11 @@ import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config, TaskConfig
-from speechpt.util.console import count, say
 from speechpt.data.buckets import choose_bucket_lengths
 from speechpt.data.manifest import Manifest
 from speechpt.data.transcripts import Transcripts
 from speechpt.errors import UserError
+from speechpt.util.console import count, say
 
 LONG = 120 * SAMPLE_RATE
 

@@ -4,12 +4,11 @@ import re
 
 import numpy as np
 
-from speechpt.util.console import count, say
 from speechpt.data.manifest import Manifest
-from speechpt.util.text_files import unquote
 from speechpt.errors import UserError
-from speechpt.util.text_files import read_lines
+from speechpt.util.console import count, say
 from speechpt.util.paths import Place
+from speechpt.util.text_files import read_lines, unquote
 
 _COLUMN_NAME = re.compile(r"#.*|(text|transcript(ion)?|sentence|word|label|letter|ltr|wrd)s?", re.IGNORECASE)
 _SURE_NAMES = ("text", "transcript", "transcription", "sentence")

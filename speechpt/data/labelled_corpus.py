@@ -6,11 +6,11 @@ import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config
-from speechpt.util.console import count, say
 from speechpt.data.corpus import Corpus, check_rows_fit, sort_into_buckets
 from speechpt.data.manifest import Manifest
 from speechpt.data.transcripts import Transcripts
 from speechpt.errors import UserError
+from speechpt.util.console import count, say
 
 ALWAYS_SCORED = 40 * SAMPLE_RATE  # the longest clip that `evaluate` does not cut into windows
 

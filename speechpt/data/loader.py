@@ -8,15 +8,15 @@ from functools import partial
 import torch
 
 from speechpt.config.schema import CommonConfig, Config
-from speechpt.util.console import say
 from speechpt.data.bad_files import BadFiles, Reads
 from speechpt.data.batch import Batch, map_arrays
 from speechpt.data.corpus import Corpus
 from speechpt.data.dataset import Dataset, Targets
 from speechpt.data.outage import OutageError, StorageProbe
-from speechpt.data.sampler import MicroBatch, Share, BatchSampler, validation_steps
 from speechpt.data.prefetch import Prefetcher, StepReader, buffer_bytes
+from speechpt.data.sampler import BatchSampler, MicroBatch, Share, validation_steps
 from speechpt.errors import JobError
+from speechpt.util.console import say
 from speechpt.util.process import usable_cores
 
 WORKERS_PER_DEVICE = 2  # by default

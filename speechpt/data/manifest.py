@@ -18,8 +18,8 @@ from speechpt.audio.opening import place_of
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.data.manifest_text import parse_manifest
 from speechpt.errors import UserError
-from speechpt.util.text_files import read_lines
 from speechpt.util.paths import Place
+from speechpt.util.text_files import read_lines
 
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|[A-Za-z0-9]+://")
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")

@@ -9,11 +9,11 @@ from speechpt.audio.opening import open_decoder, retry
 from speechpt.audio.reading import AudioInfo, at_16k, measure
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
-from speechpt.util.console import count, say
 from speechpt.data.manifest import Manifest, read_manifest
 from speechpt.errors import UserError
-from speechpt.util.workers import in_parallel
+from speechpt.util.console import count, say
 from speechpt.util.paths import locate
+from speechpt.util.workers import in_parallel
 
 SAMPLED, SAMPLED_REMOTELY = 256, 16  # headers
 SAMPLED_IF_LABELLED = 20_000  # a labelled clip that outgrows its bucket cannot be cropped

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speechpt.util.console import count, say
 from speechpt.data.label_files import read_label_lines, spell, warn_of_slip
 from speechpt.data.manifest import Manifest
-from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed
 from speechpt.errors import UserError
+from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed
+from speechpt.util.console import count, say
 from speechpt.util.paths import Place
 
 

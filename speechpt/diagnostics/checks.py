@@ -4,24 +4,26 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from speechpt.backend.choose import open_backend
+from speechpt.backend.base import Backend
 from speechpt.backend.ranks import Ranks
 from speechpt.config.schema import Config
-from speechpt.console import say
 from speechpt.diagnostics.agreement import run_on_every_rank
 from speechpt.diagnostics.gradients import check_gradient
 from speechpt.diagnostics.machine import check_hosts, check_row_order, check_save_dir, check_versions
-from speechpt.diagnostics.objectives import CTC, PRETRAINING
+from speechpt.diagnostics.objectives import for_ctc, for_pretraining
 from speechpt.diagnostics.report import Report, Result, failure
 from speechpt.diagnostics.speed import SpeedChecks
 from speechpt.errors import JobError
 from speechpt.train.watchdog import Watchdog
+from speechpt.util.console import say
 
 ON_THE_DEVICES = ("row_order", "gradient", "ctc_gradient", "step_time", "recompiles", "loader")
 
 
 @contextmanager
-def run_checks(config: Config, device: str | None, tpu_cores: str | None) -> Iterator[tuple[Report, bool]]:
+def run_checks(
+    config: Config, device: str | None, open_backend: Callable[[], Backend]
+) -> Iterator[tuple[Report, bool]]:
     """Yield the report, and whether this rank is the one to print it. The other ranks wait until it has."""
     report, ranks = Report(), Ranks()
 
@@ -36,7 +38,7 @@ def run_checks(config: Config, device: str | None, tpu_cores: str | None) -> Ite
     run("versions", partial(check_versions, device))
     try:
         with Watchdog(config.common.stall_minutes, ranks):
-            backend = open_backend(device, tpu_cores)
+            backend = open_backend()
     except Exception as error:
         report.checks["hosts"] = failure(error, config)
     else:
@@ -46,8 +48,8 @@ def run_checks(config: Config, device: str | None, tpu_cores: str | None) -> Ite
     if report.checks["hosts"].ok:
         speed = SpeedChecks(config, backend)
         run("row_order", partial(check_row_order, backend))
-        run("gradient", partial(check_gradient, PRETRAINING, config, backend))
-        run("ctc_gradient", partial(check_gradient, CTC, config, backend))
+        run("gradient", partial(check_gradient, for_pretraining(config), backend))
+        run("ctc_gradient", partial(check_gradient, for_ctc(config), backend))
         run("step_time", speed.check_step_time)
         run("recompiles", speed.check_recompiles)
         run("loader", speed.check_loader)

@@ -2,42 +2,59 @@
 
 import tempfile
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.config.load import changed
 from speechpt.config.schema import Config
-from speechpt.data.batch import AnyBatch
+from speechpt.data.batch import Batch
 from speechpt.data.loader import Loader
-from speechpt.data.plan import Share, TrainPlan
-from speechpt.diagnostics.objectives import objective_of
+from speechpt.data.open_split import open_split
+from speechpt.data.sampler import BatchSampler, Share
+from speechpt.tasks import make_task
 
-SYLLABLE_SAMPLES, FRAMES_PER_SYMBOL = 2400, 5
+SYLLABLE_SAMPLES = 2400
+FRAMES_PER_SYMBOL = 5
 LETTERS = list("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
 
 
-def generated_batches(config: Config, lengths: Sequence[int], rows: int, share: Share, number: int) -> list[AnyBatch]:
+def generated_batches(config: Config, lengths: Sequence[int], rows: int, share: Share, number: int) -> list[Batch]:
     """Return `number` batches of one shape for `share`, from clips of these lengths. Every rank has the same clips."""
-    config, rng = deepcopy(config), np.random.default_rng(0)
-    task, dataset = config.task, config.dataset
-    task.audio_root, task.labels, task.num_batch_buckets = None, "ltr", 1
-    task.min_sample_size, task.max_sample_size = 0, max(lengths)
-    dataset.train_subset, dataset.num_workers = "train", 0
-    dataset.batch_size, dataset.max_tokens = rows, rows * max(lengths)
+    rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory(prefix="speechpt_") as folder:
-        task.data, manifest, words = folder, f"{folder}\n", ""
+        manifest, words = f"{folder}\n", ""
         for index, samples in enumerate(lengths):
             soundfile.write(Path(folder, f"{index}.wav"), _babble(samples, rng), SAMPLE_RATE)
             manifest += f"{index}.wav\t{samples}\n"
             words += "".join(rng.choice(LETTERS, config.model.geometry.frames(samples) // FRAMES_PER_SYMBOL)) + "\n"
         Path(folder, "train.tsv").write_text(manifest, "utf-8")
         Path(folder, "train.wrd").write_text(words, "utf-8")
-        corpus = objective_of(config).load_corpus(config)
-        plan = TrainPlan(corpus.buckets, share.devices, config.common.seed)
-        return list(Loader.for_training(corpus, config, plan, share, range(1, number + 1)))
+        settings = {
+            "task.data": folder,
+            "task.audio_root": None,
+            "task.labels": "ltr",
+            "task.num_batch_buckets": 1,
+            "task.min_sample_size": 0,
+            "task.max_sample_size": max(lengths),
+            "dataset.train_subset": "train",
+            "dataset.num_workers": 0,
+            "dataset.batch_size": rows,
+            "dataset.max_tokens": rows * max(lengths),
+            "optimization.micro_batches": share.devices,
+        }
+        return list(training_loader(changed(config, settings), share, number))
+
+
+def training_loader(config: Config, share: Share, updates: int) -> Loader:
+    """Return the loader of a run's first updates."""
+    task = make_task(config)
+    corpus = task.corpus(open_split(config.task, config.dataset.train_subset), training=True)
+    sampler = BatchSampler(corpus.buckets, config.optimization.micro_batches, config.common.seed)
+    targets = task.targets(corpus, training=True)
+    return Loader.for_training(corpus, targets, config, sampler, share, range(1, updates + 1))
 
 
 def _babble(samples: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,25 +1,28 @@
 """Compare one update on the devices with the same micro-batches on the CPU, in fp32 and in the plain forms."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from speechpt.backend.base import Backend
-from speechpt.config.load import with_overrides
+from speechpt.config.load import changed
 from speechpt.config.schema import Config
-from speechpt.data.batch import AnyBatch
-from speechpt.data.plan import Share
+from speechpt.data.batch import Batch, arrays_of, map_arrays
+from speechpt.data.sampler import Share
 from speechpt.diagnostics.agreement import barrier
 from speechpt.diagnostics.generated import generated_batches
-from speechpt.diagnostics.objectives import TEMPERATURE, Objective, Reference, Sums
+from speechpt.diagnostics.objectives import compared_tasks, is_like_base
 from speechpt.diagnostics.report import Result
+from speechpt.model.layers import Compute
+from speechpt.model.noise import Noise
 from speechpt.train.step import TrainStep
+from speechpt.train.task import Task, Tensors
 
-SAMPLES, ROWS = 24_000, 3  # of a micro-batch. Its last row is a dummy.
+SAMPLES = 24_000  # in a row
+ROWS = 3  # in a micro-batch. The last is a dummy.
 NARROWEST = 128  # transformer. In a narrower one, rounding errors do not average out, and may exceed the bounds.
-WIDENED = {"encoder_embed_dim": NARROWEST, "final_dim": NARROWEST, "encoder_attention_heads": 2, "conv_pos_groups": 4}
 
 
 class Bounds(NamedTuple):
@@ -37,31 +40,39 @@ BF16_LARGE = BF16_BASE._replace(gradient=0.08)
 
 def shrunk(config: Config) -> Config:
     """Return the config with at most two layers, and clips short enough for a CPU."""
-    model, samples = config.model, max(SAMPLES, 2 * config.model.min_samples)
-    sizes = [f"model.encoder_layers={min(2, model.encoder_layers)}", f"model.conv_pos={min(16, model.conv_pos)}"]
-    clips = [f"task.max_sample_size={samples}", f"dataset.max_tokens={ROWS * samples}", "task.min_sample_size=0"]
-    return with_overrides(config, [*sizes, *clips])
+    samples = max(SAMPLES, 2 * config.model.min_samples)
+    settings = {
+        "model.encoder_layers": min(2, config.model.encoder_layers),
+        "model.conv_pos": min(16, config.model.conv_pos),
+        "task.min_sample_size": 0,
+        "task.max_sample_size": samples,
+        "dataset.max_tokens": ROWS * samples,
+    }
+    return changed(config, settings)
 
 
-def check_gradient(objective: Objective, config: Config, backend: Backend) -> Result:
+def check_gradient(config: Config, backend: Backend) -> Result:
     compute = backend.compute(config.common.precision)
-    config = with_overrides(_compared_config(config, compute.device_dropout), objective.settings)
+    config = _compared_config(config, compute.device_dropout)
     batch = _batch(config, backend.devices)
-    step = objective.compared_step(config, backend, batch)
-    step.model.device_dropout = False  # type: ignore[assignment]  # a GPU too takes its masks from the rows' seeds
-    reference = objective.reference(config)
+    sums: Tensors = {}
+    device_task, cpu_task = compared_tasks(config, batch, sums)
+    step = TrainStep(device_task, backend)
+    step.device_dropout = False  # a GPU too takes its masks from the rows' seeds
     # Weights that bf16 holds exactly: a weight's rounding error is the same in every frame, so it never averages out.
-    step.model.load_state_dict(reference.model.bfloat16().float().state_dict())
+    reference = cpu_task.build_model(Compute()).bfloat16().float()
+    step.model.load_state_dict(reference.state_dict())
     backend.launch()
 
-    sums, gradients = _on_the_devices(step, batch)
+    gradients = _on_the_devices(step, batch)
+    sums |= step.totals.drain()
     if not sums["applied"]:
         return Result(False, "the loss or the gradient was not finite on the devices")
-    expected_sums, expected = _on_the_cpu(reference, batch, sums)
+    expected_sums, expected = _on_the_cpu(cpu_task, reference, batch)
 
     # A TPU rounds the inputs of fp32 matmuls, and a recent GPU those of convolutions. Both prefer bf16.
     exact = compute.dtype == torch.float32 and not backend.prefers_bf16
-    bounds = FP32 if exact else BF16_BASE if objective.is_like_base(config) else BF16_LARGE
+    bounds = FP32 if exact else BF16_BASE if is_like_base(config) else BF16_LARGE
     differences = {name: (gradients[name] - expected[name]).norm() for name in expected}
     errors = Bounds(
         loss=abs(float(sums["loss"]) / expected_sums["loss"] - 1),
@@ -81,57 +92,62 @@ def check_gradient(objective: Objective, config: Config, backend: Backend) -> Re
 
 
 def _compared_config(config: Config, device_dropout: bool) -> Config:
-    settings = [
-        "model.dropout=0.1",
+    settings: dict[str, Any] = {
+        "model.dropout": 0.1,
         # A GPU's fused attention draws its own dropout, which the CPU cannot repeat. It is compared without any.
-        f"model.attention_dropout={0 if device_dropout else 0.1}",
-        "model.encoder_layerdrop=0",
-        "model.freeze_finetune_updates=0",
-        "optimization.clip_norm=0",
-    ]
+        "model.attention_dropout": 0.0 if device_dropout else 0.1,
+        "model.encoder_layerdrop": 0.0,
+        "optimization.clip_norm": 0.0,
+    }
     if config.model.encoder_embed_dim < NARROWEST:
         layers = [(NARROWEST // 2, kernel, stride) for _, kernel, stride in config.model.conv_layers]
-        widened = WIDENED | {"conv_feature_layers": layers, "latent_dim": 64 * config.model.latent_groups}
-        settings += [f"model.{key}={value}" for key, value in widened.items()]
-    return with_overrides(shrunk(config), settings)
+        settings |= {
+            "model.conv_feature_layers": str(layers),
+            "model.encoder_embed_dim": NARROWEST,
+            "model.encoder_attention_heads": 2,
+            "model.conv_pos_groups": 4,
+            "model.final_dim": NARROWEST,
+            "model.latent_dim": 64 * getattr(config.model, "latent_groups", 0),
+        }
+    return changed(shrunk(config), settings)
 
 
-def _batch(config: Config, devices: int) -> AnyBatch:
+def _batch(config: Config, devices: int) -> Batch:
     """Return a micro-batch for each device of the job, with padding and a dummy row. A row's seed is its number."""
     samples = config.task.max_sample_size
     lengths = [samples - index * samples // 20 for index in range(7)]
     (batch,) = generated_batches(config, lengths, ROWS, Share(devices, 0, devices), 1)
-    for name, field in batch._asdict().items():
-        if name != "layer_gates":
-            field[:, -1] = 0
+    for array in arrays_of(batch):
+        if array is not batch.layer_gates:
+            array[:, -1] = 0
     return batch._replace(seeds=torch.arange(devices * ROWS, dtype=torch.int32).reshape(devices, ROWS))
 
 
-def _micro_batches(batch: AnyBatch, first: int, width: int) -> AnyBatch:
-    return type(batch)(*(field[first : first + width] for field in batch))
+def _micro_batches(batch: Batch, first: int, width: int) -> Batch:
+    return map_arrays(lambda array: array[first : first + width], batch)
 
 
-def _on_the_devices(step: TrainStep, batch: AnyBatch) -> tuple[Sums, dict[str, Tensor]]:
-    """Return the update's summed statistics and its mean gradient. A rate of 0 leaves the weights as they are."""
+def _on_the_devices(step: TrainStep, batch: Batch) -> Tensors:
+    """Run one update, and return its mean gradient. A rate of 0 leaves the weights as they are."""
     backend, optimizer = step.backend, step.optimizer
-    step.accumulate(_micro_batches(batch, backend.share.first, backend.share.width), TEMPERATURE)
+    step.accumulate(_micro_batches(batch, backend.share.first, backend.share.width))
     barrier(backend.ranks)
     step.apply(lr=0.0)
-    sums = step.totals.drain()
     # After one update, Adam's first moment is (1 - beta) times the gradient.
-    moments, beta = optimizer.moments["exp_avg"], optimizer.config.adam_betas[0]
-    return sums, {name: moments[name].cpu() / (1 - beta) for name in optimizer.parameters}
+    beta = optimizer.config.adam_betas[0]
+    return {name: moment.cpu() / (1 - beta) for name, moment in optimizer.moments["exp_avg"].items()}
 
 
-def _on_the_cpu(reference: Reference, batch: AnyBatch, device_sums: Sums) -> tuple[Counter[str], dict[str, Tensor]]:
-    """Return the same by plain autograd, without the trainer's step."""
+def _on_the_cpu(task: Task, model: nn.Module, batch: Batch) -> tuple[Counter[str], Tensors]:
+    """Return the update's summed statistics and mean gradient by plain autograd, without the trainer's step."""
     sums: Counter[str] = Counter()
+    scalars = {name: torch.tensor([value]) for name, value in task.schedule(0).items()}
     for index in range(len(batch.lengths)):
-        statistics = reference.statistics(_micro_batches(batch, index, 1), device_sums)
+        micro_batch = _micro_batches(batch, index, 1)
+        statistics = task.loss(model, micro_batch, scalars, Noise(micro_batch.seeds.flatten()))
         statistics["loss"].backward()
         sums.update({name: value.item() for name, value in statistics.items() if value.ndim == 0})
-    parameters = reference.model.named_parameters()
-    return sums, {name: x.grad / sums["sample_size"] for name, x in parameters if x.grad is not None}
+    return sums, {name: x.grad / sums["sample_size"] for name, x in model.named_parameters() if x.grad is not None}
 
 
 def _norm(tensors: dict[str, Tensor]) -> Tensor:

@@ -16,11 +16,11 @@ from speechpt.backend.ranks import Ranks
 from speechpt.checkpoint.lock import claim
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.schema import Config
-from speechpt.console import count
 from speechpt.diagnostics.agreement import barrier
 from speechpt.diagnostics.report import Result
-from speechpt.storage import locate
-from speechpt.train.resume import shared_settings
+from speechpt.train.start import shared_settings
+from speechpt.util.console import count
+from speechpt.util.paths import locate
 
 TRIAL_BYTES = 1 << 20
 
@@ -73,8 +73,7 @@ def check_row_order(backend: Backend) -> Result:
     """Send numbered rows through a program, and read them back as transcription and validation read their results."""
     share = backend.share
     numbers = torch.arange(2.0 * share.devices).reshape(share.devices, 2)
-    side_by_side = len(backend.per_device_zeros((1,)))  # under SPMD a program sees the whole job's micro-batches
-    result = {"numbers": backend.zeros((side_by_side, 2))}
+    result = {"numbers": backend.zeros((backend.program_width, 2))}
 
     def add_one(rows: _Rows) -> None:
         result["numbers"].copy_(rows.numbers + 1)
@@ -82,8 +81,7 @@ def check_row_order(backend: Backend) -> Result:
     rows = backend.put(_Rows(numbers[share.first : share.first + share.width]))
     barrier(backend.ranks)
     backend.load(Program("row_order", add_one, writes=[result]))(rows)
-    first = share.first % side_by_side
-    ours = result["numbers"].cpu()[first : first + share.width].flatten().tolist()
+    ours = backend.own_part(result["numbers"]).flatten().tolist()
     barrier(backend.ranks)
     back = [number for part in backend.ranks.gather(ours) for number in part]
     if back != (numbers + 1).flatten().tolist():

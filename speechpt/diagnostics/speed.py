@@ -10,26 +10,24 @@ from time import perf_counter
 import torch
 
 from speechpt.backend.base import Backend
-from speechpt.config.load import with_overrides
 from speechpt.config.schema import Config, TaskConfig
-from speechpt.console import count
-from speechpt.data.batch import AnyBatch
-from speechpt.data.corpus import Corpus
+from speechpt.data.batch import Batch, map_arrays
 from speechpt.data.loader import Loader
-from speechpt.data.plan import TrainPlan
 from speechpt.diagnostics.agreement import barrier
-from speechpt.diagnostics.generated import generated_batches
+from speechpt.diagnostics.generated import generated_batches, training_loader
 from speechpt.diagnostics.gradients import shrunk
-from speechpt.diagnostics.objectives import objective_of
 from speechpt.diagnostics.report import Result
 from speechpt.errors import UserError
-from speechpt.storage import locate
-from speechpt.train.schedules import gumbel_temperature, learning_rate
-from speechpt.train.startup import advice_on_memory
+from speechpt.tasks import make_task
+from speechpt.train.preflight import advice_on_memory
+from speechpt.train.schedules import learning_rate
 from speechpt.train.step import TrainStep
+from speechpt.util.console import count
+from speechpt.util.paths import locate
 
 SECONDS = 15.0  # to spend on timing the updates, and again on the loader
-MOST_UPDATES, MOST_BATCHES = 10, 400
+MOST_UPDATES = 10
+MOST_BATCHES = 400
 
 
 class SpeedChecks:
@@ -43,7 +41,7 @@ class SpeedChecks:
         self._updates = 0
 
     def check_step_time(self) -> Result:
-        config, backend = with_overrides(self.config, ["model.freeze_finetune_updates=0"]), self.backend
+        config, backend = self.config, self.backend
         # Simulated devices share one machine's memory, and their speed says nothing about a TPU's.
         rehearsal = backend.device.type == "xla" and not backend.prefers_bf16
         if rehearsal:
@@ -51,7 +49,7 @@ class SpeedChecks:
         rows, samples = self._shape(config)
         batches = generated_batches(config, [samples] * 4, rows, backend.share, 2)
         with advice_on_memory(self.config):
-            step = objective_of(config).build_step(config, backend)
+            step = TrainStep(make_task(config), backend)
             step.warm_up(self._dummy_batches(batches[0]))
             before = self._counters()
             seconds, method = self._time_update(step, batches)
@@ -73,10 +71,9 @@ class SpeedChecks:
         return Result(not compiles and not fallbacks, found)
 
     def check_loader(self) -> Result:
-        corpus = self._corpus
-        if not corpus:
+        if self._loader is None:
             return Result(True, "not timed, because there are no manifests. Name their folder in task.data.")
-        loader_ms, unread = self._time_loader(corpus)
+        loader_ms, unread = self._time_loader(self._loader)
         if unread > 0.5:
             return Result(False, f"{unread:.0%} of the clips could not be read. `speechpt manifest --check` says why.")
         found = f"{loader_ms:,.1f} ms to load an update" + (
@@ -91,28 +88,28 @@ class SpeedChecks:
         return Result(True, found)
 
     @cached_property
-    def _corpus(self) -> Corpus | None:
-        """The user's training split, or None if they have named none and the default folder is absent."""
+    def _loader(self) -> Loader | None:
+        """The loader of the user's training split, or None if they have named none and the default folder is absent."""
         if self.config.task.data == TaskConfig.data and not locate(TaskConfig.data).exists():
             return None
-        return objective_of(self.config).load_corpus(self.config)
+        return training_loader(self.config, self.backend.share, MOST_BATCHES)
 
     def _shape(self, config: Config) -> tuple[int, int]:
         """Return the rows and samples of the longest micro-batch that the run would have."""
         dataset = config.dataset
         samples = min(config.task.max_sample_size, dataset.max_tokens)
         with suppress(Exception):  # `check_loader` reports it
-            if self._corpus:
-                samples = min(samples, self._corpus.buckets[-1].length)
+            if self._loader:
+                samples = min(samples, self._loader.corpus.buckets[-1].length)
         barrier(self.backend.ranks)
         samples = self.backend.ranks.gather(samples)[0]
         return min(dataset.max_tokens // samples, dataset.batch_size or dataset.max_tokens), samples
 
-    def _dummy_batches(self, like: AnyBatch) -> Iterator[AnyBatch]:
-        yield type(like)(*map(torch.zeros_like, like))
+    def _dummy_batches(self, like: Batch) -> Iterator[Batch]:
+        yield map_arrays(torch.zeros_like, like)
         barrier(self.backend.ranks)  # the warm-up goes on with a sum over the ranks
 
-    def _time_update(self, step: TrainStep, batches: list[AnyBatch]) -> tuple[float, str]:
+    def _time_update(self, step: TrainStep, batches: list[Batch]) -> tuple[float, str]:
         """Return an update's seconds, and how they were found. An update too long to wait for is timed in part."""
         optimizer = self._run_update(step, batches, 0)
         one_step = self._run_update(step, batches, 1)
@@ -127,11 +124,12 @@ class SpeedChecks:
         seconds = optimizer + (part - optimizer) * self.steps / steps
         return seconds, f"from {steps} of its {count(self.steps, 'accumulation step')}"
 
-    def _run_update(self, step: TrainStep, batches: list[AnyBatch], steps: int) -> float:
+    def _run_update(self, step: TrainStep, batches: list[Batch], steps: int) -> float:
         """Run an update of this many accumulation steps, and return the slowest rank's seconds."""
         ranks, began = self.backend.ranks, perf_counter()
+        step.begin(self._updates + 1)
         for batch in itertools.islice(itertools.cycle(batches), steps):
-            step.accumulate(batch, gumbel_temperature(self.config, self._updates))
+            step.accumulate(batch)
         barrier(ranks)
         step.apply(learning_rate(self.config, self._updates))
         applied = step.totals.drain()["applied"]  # waits for the devices
@@ -142,11 +140,9 @@ class SpeedChecks:
         barrier(ranks)
         return max(ranks.gather(seconds))
 
-    def _time_loader(self, corpus: Corpus) -> tuple[float, float]:
+    def _time_loader(self, loader: Loader) -> tuple[float, float]:
         """Return the milliseconds that this rank takes to load an update, and the share of clips that it lost."""
         share, micro_batches = self.backend.share, self.config.optimization.micro_batches
-        plan = TrainPlan(corpus.buckets, micro_batches, self.config.common.seed)
-        loader = Loader.for_training(corpus, self.config, plan, share, range(1, MOST_BATCHES + 1))
         arrivals, unread = [], []
         with closing(iter(loader)) as batches:
             for number, batch in enumerate(itertools.islice(batches, MOST_BATCHES)):

@@ -12,7 +12,7 @@ from speechpt.backend.base import Backend
 from speechpt.config.objectives import CtcConfig
 from speechpt.errors import UserError
 from speechpt.inference.runner import Network, Runner
-from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained
+from speechpt.interop.pretrained import HEAD, Pretrained
 from speechpt.model.encoder import Encoder
 from speechpt.model.transformer import FINAL
 from speechpt.tasks.ctc import CtcModel
@@ -40,7 +40,7 @@ class Engine:
         model.to_empty(device="cpu").eval()
         self._encoder = cast(Encoder, model.encoder)
         nn.init.zeros_(self._encoder.mask_embedding)  # nothing is masked here, so a model may lack it
-        pretrained.load_weights(model, fresh=() if pretrained.has(MASK_EMBEDDING) else MASK_EMBEDDING)
+        pretrained.load_weights(model, fresh=pretrained.lacking())
         backend.place(model)
         self.module = model if pretrained.has(HEAD) else self._encoder
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from speechpt.util.console import count, say
 from speechpt.errors import UserError
+from speechpt.util.console import count, say
 from speechpt.util.text_files import read_text, write_text
 
 SOURCES = ".sources.json"  # by file name, the recording behind it; so that a later command does not take its name

@@ -8,12 +8,12 @@ import numpy as np
 
 from speechpt.audio.clips import EXTENSIONS, AudioError, Clip
 from speechpt.audio.reading import AudioInfo, probe, stream
+from speechpt.audio.scan import find_files
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.util.console import count, progress_bar, say
 from speechpt.errors import UserError
+from speechpt.util.console import count, progress_bar, say
 from speechpt.util.text_files import user_path
 from speechpt.util.workers import in_parallel
-from speechpt.audio.scan import find_files
 
 
 class Inputs:

@@ -15,10 +15,10 @@ from speechpt.audio.reading import from_array, stream
 from speechpt.backend.choose import open_backend
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
-from speechpt.util.text_files import user_path
 from speechpt.inference.engine import Engine
 from speechpt.tasks import open_model
 from speechpt.text.decoding import greedy, text_of
+from speechpt.util.text_files import user_path
 
 MAX_CHANNELS = 8
 

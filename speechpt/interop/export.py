@@ -17,7 +17,7 @@ from speechpt.text.vocabulary import WORD_END, Vocabulary
 from speechpt.util.paths import Place
 
 WEIGHTS = "model.safetensors"
-# transformers' defaults. Whoever opens the folder there is likely to fine-tune it, which pretraining's masks would harm.
+# transformers' defaults. A model is mostly opened there to be fine-tuned, which pretraining's masks would harm.
 _FOR_FINE_TUNING = {
     "hidden_dropout": 0.1,
     "attention_dropout": 0.1,

@@ -24,7 +24,9 @@ def _within(parent: Name, *children: tuple[str, str, str]) -> list[Name]:
 
 TENSORS = [
     *_within(
-        Name("encoder.feature_encoder.blocks.#.", "@feature_extractor.conv_layers.#.", "feature_extractor.conv_layers.#."),
+        Name(
+            "encoder.feature_encoder.blocks.#.", "@feature_extractor.conv_layers.#.", "feature_extractor.conv_layers.#."
+        ),
         ("conv.", "conv.", "0."),
         ("norm.", "layer_norm.", "2."),
     ),

@@ -44,6 +44,10 @@ class Pretrained:
     def has(self, part: tuple[str, ...]) -> bool:
         return any(name.startswith(part) for name in self.tensors)
 
+    def lacking(self) -> tuple[str, ...]:
+        """Return the beginnings of the names of the optional parts that this model does not have."""
+        return tuple(prefix for part in _LACKING if not self.has(part) for prefix in part)
+
     def require(self, *parts: tuple[str, ...]) -> None:
         for part in parts:
             if not self.has(part):
@@ -101,7 +105,9 @@ def lacking_architecture(source: str, what: str) -> UserError:
     return UserError(f"{source} has {what}, which speechpt does not have. Give a plain wav2vec 2.0 model.")
 
 
-def our_tensors(source: str, stored: dict[str, Stored], config: Config, family: Family, kind: Format) -> dict[str, Stored]:
+def our_tensors(
+    source: str, stored: dict[str, Stored], config: Config, family: Family, kind: Format
+) -> dict[str, Stored]:
     """Rename a foreign file's tensors, and check that they hold the encoder that `config` describes.
 
     A task checks the heads when it loads them.
@@ -110,7 +116,9 @@ def our_tensors(source: str, stored: dict[str, Stored], config: Config, family: 
         encoder = Encoder(config.model, Compute())
     shapes = {name: tuple(tensor.shape) for name, tensor in encoder.state_dict(prefix="encoder.").items()}
     names = {name: family.rename(name, kind, "ours") or "" for name in stored}
-    if unknown := [name for name, ours in names.items() if ours not in shapes and not ours.startswith(HEAD + QUANTIZER)]:
+    if unknown := [
+        name for name, ours in names.items() if ours not in shapes and not ours.startswith(HEAD + QUANTIZER)
+    ]:
         raise UserError(
             f"{source} has {_some(unknown)}, for which the model that it describes has no place. Either its settings "
             "belong to other weights, or it is not a plain wav2vec 2.0 model."

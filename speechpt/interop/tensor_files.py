@@ -65,7 +65,9 @@ def _read(file: LocalFile, name: str) -> Tensor:
         return content.get_tensor(name).clone()
 
 
-def safetensors_chunks(tensors: Mapping[str, Stored], dtypes: Mapping[str, torch.dtype]) -> Iterator[bytes | memoryview]:
+def safetensors_chunks(
+    tensors: Mapping[str, Stored], dtypes: Mapping[str, torch.dtype]
+) -> Iterator[bytes | memoryview]:
     """Yield a safetensors file in pieces. The library writes only to a local path, or into a second copy in memory."""
     names = sorted(tensors, key=lambda name: -dtypes[name].itemsize)  # the widest first, so that all are aligned
     header: dict[str, dict] = {"__metadata__": {"format": "pt"}}

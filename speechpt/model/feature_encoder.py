@@ -17,8 +17,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
-from speechpt.config.geometry import ConvLayer
 from speechpt.config.encoder import EncoderConfig
+from speechpt.config.geometry import ConvLayer
 from speechpt.model.layers import NORM_EPS, Compute, Norm, positions
 
 MAX_FOLDED_KERNEL = 32  # a folded norm costs the kernel's square for each frame

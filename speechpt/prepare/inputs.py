@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from speechpt.audio.clips import EXTENSIONS, Clip
-from speechpt.util.console import say
+from speechpt.audio.scan import extension, find_files
 from speechpt.errors import UserError
 from speechpt.prepare.importers.beside import transcripts_beside
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.importers.recognise import read_listing
 from speechpt.prepare.importers.spans import read_spans
 from speechpt.prepare.options import Options, absolute
-from speechpt.audio.scan import extension, find_files
+from speechpt.util.console import say
 
 OTHER_EXTENSION = "it has another extension"
 _UNWRITABLE = re.compile("[\t\r\n\0\ud800-\udfff]")

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from speechpt.util.console import count, say
 from speechpt.data.label_files import spell
 from speechpt.errors import UserError
 from speechpt.prepare.options import Options
 from speechpt.prepare.survey import Row, Survey
 from speechpt.text.normalise import normalise
+from speechpt.util.console import count, say
 
 
 def settle_transcripts(survey: Survey, options: Options, from_a_list: bool) -> Counter[str]:

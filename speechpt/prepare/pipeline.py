@@ -2,9 +2,7 @@
 
 import os
 
-from speechpt.util.console import say
 from speechpt.errors import UserError
-from speechpt.util.text_files import make_folder
 from speechpt.prepare import summary
 from speechpt.prepare.inputs import list_source
 from speechpt.prepare.labels import settle_transcripts
@@ -13,7 +11,9 @@ from speechpt.prepare.shards import pack
 from speechpt.prepare.splits import choose_splits
 from speechpt.prepare.survey import SLOW, Row, Survey, survey_recordings
 from speechpt.prepare.writing import check_replaceable, warn_of_overlap, write_split
+from speechpt.util.console import say
 from speechpt.util.paths import Place, locate
+from speechpt.util.text_files import make_folder
 
 
 def write_manifests(options: Options) -> str:

@@ -17,10 +17,10 @@ from speechpt.audio.clips import CODEC_PADDING, AudioError, Clip
 from speechpt.audio.opening import open_bytes
 from speechpt.audio.reading import stream
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.util.text_files import flush_to_disk
-from speechpt.util.workers import in_parallel
 from speechpt.prepare.survey import Row, Survey
 from speechpt.util.paths import Place, locate
+from speechpt.util.text_files import flush_to_disk
+from speechpt.util.workers import in_parallel
 
 SHARD_SAMPLES = 10 * 3600 * SAMPLE_RATE  # some 600 MB of FLAC
 _MAX_GAP = 60 * SAMPLE_RATE  # a shorter gap between segments is decoded, not skipped by a seek

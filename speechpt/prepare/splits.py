@@ -6,10 +6,10 @@ from collections import defaultdict
 import numpy as np
 
 from speechpt.config.schema import TaskConfig
-from speechpt.util.console import count, say
 from speechpt.errors import UserError
 from speechpt.prepare.options import UNITS, Options
 from speechpt.prepare.survey import Row
+from speechpt.util.console import count, say
 
 
 def choose_splits(rows: list[Row], options: Options) -> dict[str, list[Row]]:

@@ -5,12 +5,12 @@ from collections import Counter
 
 import numpy as np
 
+from speechpt.audio.scan import LeftOut
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
-from speechpt.util.console import count
 from speechpt.data.corpus import LONG
-from speechpt.audio.scan import LeftOut
 from speechpt.prepare.survey import Row, Survey
+from speechpt.util.console import count
 from speechpt.util.paths import Place
 
 EXAMPLES, REMOVED_SHOWN = 5, 30

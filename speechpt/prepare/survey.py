@@ -9,13 +9,13 @@ from typing import NamedTuple
 from speechpt.audio.clips import AudioError, Clip
 from speechpt.audio.opening import open_decoder, retry
 from speechpt.audio.reading import AudioInfo, check_channel, measure
+from speechpt.audio.scan import LeftOut, extension
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.util.workers import in_parallel
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.inputs import name_under
 from speechpt.prepare.options import Options
-from speechpt.audio.scan import LeftOut, extension
 from speechpt.prepare.segments import Analysis, analyse, cut_at_pauses, is_silent, speech_in
+from speechpt.util.workers import in_parallel
 
 MOST_CLIPPED = 0.001  # of a file's samples
 OVERSHOOT = SAMPLE_RATE // 2  # a segment may end this far past its recording, as in Kaldi

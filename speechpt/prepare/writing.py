@@ -5,15 +5,15 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from speechpt.util.console import count, say
 from speechpt.data.manifest import format_manifest, read_manifest
-from speechpt.text.vocabulary import DICTIONARY
 from speechpt.errors import UserError
-from speechpt.util.text_files import read_lines
 from speechpt.prepare.importers.table import HEADER_LINES, columns, find_header
 from speechpt.prepare.labels import format_dictionary, label_files
 from speechpt.prepare.survey import Row
+from speechpt.text.vocabulary import DICTIONARY
+from speechpt.util.console import count, say
 from speechpt.util.paths import Place
+from speechpt.util.text_files import read_lines
 
 LABEL_SUFFIXES = ("ltr", "wrd", "phn")
 

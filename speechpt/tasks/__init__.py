@@ -1,8 +1,11 @@
 """The training objectives, one in each file. Their config classes are in `config/objectives.py`."""
 
+import torch
+
 from speechpt.checkpoint.open import open_pretrained
 from speechpt.config.schema import Config
-from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.pretrained import HEAD, Pretrained
+from speechpt.model.layers import Compute
 from speechpt.tasks.ctc import CtcTask
 from speechpt.tasks.wav2vec2 import Wav2Vec2Task
 from speechpt.train.health import warn_of_defect
@@ -20,3 +23,12 @@ def open_model(name: str) -> Pretrained:
     model = open_pretrained(name)
     warn_of_defect(model, make_task(model.config))
     return model
+
+
+def check_heads(model: Pretrained) -> None:
+    """Refuse a model whose heads do not fit its settings, without reading them. Opening it checked the encoder."""
+    task = make_task(model.config)
+    if model.has(HEAD):
+        task.vocabulary = model.require_vocabulary()
+    with torch.device("meta"):
+        model.load_weights(task.build_model(Compute()), fresh=model.lacking())

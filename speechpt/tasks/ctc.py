@@ -156,6 +156,7 @@ class CtcTask(Task):
         self.labels = config.task.labels or "ltr"
         self.vocabulary = ENGLISH  # until the train split is opened
         self._scan: Scan | None = None
+        self._head_notice = ""
 
     def corpus(self, manifest: Manifest, training: bool, compiles_shapes: bool = False) -> Corpus:
         if training:
@@ -183,12 +184,12 @@ class CtcTask(Task):
                 vocabulary = origin.require_vocabulary()
             except UserError as error:
                 raise UserError(f"{error} Or start a new head with model.reset_head=true.") from None
-            say(f"Keeping the head of {origin.source}, which has {len(vocabulary)} symbols.")
+            self._head_notice = f"Keeping the head of {origin.source}, which has {len(vocabulary)} symbols."
             return vocabulary, f"set model.reset_head=true: this vocabulary is that of the head of {origin.source}"
         file = manifest.beside(f"dict.{self.labels}.txt")
         vocabulary = read_dictionary(file) if file.exists() else vocabulary_of(manifest, self.labels)
         source = file if file.exists() else f"the training transcripts, as there is no {file}"
-        say(f"Starting a new head of {len(vocabulary)} symbols, from {source}.")
+        self._head_notice = f"Starting a new head of {len(vocabulary)} symbols, from {source}."
         return vocabulary, f"add these symbols to {file}"
 
     def _keeps_head(self, origin: Pretrained) -> bool:
@@ -218,6 +219,8 @@ class CtcTask(Task):
         return [Phase(self.settings.freeze_finetune_updates, HEAD), Phase()]
 
     def announce(self, parameters: int, seconds: float) -> None:
+        if self._head_notice:
+            say(self._head_notice)
         if head_only := self.settings.freeze_finetune_updates:
             never = head_only >= self.config.optimization.max_update
             say(f"Only the head trains until update {head_only:,}{', so the encoder never does' if never else ''}.")

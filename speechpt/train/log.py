@@ -14,9 +14,9 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
 from speechpt.checkpoint.run_folder import LOG, RunFolder
+from speechpt.train.task import Values
 from speechpt.util.console import say
 from speechpt.util.paths import Place
-from speechpt.train.task import Values
 
 UPLOAD_SECONDS = 60.0
 

@@ -5,14 +5,11 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from speechpt.config.schema import Config
-from speechpt.util.console import progress_bar, say
 from speechpt.data.bad_files import BadFileList
 from speechpt.data.batch import Batch
 from speechpt.data.loader import Loader
 from speechpt.data.sampler import BatchSampler
 from speechpt.errors import BAD_INPUT, JOB_FAILED, STOPPED, UserError, error_with
-from speechpt.util.paths import locate
-from speechpt.util.process import on_stop_signals
 from speechpt.train.cadence import Cadence, Requests, StopRequest
 from speechpt.train.health import Health
 from speechpt.train.profile import with_one_profiled
@@ -22,6 +19,9 @@ from speechpt.train.schedules import learning_rate
 from speechpt.train.step import TrainStep
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
+from speechpt.util.console import progress_bar, say
+from speechpt.util.paths import locate
+from speechpt.util.process import on_stop_signals
 
 MOST_SKIPS_IN_A_ROW = 10
 

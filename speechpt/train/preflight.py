@@ -7,11 +7,9 @@ from contextlib import contextmanager
 
 import torch
 
-from speechpt.backend.base import Backend
-from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.checkpoint.format import checkpoint_bytes
+from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.schema import Config
-from speechpt.util.console import count, say
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Corpus
 from speechpt.data.loader import Loader
@@ -19,6 +17,7 @@ from speechpt.errors import UserError
 from speechpt.train.step import TrainStep
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
+from speechpt.util.console import count, say
 
 
 def announce(step: TrainStep, corpus: Corpus) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from speechpt.backend.chips import peak_flops
 from speechpt.checkpoint.format import Progress
-from speechpt.util.console import count, say
 from speechpt.data.batch import Batch
 from speechpt.data.sampler import BatchSampler
 from speechpt.train.log import RunLog
@@ -15,6 +14,7 @@ from speechpt.train.metrics import Tally, device_values, position_values
 from speechpt.train.pictures import mask_picture
 from speechpt.train.step import TrainStep
 from speechpt.train.task import Tensors, Values
+from speechpt.util.console import count, say
 
 
 class Reporter:

@@ -74,7 +74,9 @@ class Validator:
     def _lacks_clips(self, known_bad: set[int]) -> bool:
         """Return whether so many clips are newly unreadable that the score cannot be compared with the others."""
         bad_files, size = self.loader.bad_files, self.loader.corpus.size
-        new = [row for row, read in bad_files.skipped.items() if not (row in known_bad or bad_files.is_listed(read.clip))]
+        new = [
+            row for row, read in bad_files.skipped.items() if not (row in known_bad or bad_files.is_listed(read.clip))
+        ]
         tolerated = max(TOLERATED_SHARE * size, 1 if self._first_run else 0)
         return len(new) > tolerated or len(bad_files.skipped) > size / 2
 

@@ -7,8 +7,8 @@ import traceback
 from pathlib import Path
 
 from speechpt.backend.ranks import Ranks
-from speechpt.util.console import abort
 from speechpt.errors import JOB_FAILED
+from speechpt.util.console import abort
 
 START_UP_MINUTES = 60  # are allowed on top for each stage before the first update, such as one compilation
 _PACKAGE = str(Path(__file__).parent.parent)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
 
-from speechpt.util.byte_range import ByteRange
 from speechpt.errors import StoreError, UserError
+from speechpt.util.byte_range import ByteRange
 from speechpt.util.text_files import user_path, write_file
 
 _DRIVERS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}  # the extra to install for each scheme

@@ -23,8 +23,8 @@ from typing import Any, TypeVar
 
 import fsspec.config
 
-from speechpt.util.console import progress_bar, say
 from speechpt.errors import JobError
+from speechpt.util.console import progress_bar, say
 from speechpt.util.process import STOP_SIGNALS, usable_cores
 
 Job = TypeVar("Job")

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from speechpt.util.console import count, say
 from speechpt.errors import UserError
-from speechpt.util.text_files import read_text
 from speechpt.prepare.importers.kaldi import read_keyed
+from speechpt.util.console import count, say
+from speechpt.util.text_files import read_text
 
 _TIMED = re.compile(r"(\d+(?:[.,]\d+)?)\s+(\d+(?:[.,]\d+)?)(?:\s+(.*))?")
 _SILENCE = ("sil", "sp", "pau", "h#")

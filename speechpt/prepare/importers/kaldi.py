@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from speechpt.errors import UserError
-from speechpt.util.text_files import read_text
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.importers.paths import with_full_paths
 from speechpt.prepare.importers.pipes import NotReproduced, resolve
 from speechpt.prepare.importers.times import span
+from speechpt.util.text_files import read_text
 
 
 def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:

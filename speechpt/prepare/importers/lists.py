@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from speechpt.audio.clips import mentions_audio
-from speechpt.util.console import say
 from speechpt.errors import UserError
-from speechpt.util.text_files import read_text
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.importers.paths import with_full_paths
 from speechpt.prepare.importers.table import (
@@ -21,6 +19,8 @@ from speechpt.prepare.importers.table import (
     split_line,
 )
 from speechpt.prepare.importers.times import span
+from speechpt.util.console import say
+from speechpt.util.text_files import read_text
 
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test", "eval": "test"}
 SPLITS |= dict.fromkeys(("valid", "validation", "val", "dev"), "valid")

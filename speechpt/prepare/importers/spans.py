@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from speechpt.audio.scan import find_files
 from speechpt.errors import UserError
-from speechpt.util.text_files import read_text
 from speechpt.prepare.importers.table import Cells, columns, find_header, read_rows
 from speechpt.prepare.importers.times import span
-from speechpt.audio.scan import find_files
+from speechpt.util.text_files import read_text
 
 _OTHER_RTTM = r"SPKR-INFO|SEGMENT|NOSCORE|NO_RT_METADATA|LEXEME|NON-LEX|NON-SPEECH|FILLER|EDIT|IP|SU|CB|A/P|[;#].*"
 
