@@ -27,12 +27,21 @@ import torch
 from transformers import Wav2Vec2Config, Wav2Vec2ForPreTraining
 from transformers.models.wav2vec2.modeling_wav2vec2 import _compute_mask_indices, _sample_negative_indices
 
-from speechpt.interop.transformers_format import model_config
 from speechpt.config.load import load_config
+from speechpt.interop.export import architecture_settings
 
 CASES = {"cpu": (2, 160_000, 1, 1.3), "cuda": (5, 250_000, 20, 1.5)}  # rows, samples, updates in a round, target
 ROUNDS = 5  # in one turn; the first two warm up
 TURNS = 3  # for each side
+SAME = {  # their setting, and our key
+    "hidden_dropout": "dropout",
+    "attention_dropout": "attention_dropout",
+    "activation_dropout": "activation_dropout",
+    "feat_proj_dropout": "dropout_input",
+    "feat_quantizer_dropout": "dropout_features",
+    "layerdrop": "encoder_layerdrop",
+    "num_negatives": "num_negatives",
+}
 
 
 def ours(device: str, waves: np.ndarray, updates: int, more: list[str]) -> float:
@@ -58,9 +67,8 @@ def theirs(device: str, waves: np.ndarray, updates: int, more: list[str]) -> flo
 
 def time_transformers(device: str, waves: np.ndarray, updates: int, more: list[str]) -> float:
     config = load_config("base", ["model.encoder_layerdrop=0", *more])
-    model = (
-        Wav2Vec2ForPreTraining(Wav2Vec2Config(**model_config(config), attn_implementation="sdpa")).to(device).train()
-    )
+    settings = architecture_settings(config) | {name: getattr(config.model, key) for name, key in SAME.items()}
+    model = Wav2Vec2ForPreTraining(Wav2Vec2Config(**settings, attn_implementation="sdpa")).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
     shape = len(waves), config.model.geometry.frames(waves.shape[1])
     mask = _compute_mask_indices(shape, config.model.mask_prob, config.model.mask_length, min_masks=2)

@@ -16,9 +16,10 @@ import numpy as np
 from speechpt.backend.choose import open_backend
 from speechpt.config.load import load_config
 from speechpt.data.corpus import Bucket
-from speechpt.data.dataset import dummy_arrays
-from speechpt.data.loader import as_batch
-from speechpt.train.pretraining import build_step
+from speechpt.data.dataset import dummy_batch
+from speechpt.data.loader import as_tensors
+from speechpt.tasks import make_task
+from speechpt.train.step import TrainStep
 
 TARGET, UPDATES = 0.2, 12
 
@@ -27,11 +28,13 @@ def milliseconds(replayed: bool) -> float:
     config, backend = load_config("base"), open_backend("tpu", "1")
     if not replayed:
         backend.load = lambda program: lambda *arguments: (program.function(*arguments), backend.launch())
-    step, batch = build_step(config, backend), as_batch(dummy_arrays(config, Bucket(8000, 1, np.zeros(0)), 1))
+    task = make_task(config)
+    step = TrainStep(task, backend)
+    batch = as_tensors(dummy_batch(config, task.targets(None, training=True), Bucket(8000, 1, np.zeros(0)), 1))
     times = []
     for _ in range(UPDATES):
         spent = 0.0
-        for call, arguments in ((step.accumulate, (batch, 2.0)), (step.apply, (1e-4,))):
+        for call, arguments in ((step.accumulate, (batch,)), (step.apply, (1e-4,))):
             (step._statistics["vector"] + 1).cpu()  # both programs write it. wait_device_ops does not wait on a CPU.
             began = time.perf_counter()
             call(*arguments)

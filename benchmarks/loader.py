@@ -12,10 +12,13 @@ import soundfile
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.load import load_config
-from speechpt.data.corpus import load_corpus
+from speechpt.data.dataset import Dataset
 from speechpt.data.loader import Loader
-from speechpt.data.sampler import Share, BatchSampler
+from speechpt.data.open_split import open_split
+from speechpt.data.outage import StorageProbe
 from speechpt.data.randomness import Stream, generator
+from speechpt.data.sampler import BatchSampler, Share
+from speechpt.tasks import make_task
 
 TARGET, STEPS, ROUNDS = 0.7, 60, 7
 
@@ -26,11 +29,13 @@ def main() -> int:
     parser.add_argument("--config", default="base")
     args, overrides = parser.parse_known_args()
     config = load_config(args.config, [f"task.data={args.manifests}", "dataset.num_workers=1", *overrides])
-    corpus = load_corpus(config, "train")
+    task = make_task(config)
+    corpus = task.corpus(open_split(config.task, "train"), training=True)
+    dataset = Dataset(corpus.manifest, task.targets(corpus, training=True), config, StorageProbe(corpus.manifest))
     plan = BatchSampler(corpus.buckets, 1, config.common.seed)
     # The same updates in every round, from one worker that has started already.
     steps = [plan.step(Share(), update) for update in range(1, STEPS + 1)] * (ROUNDS + 1)
-    batches = iter(Loader(corpus, config, Share(), steps.__getitem__, range(len(steps))))
+    batches = iter(Loader(corpus, dataset, Share(), steps.__getitem__, range(len(steps))))
     list(map(len, islice(batches, STEPS)))
     crops = []
     for update in range(1, STEPS + 1):

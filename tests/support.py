@@ -12,19 +12,19 @@ import soundfile
 import torch
 
 from speechpt.backend.choose import open_backend
-from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.checkpoint.format import Progress, Snapshot
+from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.load import load_config
-from speechpt.losses.contrastive import ContrastiveCriterion
-from speechpt.data.corpus import load_corpus
-from speechpt.data.dataset import PretrainDataset
+from speechpt.data.dataset import Dataset
 from speechpt.data.label_files import spell
-from speechpt.data.loader import as_batch
+from speechpt.data.loader import as_tensors
 from speechpt.data.manifest import read_manifest
+from speechpt.data.open_split import open_split
 from speechpt.data.sampler import BatchSampler
+from speechpt.model.noise import Noise
+from speechpt.tasks import make_task
+from speechpt.train.step import TrainStep, build_model
 from speechpt.util.paths import locate
-from speechpt.train.pretraining import build_model
-from speechpt.train.step import TrainStep
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -132,7 +132,7 @@ def tiny(*overrides, data=None):
 
 
 def model_for(config, device="cpu"):
-    return build_model(config, open_backend(device), None)
+    return build_model(make_task(config), open_backend(device))
 
 
 def save(run, update, config=None, model=None, vocabulary=None):
@@ -142,16 +142,35 @@ def save(run, update, config=None, model=None, vocabulary=None):
     return RunFolder(locate(run)).add(snapshot).on_disk
 
 
+def load_corpus(config, split):
+    return make_task(config).corpus(open_split(config.task, split), training=split == "train")
+
+
+def targets_of(config):
+    return make_task(config).targets(None, training=True)
+
+
 def training_batch(config, update=1, micro_batches=(0,)):
     corpus = load_corpus(config, "train")
-    plan = BatchSampler(corpus.buckets, config.optimization.micro_batches, config.common.seed)
-    arrays, _ = PretrainDataset(corpus.manifest, config).load([plan.micro_batch(update, i) for i in micro_batches])
-    return as_batch(arrays)
+    sampler = BatchSampler(corpus.buckets, config.optimization.micro_batches, config.common.seed)
+    planned = [sampler.micro_batch(update, index) for index in micro_batches]
+    batch, _ = Dataset(corpus.manifest, targets_of(config), config).load(planned)
+    return as_tensors(batch)
 
 
-def statistics_and_gradients(model, config, batch, temperature=2.0):
+def noise_of(batch):
+    return Noise(batch.seeds.flatten())
+
+
+def read_tensors(pretrained):
+    return {name: tensor.read() for name, tensor in pretrained.tensors.items()}
+
+
+def statistics_and_gradients(model, config, batch):
     model.zero_grad()
-    statistics = ContrastiveCriterion(config)(model(batch, temperature and torch.tensor([temperature])), batch)
+    task = make_task(config)
+    scalars = {name: torch.tensor([value]) for name, value in task.schedule(0).items()}
+    statistics = task.loss(model, batch, scalars, noise_of(batch))
     statistics["loss"].backward()
     gradients = {name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None}
     return {name: value.detach() for name, value in statistics.items()}, gradients

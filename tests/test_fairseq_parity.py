@@ -1,18 +1,19 @@
 """One forward and backward pass against values that fairseq computed."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 
 from speechpt.backend.choose import open_backend
-from speechpt.interop.families import fairseq_name
 from speechpt.config.load import load_config
-from speechpt.losses.contrastive import ContrastiveCriterion, cosines, has_targets_codes
-from speechpt.data.batch import Batch
-from speechpt.data.negatives import count_negatives
+from speechpt.data.batch import Batch, map_arrays
+from speechpt.interop.families import WAV2VEC2
+from speechpt.losses.contrastive import cosines, has_targets_codes
 from speechpt.model.noise import Noise
-from speechpt.model.encoder import PretrainingModel
-from tests.support import DEVICES, NO_DROPOUT, TPU_KERNELS, assert_close
+from speechpt.tasks.wav2vec2 import Slots, Wav2Vec2Model, Wav2Vec2Task, count_negatives
+from tests.support import DEVICES, NO_DROPOUT, TPU_KERNELS, assert_close, noise_of
 
 SIZES = [
     "model.conv_feature_layers=[(32, 10, 5)] + [(32, 3, 2)] * 4 + [(32, 2, 2)] * 2",
@@ -38,13 +39,13 @@ def golden_batch(golden):
         lengths=np.full(rows, golden["waveform"].shape[1], np.int32),
         time_mask=golden["mask"],
         channel_mask=np.zeros((rows, 48), bool),
-        slots=slots.astype(np.int32),
-        sample_size=np.full(rows, masked, np.int32),
-        negatives=np.pad(counts, ((0, 0), (0, SPARE_SLOTS), (0, 0))).astype(np.uint8),
+        clips=np.arange(1, rows + 1, dtype=np.int32),
+        tokens=np.full(rows, masked, np.int32),
+        targets=Slots(slots.astype(np.int32), np.pad(counts, ((0, 0), (0, SPARE_SLOTS), (0, 0))).astype(np.uint8)),
         layer_gates=np.ones(3, bool),
         seeds=np.zeros(rows, np.int32),
     )
-    return Batch(*(torch.from_numpy(field)[None] for field in fields))
+    return map_arrays(lambda field: torch.from_numpy(field)[None], fields)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -56,8 +57,10 @@ def test_outputs_losses_statistics_and_gradients_are_fairseqs(style, device, ref
     backend = open_backend(device)
     if device == "cuda":
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    model = PretrainingModel(config.model, backend.compute("fp32")._replace(**TPU_KERNELS if device == "tpu" else {}))
-    theirs = {name: fairseq_name(name, config.model.extractor_mode) for name in model.state_dict()}
+    model = Wav2Vec2Model(config.model, backend.compute("fp32")._replace(**TPU_KERNELS if device == "tpu" else {}))
+    theirs = {name: WAV2VEC2.rename(name, "ours", "fairseq") for name in model.state_dict()}
+    if style == "large":  # whose norms sit between two transposes
+        theirs = {ours: re.sub(r"(conv_layers\.\d\.2)", r"\1.1", name) for ours, name in theirs.items()}
     assert {f"param/{name}" for name in theirs.values()} == {key for key in golden if key.startswith("param/")}
     model.load_state_dict({name: torch.from_numpy(golden[f"param/{theirs[name]}"]) for name in theirs})
     model.to(backend.device)
@@ -66,11 +69,11 @@ def test_outputs_losses_statistics_and_gradients_are_fairseqs(style, device, ref
 
     batch, encoded = backend.put(golden_batch(golden)), []
     model.encoder.register_forward_hook(lambda _module, _inputs, output: encoded.append(output))
-    predictions = model(batch, backend.scalar(float(golden["temperature"])))
-    statistics = ContrastiveCriterion(config)(predictions, batch)
+    predictions = model(batch, backend.scalar(float(golden["temperature"])), noise_of(batch))
+    statistics = Wav2Vec2Task(config).statistics_of(predictions, batch)
     statistics["loss"].backward()
     all_pairs = cosines(predictions.context, predictions.candidates) / config.model.logit_temp
-    twins = has_targets_codes(predictions)
+    twins = has_targets_codes(predictions.codes, predictions.is_target)
     with torch.no_grad():
         model.encoder(batch.waveform[0], batch.lengths[0])
     backend.launch()
@@ -104,5 +107,5 @@ def test_outputs_losses_statistics_and_gradients_are_fairseqs(style, device, ref
 @pytest.mark.parametrize(("name", "parameters"), [("base", 95_044_608), ("large", 317_390_592)])
 def test_shipped_models_have_fairseqs_parameter_counts(name, parameters):
     with torch.device("meta"):
-        model = PretrainingModel(load_config(name).model, open_backend("cpu").compute("auto"))
+        model = Wav2Vec2Model(load_config(name).model, open_backend("cpu").compute("auto"))
     assert sum(parameter.numel() for parameter in model.parameters()) == parameters

@@ -1,3 +1,4 @@
+import argparse
 import ast
 import inspect
 import os
@@ -10,47 +11,78 @@ import pytest
 import speechpt
 from speechpt import pretrain
 from speechpt.__main__ import COMMANDS
-from speechpt.config.schema import FIELDS
+from speechpt.config.load import all_keys
+from speechpt.errors import INTERRUPTED
 from speechpt.inference.speech_model import SpeechModel
 from tests.support import CPU, ROOT, SHRUNK, arguments, python, read_log, write_audio
 
 OPTION = r"--[a-z][a-z-]+"
-LEVELS = [
-    "config",
-    "audio",
-    "data",
-    "prepare",
-    "model",
-    "criterion",
-    "backend",
-    "checkpoint",
-    "train",
-    "inference",
-    "cost",
-]
+PACKAGE = ROOT / "speechpt"
+LEVELS = """errors util config audio text data prepare model losses backend interop checkpoint train tasks inference
+diagnostics cost cli"""
 
 
 def imports(file):
+    """Yield every name that a file imports, in full: `from speechpt import train` gives `speechpt.train`."""
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield node.module
+            assert not node.level, f"{file} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_imports_point_down_and_only_the_backend_has_torch_xla():
-    for level, package in enumerate(LEVELS):
-        above = tuple(f"speechpt.{name}" for name in LEVELS[level + 1 :])
-        for file in (ROOT / "speechpt" / package).rglob("*.py"):
-            assert not [name for name in imports(file) if name.startswith(above)], file
-    files = (ROOT / "speechpt").rglob("*.py")
-    found = [file for file in files if any(name.startswith("torch_xla") for name in imports(file))]
+def test_the_top_level_holds_the_commands_and_errors():
+    assert {file.stem for file in PACKAGE.glob("*.py")} == {*COMMANDS, "errors", "__init__", "__main__"}
+
+
+def test_imports_point_down():
+    levels = {name: level for level, name in enumerate(LEVELS.split())}
+    levels |= dict.fromkeys([*COMMANDS, "__init__", "__main__"], len(levels))
+    for file in PACKAGE.rglob("*.py"):
+        home = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        used = {name.split(".")[1] for name in imports(file) if name.startswith("speechpt.")} - {home}
+        assert not [name for name in used if levels[name] >= levels[home]], file
+
+
+def test_only_the_backend_imports_torch_xla():
+    found = [file for file in PACKAGE.rglob("*.py") if any(name.startswith("torch_xla") for name in imports(file))]
     assert {(file.parent.name, file.name[:3]) for file in found} == {("backend", "xla")}
+
+
+def test_the_training_loop_names_no_objective():
+    for file in (PACKAGE / "train").glob("*.py"):
+        assert not re.findall(r"(?i)gumbel|perplexity|ctc|wav2vec|(?<![a-z])[wc]er(?![a-z])", file.read_text()), file
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_gives_examples_that_parse(command, monkeypatch, capsys):
+    module = import_module(f"speechpt.{command}")
+    with pytest.raises(SystemExit):
+        module.main(["--help"])
+    examples = re.findall(rf"^  speechpt {command} (.*)", capsys.readouterr().out, re.M)
+    assert 2 <= len(examples) <= 3
+    parse = argparse.ArgumentParser.parse_intermixed_args
+
+    def parse_and_stop(parser, words):
+        overrides = getattr(parse(parser, words), "overrides", [])
+        assert {override.partition("=")[0] for override in overrides} <= all_keys().keys()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_intermixed_args", parse_and_stop)
+    assert all(module.main(example.split()) == INTERRUPTED for example in examples)
+
+
+def test_the_first_line_comes_before_torch_is_imported():
+    for command in (["pretrain", "--device", "cpu"], ["transcribe", "model", "a.wav"], ["convert", "model", "dest"]):
+        said = python("-X", "importtime", "-m", "speechpt", *command).stderr
+        before, first_line, _ = said.partition("Starting speechpt")
+        assert first_line and not re.search(r"\| +torch\b", before)
 
 
 def test_help_manifests_and_print_config_do_not_import_torch(tmp_path):
     write_audio(tmp_path / "audio" / "a.wav", 800)
-    helps = ([name, "--help"] for name in ("finetune", "evaluate", "transcribe", "extract", "convert"))
+    helps = ([name, "--help"] for name in COMMANDS)
     for command in (["--help"], ["manifest", "audio"], ["pretrain", "--print-config"], *helps):
         result = python("-X", "importtime", "-m", "speechpt", *command)
         assert (
@@ -119,4 +151,4 @@ def test_the_reference_lists_every_key():
         listed |= {
             f"{section}.{key}" for row in re.findall(r"^\|(.*?)\|", table, re.M) for key in re.findall(r"`(\w+)`", row)
         }
-    assert listed == FIELDS.keys()
+    assert listed == all_keys().keys()

@@ -113,7 +113,7 @@ def _class_name(model: Pretrained) -> str:
 
 def _model_settings(model: Pretrained) -> dict[str, Any]:
     settings = _own_settings(model, "config.json") or _training_settings(model)
-    settings |= {"architectures": [_class_name(model)], **_architecture(model.config)}
+    settings |= {"architectures": [_class_name(model)], **architecture_settings(model.config)}
     if model.has(HEAD):
         vocabulary = model.require_vocabulary()
         settings |= {"vocab_size": len(vocabulary), "pad_token_id": vocabulary.blank}
@@ -138,7 +138,7 @@ def _training_settings(model: Pretrained) -> dict[str, Any]:
     return settings
 
 
-def _architecture(config: Config) -> dict[str, Any]:
+def architecture_settings(config: Config) -> dict[str, Any]:
     encoder, family = config.model, family_of(config.model)
     channels, kernels, strides = zip(*encoder.conv_layers, strict=True)
     settings = {"model_type": family.model_type, "conv_dim": channels, "conv_kernel": kernels, "conv_stride": strides}

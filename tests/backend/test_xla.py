@@ -1,6 +1,7 @@
 """After start-up XLA compiles nothing, falls back nowhere, and reads the device only to log, validate and save."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,11 +10,12 @@ from safetensors.torch import load_file
 
 from speechpt import pretrain
 from speechpt.backend.choose import open_backend
-from speechpt.config.load import SHIPPED, load_config
+from speechpt.config.load import SHIPPED, read_request
 from speechpt.model.layers import Compute
 from speechpt.model.noise import Noise
 from speechpt.model.transformer import Layer
-from speechpt.train import pretraining
+from speechpt.tasks import make_task
+from speechpt.train import run
 from speechpt.train.cadence import Cadence
 from speechpt.train.loop import Trainer
 from tests.support import CPU, SHRUNK, arguments, needs_xla, read_log, tiny
@@ -31,7 +33,7 @@ EVENTFUL = [
     "checkpoint.save_interval_updates=6",
     "checkpoint.save_dir=run",
 ]
-CASES = {path.stem: (path.stem, SHRUNK) for path in sorted(SHIPPED.glob("*.yaml"))} | {
+CASES = {path.stem: (path.stem, SHRUNK) for path in sorted(SHIPPED.glob("*.yaml")) if path.stem != "continue"} | {
     "tiny": ("tiny", ["model.encoder_layerdrop=0.5"]),  # whole, with two buckets
     "bf16": ("base", [*SHRUNK, "common.precision=bf16", "optimization.clip_norm=1", "model.activation_dropout=0.1"]),
     "large_bf16": (
@@ -102,19 +104,20 @@ def counters(backend):
 @pytest.mark.parametrize("case", CASES)
 def test_xla_stays_quiet(case, manifests, monkeypatch):
     name, overrides = CASES[case]
-    config, backend = load_config(name, [*overrides, *EVENTFUL, f"task.data={manifests}"]), open_backend("tpu")
+    request, backend = read_request(name, [*overrides, *EVENTFUL, f"task.data={manifests}"]), open_backend("tpu")
     seen, dues, train, at = [], [], Trainer.train, Cadence.at
     monkeypatch.setattr(Trainer, "train", lambda *args, **more: seen.append(counters(backend)) or train(*args, **more))
     monkeypatch.setattr(
         Cadence, "at", lambda *args: seen.append(counters(backend)) or dues.append(at(*args)) or dues[-1]
     )
     fallbacks = backend.counters()["fallbacks"]
-    assert pretraining.pretrain(config, backend)
+    assert run.train(request, make_task, backend)
     seen.append(counters(backend))
 
     assert (seen[-1]["compiles"], seen[-1]["fallbacks"]) == (seen[0]["compiles"], fallbacks)
     assert (seen[1]["reads"], seen[1]["programs"]) == (seen[0]["reads"], seen[0]["programs"] + 3)
-    saved = len(load_file("run/checkpoint_6/optimizer.safetensors")) * 3 // 2  # two moments for each weight
+    saved = sum(len(load_file(file)) for file in Path("run/checkpoint_6").glob("*.safetensors"))
+    saved -= 2 * (not request.draft().model.has_projection)  # an identity, for transformers
     for due, before, after in zip(dues, seen[1:], seen[2:], strict=False):
         assert after["reads"] - before["reads"] - due.log - due.validate in (
             {saved} if due.save else {0, saved} if due.validate else {0}  # a best validation is saved

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from speechpt.checkpoint import store
+from speechpt.checkpoint import format as files
 from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
 from speechpt.errors import UserError
 from speechpt.util.paths import Place, Remote, locate
@@ -46,8 +46,8 @@ def test_a_kill_at_any_step_of_a_save_or_a_deletion_leaves_only_whole_checkpoint
         def step(place, *arguments):
             steps_left[0] -= 1
             if steps_left[0] == 0:
-                if method.__name__ == "remove" and store.WEIGHTS in place.names():
-                    (place / store.WEIGHTS).remove()  # it got half way
+                if method.__name__ == "remove" and files.WEIGHTS in place.names():
+                    (place / files.WEIGHTS).remove()  # it got half way
                 raise Killed
             return method(place, *arguments)
 
@@ -63,7 +63,7 @@ def test_a_kill_at_any_step_of_a_save_or_a_deletion_leaves_only_whole_checkpoint
             save(str(folder.place), 2, model=model)
             folder.retire(1)
         finished, steps_left[0] = steps_left[0] > 0, -1
-        assert [store.Checkpoint(place, True).progress.update for place in folder.checkpoints().values()]
+        assert [files.Checkpoint(place, True).progress.update for place in folder.checkpoints().values()]
         folder.sweep()
         assert folder.place.names() in (["checkpoint_1"], ["checkpoint_1", "checkpoint_2"], ["checkpoint_2"])
         if finished:
@@ -90,7 +90,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("name", [store.WEIGHTS, store.MOMENTS, store.STATE, store.CHECKSUMS])
+@pytest.mark.parametrize("name", [files.WEIGHTS, files.MOMENTS, files.STATE, files.CHECKSUMS])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(damage, name, tmp_path, capsys):
     for update in (1, 2):
@@ -130,8 +130,8 @@ def test_a_failing_read_is_not_taken_for_damage(tmp_path, monkeypatch):
 def test_weights_need_neither_the_moments_nor_an_unedited_config(tmp_path):
     folder = save(tmp_path, 1)
     if shutil.which("sha256sum"):
-        subprocess.run(["sha256sum", "--quiet", "-c", store.CHECKSUMS], cwd=folder, check=True)
-    (folder / store.MOMENTS).unlink()
+        subprocess.run(["sha256sum", "--quiet", "-c", files.CHECKSUMS], cwd=folder, check=True)
+    (folder / files.MOMENTS).unlink()
     (folder / "config.json").write_text(json.dumps({"edited": True}))
     assert open_checkpoint(folder).progress.update == 1
 
@@ -139,7 +139,7 @@ def test_weights_need_neither_the_moments_nor_an_unedited_config(tmp_path):
 def test_a_newer_format_asks_for_an_upgrade_and_is_not_passed_over(tmp_path, monkeypatch):
     save(tmp_path, 1)
     with monkeypatch.context() as patch:
-        patch.setattr(store, "FORMAT_VERSION", store.FORMAT_VERSION + 1)
+        patch.setattr(files, "FORMAT_VERSION", files.FORMAT_VERSION + 1)
         save(tmp_path, 2)
     with pytest.raises(UserError, match="Upgrade speechpt"):
         open_checkpoint(tmp_path)

@@ -1,9 +1,7 @@
 import pytest
 
 from speechpt.config import fairseq
-from speechpt.config.checks import check_pretraining
-from speechpt.config.load import load_config
-from speechpt.config.schema import FIELDS
+from speechpt.config.load import all_keys, load_config, read_request
 from speechpt.errors import UserError
 from tests.support import tiny
 
@@ -30,11 +28,12 @@ def test_the_tpu_recipe(theirs):
 @pytest.mark.parametrize(
     ("name", "micro_batches", "layerdrop"), [("base_10h", 8, 0.05), ("base_960h", 8, 0.1), ("vox_10m", 20, 0.1)]
 )
-def test_finetuning_recipes_load_but_do_not_pretrain(theirs, name, micro_batches, layerdrop):
-    config = theirs(name)
+def test_finetuning_recipes_load_but_do_not_pretrain(reference_data, name, micro_batches, layerdrop):
+    file = reference_data / "fairseq" / "configs" / name
+    config = load_config(file)
     assert (config.optimization.micro_batches, config.model.encoder_layerdrop) == (micro_batches, layerdrop)
     with pytest.raises(UserError, match="fine-tuning recipe"):
-        check_pretraining(config)
+        read_request(file).draft()
 
 
 def test_conformer_is_refused_by_name(theirs):
@@ -74,4 +73,4 @@ def test_an_override_turns_a_files_precision_flag_off(tmp_path):
 
 
 def test_the_table_hides_none_of_our_keys():
-    assert not fairseq.KEYS & FIELDS.keys()
+    assert not fairseq.KEYS & all_keys().keys()

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from speechpt import manifest
 from speechpt.config.load import load_config
 from speechpt.data.buckets import choose_bucket_lengths
-from speechpt.data.corpus import load_corpus
-from tests.support import tiny
+from tests.support import load_corpus, tiny
 
 
 def padded_total(lengths, ends, rows):

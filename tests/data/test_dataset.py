@@ -8,25 +8,30 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from speechpt import parallel
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
 from speechpt.data import dataset, loader
-from speechpt.data.corpus import load_corpus
-from speechpt.data.dataset import PretrainDataset
+from speechpt.data.batch import arrays_of, map_arrays
+from speechpt.data.dataset import Dataset
 from speechpt.data.loader import Loader
-from speechpt.data.sampler import MicroBatch, Share, BatchSampler
-from tests.support import tiny, training_batch, write_corpus
+from speechpt.data.sampler import BatchSampler, MicroBatch, Share
+from speechpt.util import workers
+from tests.support import load_corpus, targets_of, tiny, training_batch, write_corpus
 
 
 def same(first, second):
-    return all(torch.equal(a, b) for a, b in zip(first, second, strict=True))
+    return all(torch.equal(a, b) for a, b in zip(arrays_of(first), arrays_of(second), strict=True))
+
+
+def joined(batches):
+    return tuple(map(torch.cat, zip(*map(arrays_of, batches), strict=True)))
 
 
 def validation_rows(config, clips):
     corpus = load_corpus(config, "valid")
-    arrays, _ = PretrainDataset(corpus.manifest, config).load([MicroBatch(corpus.buckets[-1], clips)])
-    return {name: array[0] for name, array in arrays.items()}
+    batch, _ = Dataset(corpus.manifest, targets_of(config), config).load([MicroBatch(corpus.buckets[-1], clips)])
+    fields = map_arrays(lambda array: array[0], batch)._asdict()
+    return fields.pop("targets")._asdict() | fields
 
 
 @settings(max_examples=30)
@@ -35,10 +40,10 @@ def test_masks_slots_and_negatives_agree_and_avoid_padding(manifests, update, ev
     options = {"negatives_from_everywhere": everywhere, "require_same_masks": thinned, "num_negatives": negatives}
     config = tiny(*(f"model.{key}={value}" for key, value in options.items()), data=manifests)
     batch = training_batch(config, update)
-    assert not thinned or len(set(batch.sample_size.flatten().tolist())) == 1
+    assert not thinned or len(set(batch.tokens.flatten().tolist())) == 1
     for row, length in enumerate(batch.lengths[0].tolist()):
-        frames, size = config.model.geometry.frames(length), int(batch.sample_size[0, row])
-        slots, counts = batch.slots[0, row, :size].long(), batch.negatives[0, row].long()
+        frames, size = config.model.geometry.frames(length), int(batch.tokens[0, row])
+        slots, counts = batch.targets.frames[0, row, :size].long(), batch.targets.negatives[0, row].long()
         assert size >= 2 and slots[-1] < frames and not batch.waveform[0, row, length:].any()
         assert torch.equal(slots, batch.time_mask[0, row].nonzero()[:, 0])
         assert (counts[:size, : frames if everywhere else size].sum(1) == negatives).all()
@@ -65,14 +70,14 @@ def test_a_validation_row_depends_on_its_index_alone(manifests, tmp_path):
 
 
 def test_same_masks_in_validation_ignore_dummy_rows(manifests):
-    free = validation_rows(tiny(data=manifests), (0, 2, 4))["sample_size"]
-    thinned = validation_rows(tiny("model.require_same_masks=true", data=manifests), (0, 2, 4))["sample_size"]
+    free = validation_rows(tiny(data=manifests), (0, 2, 4))["tokens"]
+    thinned = validation_rows(tiny("model.require_same_masks=true", data=manifests), (0, 2, 4))["tokens"]
     assert len(set(free[:3])) > 1 and thinned.tolist() == [min(free[:3])] * 3 + [0]
 
 
 def test_mask_dropout_unmasks_its_share(manifests):
     whole, holed = (validation_rows(tiny(f"model.mask_dropout={p}", data=manifests), (4,)) for p in (0, 0.25))
-    assert holed["sample_size"][0] == whole["sample_size"][0] - round(whole["sample_size"][0] / 4)
+    assert holed["tokens"][0] == whole["tokens"][0] - round(whole["tokens"][0] / 4)
 
 
 def test_layerdrop_gates_have_their_rate_and_differ_between_micro_batches(manifests):
@@ -85,18 +90,18 @@ def batches(data, updates, *overrides, width=1):
     config = tiny("optimization.micro_batches=2", *overrides, data=data)
     corpus = load_corpus(config, "train")
     plan = BatchSampler(corpus.buckets, 2, config.common.seed)
-    return list(Loader.for_training(corpus, config, plan, Share(width, 0, width), updates))
+    return list(Loader.for_training(corpus, targets_of(config), config, plan, Share(width, 0, width), updates))
 
 
 def test_batches_do_not_depend_on_workers_width_or_the_start(manifests, monkeypatch):
-    monkeypatch.setattr(parallel, "SHARED_BYTES", 1)  # as the arrays of a large corpus are
+    monkeypatch.setattr(workers, "SHARED_BYTES", 1)  # as the arrays of a large corpus are
     plain = batches(manifests, range(1, 4))
     assert len(plain) == 6 and not same(plain[0], batches(manifests, range(1, 2), "common.seed=2")[0])
     assert all(
         same(*pair) for pair in zip(plain, batches(manifests, range(1, 4), "dataset.num_workers=2"), strict=True)
     )
     (wide,) = batches(manifests, range(3, 4), width=3)
-    assert same([field[:2] for field in wide], map(torch.cat, zip(*plain[4:], strict=True)))
+    assert same(map_arrays(lambda array: array[:2], wide), joined(plain[4:]))
     assert not wide.lengths[2].any()
 
 
@@ -110,15 +115,15 @@ def test_each_host_reads_only_its_own_rows_of_the_one_host_batch(hosts, width, m
     def load(share):
         reads.clear()
         loaded = [
-            *Loader.for_training(corpus, config, plan, share, range(4, 6)),
-            *Loader.for_validation(corpus, config, share),
+            *Loader.for_training(corpus, targets_of(config), config, plan, share, range(4, 6)),
+            *Loader.for_validation(corpus, targets_of(config), config, share),
         ]
         assert len(reads) == sum(int((batch.lengths > 0).sum()) for batch in loaded)
         return loaded
 
     parts = [load(Share(hosts * width, host * width, width)) for host in range(hosts)]
     for whole, *ours in zip(load(Share(hosts * width, 0, hosts * width)), *parts, strict=True):
-        assert same(whole, map(torch.cat, zip(*ours, strict=True)))
+        assert same(whole, joined(ours))
 
 
 def test_a_workers_buffer_is_used_again_but_never_while_a_view_of_it_lives(manifests, monkeypatch):
@@ -126,7 +131,7 @@ def test_a_workers_buffer_is_used_again_but_never_while_a_view_of_it_lives(manif
     corpus, opened = load_corpus(config, "train"), []
     plain, kept = batches(manifests, range(1, 9)), None
     passing = Loader.for_training(
-        corpus, config, BatchSampler(corpus.buckets, 2, config.common.seed), Share(), range(1, 9)
+        corpus, targets_of(config), config, BatchSampler(corpus.buckets, 2, config.common.seed), Share(), range(1, 9)
     )
     for batch, expected in zip(passing, plain, strict=True):
         kept = batch.waveform[0, 1, 5:].numpy() if kept is None else kept
@@ -143,13 +148,13 @@ def test_a_bad_file_becomes_a_dummy_row_and_is_named_once(tmp_path, capsys):
     assert capsys.readouterr().err.count("train2.wav: there is no such file") == 1
 
 
-@pytest.mark.parametrize(("devices", "cores", "workers"), [(1, 96, 6), (8, 224, 16), (8, 4, 4)])
-def test_the_default_workers_follow_the_local_devices(devices, cores, workers, manifests, monkeypatch):
+@pytest.mark.parametrize(("devices", "cores", "expected"), [(1, 96, 6), (8, 224, 16), (8, 4, 4)])
+def test_the_default_workers_follow_the_local_devices(devices, cores, expected, manifests, monkeypatch):
     monkeypatch.setattr(loader, "usable_cores", lambda: cores)
     config = tiny("dataset.num_workers=null", data=manifests)
     corpus = load_corpus(config, "train")
     plan, share = BatchSampler(corpus.buckets, 1, 1), Share(4 * devices, 0, devices)
-    assert Loader.for_training(corpus, config, plan, share, range(1, 100)).workers == workers
+    assert Loader.for_training(corpus, targets_of(config), config, plan, share, range(1, 100)).workers == expected
 
 
 def test_a_micro_batchs_remote_clips_are_fetched_at_once(manifests, monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from speechpt.config.schema import EncoderConfig
 from speechpt.data.masks import SpanMask, slot_count, thin
-from speechpt.data.negatives import draw_negative_counts
+from speechpt.tasks.wav2vec2 import draw_negative_counts
 
 RECIPE = SpanMask.over_time(EncoderConfig())
 generators = st.integers(0, 1000).map(np.random.default_rng)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from speechpt.data.corpus import Bucket
-from speechpt.data.sampler import Share, BatchSampler, validation_steps
+from speechpt.data.sampler import BatchSampler, Share, validation_steps
 
 
 @st.composite

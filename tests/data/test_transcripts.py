@@ -10,7 +10,8 @@ from speechpt import UserError
 from speechpt.config.schema import EncoderConfig
 from speechpt.data.label_files import warn_of_slip
 from speechpt.data.manifest import read_manifest
-from speechpt.data.transcripts import check_lengths, read_transcripts
+from speechpt.data.transcripts import read_transcripts
+from speechpt.tasks.ctc import check_lengths
 from speechpt.text.vocabulary import read_dictionary
 from speechpt.util.paths import locate
 from tests.inference.support import LETTERS

@@ -8,7 +8,7 @@ from speechpt import doctor
 from speechpt.backend.choose import open_backend
 from speechpt.diagnostics import speed
 from speechpt.diagnostics.machine import check_row_order
-from speechpt.model.wav2vec2 import PretrainingModel
+from speechpt.tasks.wav2vec2 import Wav2Vec2Model
 
 
 def second_rank(arguments):
@@ -18,7 +18,7 @@ def second_rank(arguments):
         raise OSError("cannot read /home/jane/kernel.so")
 
     if os.environ["RANK"] == "1":
-        PretrainingModel.forward = crash
+        Wav2Vec2Model.forward = crash
     doctor.main(arguments)
     return doctor.main([*arguments, f"common.seed={os.environ['RANK']}"])
 

@@ -18,17 +18,17 @@ from speechpt.backend.native import NativeBackend
 from speechpt.checkpoint.lock import claim
 from speechpt.config.load import load_config
 from speechpt.data import dataset
-from speechpt.data.plan import Share
+from speechpt.data.sampler import Share
 from speechpt.diagnostics import gradients, speed
 from speechpt.diagnostics.gradients import check_gradient
 from speechpt.diagnostics.machine import check_hosts, check_save_dir, check_versions
-from speechpt.diagnostics.objectives import CTC, PRETRAINING
+from speechpt.diagnostics.objectives import for_ctc, for_pretraining
 from speechpt.diagnostics.report import without_private_names
 from speechpt.diagnostics.speed import SpeedChecks
 from speechpt.model import noise
 from speechpt.model.layers import Compute, ScaleGradient
-from speechpt.storage import Place, locate
 from speechpt.train.step import TrainStep
+from speechpt.util.paths import Place, locate
 from tests.model.test_bf16 import Arithmetic
 from tests.support import CPU, LARGE_STYLE, ROOT, SHRUNK, TPU_KERNELS, needs_cuda, needs_xla, python, tiny, write_corpus
 
@@ -122,7 +122,7 @@ def test_faults_on_one_rank_fail_their_checks_and_hang_no_rank():
     result = torchrun("second_rank", "--json", *CPU, *SMALL)
     crashed, differing = (failures(json.loads(line)) for line in result.stdout.splitlines())
     assert crashed.keys() == {"gradient", "step_time", "recompiles"}  # CTC's and the others still ran
-    assert re.fullmatch(r"rank 1: OSError at train/step.py:\d+: cannot read <path>", crashed["gradient"])
+    assert re.fullmatch(r"rank 1: OSError at tasks/wav2vec2.py:\d+: cannot read <path>", crashed["gradient"])
     assert crashed["step_time"] == crashed["gradient"]
     assert differing["hosts"].startswith("rank 1: common.seed differs from rank 0")
     assert result.returncode and re.search(r"exitcode *: 2", result.stderr)
@@ -196,19 +196,19 @@ def rounding_backend(monkeypatch):
 @pytest.mark.parametrize("style", [[], [*LARGE_STYLE, "model.negatives_from_everywhere=true"]])
 def test_a_tpus_rounding_is_no_failure(style, precision, rounding_backend):
     config = load_config("small", [f"common.precision={precision}", *style])
-    for objective in (PRETRAINING, CTC):
-        ok, detail = check_gradient(objective, config, rounding_backend)
+    for objective in (for_pretraining, for_ctc):
+        ok, detail = check_gradient(objective(config), rounding_backend)
         assert ok, detail
 
 
 def test_rounding_fails_on_a_device_that_should_be_exact(rounding_backend):
     rounding_backend.prefers_bf16 = False
-    assert not check_gradient(PRETRAINING, tiny("common.precision=fp32"), rounding_backend).ok
+    assert not check_gradient(tiny("common.precision=fp32"), rounding_backend).ok
 
 
 def test_a_gpus_own_dropout_is_no_failure(monkeypatch):
     monkeypatch.setattr(NativeBackend, "compute", lambda *_: Compute(fused=True, device_dropout=True))
-    assert all(check_gradient(objective, tiny(), open_backend("cpu")).ok for objective in (PRETRAINING, CTC))
+    assert all(check_gradient(objective(tiny()), open_backend("cpu")).ok for objective in (for_pretraining, for_ctc))
 
 
 def wrong_backward(patch):
@@ -237,17 +237,17 @@ def other_codes(patch):
 @pytest.mark.parametrize(
     ("fault", "objective", "sign"),
     [
-        (wrong_backward, PRETRAINING, "The largest difference is in"),
-        (wrong_backward, CTC, "The largest difference is in"),
-        (other_dropout, PRETRAINING, "The largest difference is in"),
-        (other_dropout, CTC, "The largest difference is in"),
-        (nan_from_dummy_rows, PRETRAINING, "not finite"),
-        (other_codes, PRETRAINING, "have other codes"),
+        (wrong_backward, for_pretraining, "The largest difference is in"),
+        (wrong_backward, for_ctc, "The largest difference is in"),
+        (other_dropout, for_pretraining, "The largest difference is in"),
+        (other_dropout, for_ctc, "The largest difference is in"),
+        (nan_from_dummy_rows, for_pretraining, "not finite"),
+        (other_codes, for_pretraining, "have other codes"),
     ],
 )
 def test_wrong_arithmetic_on_the_device_fails(fault, objective, sign, precision, monkeypatch):
     config, backend, accumulate = tiny(f"common.precision={precision}"), open_backend("cpu"), TrainStep.accumulate
-    assert check_gradient(objective, config, backend).ok
+    assert check_gradient(objective(config), backend).ok
 
     def faulty(*arguments):
         with monkeypatch.context() as patch:
@@ -255,7 +255,7 @@ def test_wrong_arithmetic_on_the_device_fails(fault, objective, sign, precision,
             accumulate(*arguments)
 
     monkeypatch.setattr(TrainStep, "accumulate", faulty)
-    ok, detail = check_gradient(objective, config, backend)
+    ok, detail = check_gradient(objective(config), backend)
     assert not ok and sign in detail
 
 

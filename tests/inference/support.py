@@ -2,11 +2,13 @@
 
 import torch
 
-from speechpt.interop.pretrained import Pretrained
+from speechpt.config.load import changed
 from speechpt.interop.export import write_for_sharing
-from speechpt.text.vocabulary import SPECIALS, Vocabulary
-from speechpt.model.ctc import CtcModel
+from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.tensor_files import Stored
 from speechpt.model.layers import Compute
+from speechpt.tasks.ctc import CtcModel
+from speechpt.text.vocabulary import SPECIALS, Vocabulary
 from speechpt.util.paths import locate
 from tests.support import tiny
 
@@ -14,12 +16,13 @@ LETTERS = Vocabulary((*SPECIALS, *"|ABCÉ'"))
 
 
 def ctc_model(*overrides, vocabulary=LETTERS):
-    config = tiny(*overrides)
+    config = changed(tiny(*overrides), {"model._name": "wav2vec_ctc"})
     torch.manual_seed(0)
     model = CtcModel(config.model, Compute(), len(vocabulary)).eval().requires_grad_(False)
     for parameter in model.parameters():
         parameter += 0.1 * torch.randn_like(parameter)
-    return model, Pretrained("random", config, model.state_dict(), vocabulary)
+    tensors = {name: Stored.of(tensor) for name, tensor in model.state_dict().items()}
+    return model, Pretrained("random", config, tensors, vocabulary)
 
 
 def ctc_folder(path, *overrides, vocabulary=LETTERS):

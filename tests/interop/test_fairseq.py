@@ -11,9 +11,10 @@ from omegaconf import OmegaConf
 
 import speechpt
 from speechpt import UserError, convert
-from speechpt.interop.families import fairseq_name
 from speechpt.checkpoint.open import open_pretrained
-from tests.support import LARGE_STYLE, model_for, tiny
+from speechpt.interop.families import WAV2VEC2
+from speechpt.tasks import check_heads
+from tests.support import LARGE_STYLE, model_for, read_tensors, tiny
 
 Choices = Enum("Choices", {"layer_norm": "layer_norm"}, module=__name__)
 GOLDEN = {
@@ -31,19 +32,19 @@ GOLDEN = {
 def test_every_generation_gives_fairseqs_output_here_and_in_transformers(name, reference_data):
     file = reference_data / "fairseq" / "checkpoints" / f"{name}.pt"
     golden = np.load(reference_data / "fairseq" / "golden" / f"{GOLDEN[name]}.npz")
-    waveform, is_ctc = torch.from_numpy(golden["waveform"]), name.startswith("ctc")
+    waveform, has_head = torch.from_numpy(golden["waveform"]), name.startswith("ctc")
     lengths = torch.full((len(waveform),), waveform.shape[1])
     assert open_pretrained(file).config.task.normalize == (name == "pretrain_large")
     assert convert.main([str(file), "converted"]) == 0
-    opener = transformers.Wav2Vec2ForCTC if is_ctc else transformers.Wav2Vec2ForPreTraining
+    opener = transformers.Wav2Vec2ForCTC if has_head else transformers.Wav2Vec2ForPreTraining
     theirs, info = opener.from_pretrained("converted", output_loading_info=True)
     assert not any(info.values()), info
 
     ours = [speechpt.load(source, "cpu").module(waveform, lengths) for source in (file, "converted")]
-    outputs = [x.logits[x.real] if is_ctc else x.context[x.real] for x in ours]
-    outputs.append((theirs(waveform).logits if is_ctc else theirs.wav2vec2(waveform).last_hidden_state).flatten(0, 1))
+    outputs = [x.logits[x.real] if has_head else x.context[x.real] for x in ours]
+    outputs.append((theirs(waveform).logits if has_head else theirs.wav2vec2(waveform).last_hidden_state).flatten(0, 1))
     for output in outputs:
-        np.testing.assert_allclose(output, np.concatenate(golden["logits" if is_ctc else "eval_output"]), 0, 1e-4)
+        np.testing.assert_allclose(output, np.concatenate(golden["logits" if has_head else "eval_output"]), 0, 1e-4)
 
 
 def test_a_ctc_file_has_its_dictionary_or_takes_the_one_beside_it_or_asks(reference_data, tmp_path):
@@ -66,7 +67,7 @@ def save(form=lambda cfg: {"cfg": cfg}, change=lambda tensors: tensors, **settin
     config = tiny(*LARGE_STYLE, "model.encoder_embed_dim=16")  # so with no post_extract_proj
     tensors = model_for(config).state_dict()
     cfg = {"model": asdict(config.model) | settings, "task": {"normalize": True}}
-    named = {fairseq_name(name, "layer_norm"): tensor for name, tensor in tensors.items()}
+    named = {WAV2VEC2.rename(name, "ours", "fairseq"): tensor for name, tensor in tensors.items()}
     torch.save(form(cfg) | {"model": change(named)}, "model.pt", _use_new_zipfile_serialization=False)
     return config, tensors
 
@@ -86,7 +87,7 @@ def test_settings_are_found_in_every_container(form, monkeypatch):
     opened = open_pretrained("model.pt")
     assert opened.config.model.architecture() == config.model.architecture() and opened.config.task.normalize
     assert opened.config.model.dropout_input != config.model.dropout_input
-    torch.testing.assert_close(opened.tensors, dict(tensors), rtol=0, atol=0)
+    torch.testing.assert_close(read_tensors(opened), dict(tensors), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -97,11 +98,11 @@ def test_settings_are_found_in_every_container(form, monkeypatch):
         ({"conv_feature_layers": "open('written', 'w')"}, "conv_feature_layers"),
         ({"encoder_ffn_embed_dim": 8}, "fc1.weight in the shape"),
         ({"change": lambda x: x | {"encoder.adapter.W_a": torch.zeros(1)}}, "encoder.adapter.W_a"),
-        ({"change": lambda x: {k: v for k, v in x.items() if k != "project_q.bias"}}, "lacks project_q.bias"),
+        ({"change": lambda x: {k: v for k, v in x.items() if k != "project_q.bias"}}, "lacks project_codes.bias"),
         ({"form": lambda cfg: {}}, "not a checkpoint of fairseq's"),
     ],
 )
 def test_what_cannot_be_loaded_whole_is_refused_by_name(options, message):
     save(**options)
     with pytest.raises(UserError, match=message):
-        open_pretrained("model.pt")
+        check_heads(open_pretrained("model.pt"))

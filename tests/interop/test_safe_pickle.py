@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from speechpt import UserError
-from speechpt.interop.safe_pickle import open_torch_file
+from speechpt.interop.safe_pickle import TorchFile
 from speechpt.util.paths import locate
 
 FORMATS = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "old"])
@@ -23,8 +23,9 @@ def test_tensors_are_read_and_nothing_is_run(zipped, protocol):
     tensors["parameter"] = torch.nn.Parameter(base + 1)
     content = {"trap": WritesAFile(), "steps": torch.arange(3), "model": tensors, "module": torch.nn.Linear(2, 2)}
     torch.save(content, "a.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
-    with open_torch_file(locate("a.pt")) as saved:
-        torch.testing.assert_close(saved.tensors(saved.content["model"]), tensors, rtol=0, atol=0)
+    saved = TorchFile(locate("a.pt"))
+    read = {name: tensor.read() for name, tensor in saved.tensors(saved.content["model"]).items()}
+    torch.testing.assert_close(read, tensors, rtol=0, atol=0)
     assert not Path("written").exists()
     torch.load("a.pt", weights_only=False)["trap"].close()
     assert Path("written").exists()
@@ -34,5 +35,5 @@ def test_tensors_are_read_and_nothing_is_run(zipped, protocol):
 def test_a_file_that_was_cut_short_is_named(zipped):
     torch.save({"a": torch.zeros(1000)}, "a.pt", _use_new_zipfile_serialization=zipped)
     Path("a.pt").write_bytes(Path("a.pt").read_bytes()[:-500])
-    with pytest.raises(UserError, match=r"a\.pt is not a whole"), open_torch_file(locate("a.pt")):
-        pass
+    with pytest.raises(UserError, match=r"a\.pt is not a whole"):
+        TorchFile(locate("a.pt"))

@@ -9,12 +9,12 @@ from safetensors.torch import load_file, save_file
 
 import speechpt
 from speechpt import UserError, convert
-from speechpt.interop.pretrained import MASK_EMBEDDING, QUANTIZER
 from speechpt.checkpoint.open import open_pretrained
 from speechpt.config.load import load_config
+from speechpt.interop.pretrained import MASK_EMBEDDING, QUANTIZER
 from speechpt.text.vocabulary import Vocabulary
 from tests.inference.support import LETTERS, ctc_folder
-from tests.support import LARGE_STYLE, assert_close, model_for, voice
+from tests.support import LARGE_STYLE, assert_close, model_for, read_tensors, voice
 
 SMALL = {
     "conv_dim": [16] * 7,
@@ -31,7 +31,7 @@ LARGE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias"
 
 def save(kind="ForCTC", shard_size="1GB", **settings):
     torch.manual_seed(0)
-    model = getattr(transformers, f"Encoder{kind}")(transformers.Wav2Vec2Config(**SMALL | settings))
+    model = getattr(transformers, f"Wav2Vec2{kind}")(transformers.Wav2Vec2Config(**SMALL | settings))
     for parameter in model.eval().requires_grad_(False).parameters():
         parameter += 0.1 * torch.randn_like(parameter)
     model.save_pretrained("model", max_shard_size=shard_size)
@@ -71,7 +71,7 @@ def test_every_layer_gives_transformers_output(kind, options):
 @pytest.mark.parametrize("sharded", [False, True])
 def test_pickled_weights_with_the_old_weight_norm(sharded):
     tensors = save().state_dict()
-    expected = open_pretrained("model").tensors
+    expected = read_tensors(open_pretrained("model"))
     Path("model/model.safetensors").unlink()
     assert any("original0" in name for name in tensors)
     for new, old in (("original0", "weight_g"), ("original1", "weight_v")):
@@ -81,7 +81,7 @@ def test_pickled_weights_with_the_old_weight_norm(sharded):
         torch.save({name: x for name, x in tensors.items() if files[name] == file}, f"model/{file}")
     if sharded:
         Path("model/pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
-    torch.testing.assert_close(open_pretrained("model").tensors, expected, rtol=0, atol=0)
+    torch.testing.assert_close(read_tensors(open_pretrained("model")), expected, rtol=0, atol=0)
 
 
 def test_the_blank_is_the_pad_token_and_added_tokens_count():
@@ -101,7 +101,7 @@ def test_nothing_is_left_random_unasked():
     with pytest.raises(UserError, match="no mask embedding"):
         pretrained.load_weights(model, fresh=QUANTIZER)
     pretrained.load_weights(model, fresh=QUANTIZER + MASK_EMBEDDING)
-    assert model.encoder.projection.weight.equal(pretrained.tensors["encoder.projection.weight"])
+    assert model.encoder.projection.weight.equal(pretrained.tensors["encoder.projection.weight"].read())
 
 
 def test_our_identity_projection_is_dropped_until_it_has_been_trained():
@@ -143,3 +143,14 @@ def test_the_speech_recognition_pipeline_gives_our_text(style, vocabulary):
     ours = speechpt.load("model", "cpu").transcribe(waves)
     assert ours == [pipeline(wave)["text"] for wave in waves]
     assert set("abc ") <= set("".join(ours).lower())
+
+
+def test_converting_keeps_a_models_own_settings():
+    own = {"mask_time_prob": 0.075, "layerdrop": 0.2, "hidden_dropout": 0.03, "ctc_loss_reduction": "mean"}
+    save("ForPreTraining", **own)
+    assert convert.main(["model", "again"]) == 0
+    before, after = (transformers.Wav2Vec2Config.from_pretrained(x).to_dict() for x in ("model", "again"))
+    assert {key: after[key] for key in before if key != "dtype"} == {
+        key: x for key, x in before.items() if key != "dtype"
+    }
+    assert own.items() <= after.items()

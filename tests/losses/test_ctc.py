@@ -7,8 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speechpt.backend.choose import open_backend
-from speechpt.losses.ctc import ctc_loss
+from speechpt.losses.ctc import ctc_losses
 from tests.support import ROOT, needs_xla, python
+
+
+def python_scan(step, state, inputs):
+    outputs = []
+    for x in inputs:
+        state, output = step(state, x)
+        outputs.append(output)
+    return state, tuple(map(torch.stack, zip(*outputs, strict=True)))
+
+
+def ctc_loss(log_probs, frames, targets, counts, blank, scan=python_scan):
+    return ctc_losses(log_probs, frames, targets, counts, blank, scan)
 
 
 def loss_and_gradient(function, logits, weights):
@@ -91,6 +103,6 @@ def test_xlas_scan_gives_the_same_with_no_fallback_and_one_program():
 
 @needs_xla
 def test_xlas_scan_does_so_on_eight_devices():
-    code = "from tests.criterion.test_ctc_loss import check_on_xla; check_on_xla(8)"
+    code = "from tests.losses.test_ctc import check_on_xla; check_on_xla(8)"
     result = python("-c", code, cwd=ROOT, env=os.environ | {"CPU_NUM_DEVICES": "8"})
     assert result.returncode == 0, result.stderr

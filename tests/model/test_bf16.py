@@ -10,7 +10,7 @@ from speechpt.config.load import load_config
 from speechpt.losses.contrastive import cosines
 from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import EXCLUDED, Compute
-from speechpt.model.encoder import PretrainingModel
+from speechpt.tasks.wav2vec2 import Wav2Vec2Model
 from tests.support import (
     LARGE_STYLE,
     SHRUNK,
@@ -90,7 +90,7 @@ def test_the_loss_and_the_gradient_stay_close(style, dtype, manifests):
     batch, results, choices = training_batch(config), [], None
     for tpu in (False, True):
         torch.manual_seed(0)
-        model = PretrainingModel(config.model, Compute(dtype if tpu else torch.float32, **TPU_KERNELS))
+        model = Wav2Vec2Model(config.model, Compute(dtype if tpu else torch.float32, **TPU_KERNELS))
         with Arithmetic(tpu, choices) as arithmetic:
             statistics, gradients = statistics_and_gradients(model, config, batch)
         choices = arithmetic.made
@@ -120,7 +120,7 @@ class Constants(TorchDispatchMode):
 def test_every_constant_that_meets_a_bf16_tensor_is_a_bf16_number(style, manifests):
     """XLA may round any other in one fusion and not in the next. For `EXCLUDED`, that gives a dummy row NaN."""
     config = tiny(*SHRUNK, *style, "model.feature_grad_mult=0.1", "model.activation_dropout=0.1", data=manifests)
-    model = PretrainingModel(config.model, Compute(torch.bfloat16, **TPU_KERNELS))
+    model = Wav2Vec2Model(config.model, Compute(torch.bfloat16, **TPU_KERNELS))
     with Constants() as constants:
         statistics_and_gradients(model, config, training_batch(config))
     assert EXCLUDED in constants.seen

@@ -10,6 +10,7 @@ import yaml
 import speechpt
 from speechpt import finetune, pretrain
 from speechpt.__main__ import main
+from speechpt.config.objectives import OBJECTIVES
 from tests.support import read_log, voice
 
 RELEASE = Path(__file__).parent / "b82ab78"
@@ -89,4 +90,7 @@ def test_the_shipped_configs_resolve_to_the_released_values(runs, capsys):
         for section, values in entry["config"].items():
             if values.get("num_workers") == 6:  # the default, which now follows the devices
                 values["num_workers"] = None
-            assert {key: printed[section][key] for key in values} == values, entry["command"]
+            # The release also printed the keys of the other objective, which had no effect.
+            name = entry["config"]["model"]["_name"]
+            own = {key: x for key, x in values.items() if section != "model" or hasattr(OBJECTIVES[name](), key)}
+            assert {key: printed[section][key] for key in own} == own, entry["command"]

@@ -14,12 +14,11 @@ from speechpt import finetune
 from speechpt.backend.choose import open_backend
 from speechpt.config.load import load_config
 from speechpt.data.corpus import Bucket
-from speechpt.data.ctc_dataset import dummy_ctc_arrays
-from speechpt.data.loader import as_batch
+from speechpt.tasks import make_task
 from speechpt.train import preflight
-from speechpt.train.finetuning import build_step
-from tests.data.test_ctc_dataset import loader
+from speechpt.train.step import TrainStep
 from tests.support import CPU, SHRUNK, assert_all_close, finetuning, needs_cuda, needs_xla, python, read_log
+from tests.tasks.test_ctc_data import loader
 
 # With a rate of 0 the weights stay put, so every line and moment depends on its data alone.
 STILL = ["optimization.lr=0", "optimization.micro_batches=6", "common.log_interval=1", "task.num_batch_buckets=1"]
@@ -29,11 +28,11 @@ STILL += ["dataset.batch_size=2", "dataset.validate_interval_updates=2", "model.
 def test_the_gradient_is_the_mean_over_clips_of_torchs_ctc_on_each_clip_alone(labelled):
     plain = ["model.apply_mask=false", "model.encoder_layerdrop=0", "model.activation_dropout=0"]
     config = load_config("tiny", [*SHRUNK, *plain, "model.freeze_finetune_updates=0"], "finetune")
-    step, losses = build_step(config, open_backend("cpu")), []
+    step, losses = TrainStep(make_task(config), open_backend("cpu")), []
     for batch in loader(labelled, "valid", *SHRUNK[:5]):  # whose last batch has dummy rows
-        step.accumulate(batch, 1.0)
+        step.accumulate(batch)
         for wave, length, targets, size in zip(
-            batch.waveform[0], batch.lengths[0], batch.targets[0], batch.tokens[0], strict=True
+            batch.waveform[0], batch.lengths[0], batch.targets.ids[0], batch.tokens[0], strict=True
         ):
             if length:
                 scores = step.model(wave[None, :length], length[None]).logits[0].log_softmax(-1)
@@ -43,16 +42,18 @@ def test_the_gradient_is_the_mean_over_clips_of_torchs_ctc_on_each_clip_alone(la
     step.apply(0.0)
     moments, expected = step.optimizer.moments["exp_avg"], [x.detach() for x in expected]
     assert_all_close({name: moments[name] for name in trained}, dict(zip(trained, expected, strict=True)))
-    assert step.criterion.report(step.totals.drain())["loss"] == pytest.approx(sum(losses).item() / 5 / np.log(2))
+    assert step.task.report(step.totals.drain())["loss"] == pytest.approx(sum(losses).item() / 5 / np.log(2))
 
 
 def test_a_step_needs_no_weights_and_no_data(monkeypatch):
     config, backend = load_config("finetune_10h", command="finetune"), open_backend("cpu")
     monkeypatch.setattr(backend, "device", torch.device("meta"))
     with torch.device("meta"):
-        step = build_step(config, backend)
-    assert [len(phase.gradients) for phase in step.phases] == [len(step.optimizer.parameters), 2]
-    assert as_batch(dummy_ctc_arrays(config, Bucket(32000, 3, np.zeros(0)), 1)).targets.shape == (1, 3, 40)
+        task = make_task(config)
+        step = TrainStep(task, backend, task.phases())
+    assert [len(phase.gradients) for phase in step.programs] == [2, len(step.optimizer.parameters)]
+    assert task.targets(None, training=True).empty(Bucket(32000, 3, np.zeros(0)), 1).ids.shape == (1, 3, 40)
+    assert {name for name, x in step.model.named_parameters() if x.requires_grad} == {"head.weight", "head.bias"}
 
 
 def assert_same_as_the_cpu(labelled, origin, devices):
@@ -73,7 +74,7 @@ def assert_no_compilation_or_fallback_after_the_warm_up(*arguments):
         warm_up(step, *others)
         counters.update(step.backend.counters())
 
-    with patch.object(startup, "warm_up", warm_up_and_count):
+    with patch.object(preflight, "warm_up", warm_up_and_count):
         assert finetune.main(list(arguments)) == 0
     logged = {(line["compiles"], line["fallbacks"]) for line in read_log("run")}
     assert logged == {(counters["compiles"], counters["fallbacks"])}
@@ -92,7 +93,7 @@ def test_one_xla_device_equals_the_cpu_with_no_fallback_and_no_compilation_after
 def test_eight_xla_devices_do_too_and_accumulate_without_talking(labelled, origin):
     flags = f"{os.environ['XLA_FLAGS']} --xla_dump_to=dump --xla_dump_hlo_as_text"
     eight = os.environ | {"CPU_NUM_DEVICES": "8", "XLA_FLAGS": flags, "PYTHONPATH": str(Path(__file__).parents[2])}
-    code = "import sys; from tests.train import test_finetuning as t\n"
+    code = "import sys; from tests.tasks import test_ctc as t\n"
     code += "t.assert_no_compilation_or_fallback_after_the_warm_up(*sys.argv[1:])"
     result = python("-c", code, *finetuning(labelled, origin, "run", "--tpu", *STILL), env=eight)
     assert result.returncode == 0, result.stderr

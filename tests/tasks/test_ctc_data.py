@@ -3,23 +3,22 @@ import pytest
 
 from speechpt.audio.reading import read
 from speechpt.config.load import load_config
-from speechpt.data.labelled_corpus import training_corpus, validation_corpus
 from speechpt.data.loader import Loader
-from speechpt.data.sampler import Share, BatchSampler
 from speechpt.data.open_split import open_split
-from speechpt.data.transcripts import read_transcripts
-from speechpt.text.vocabulary import read_dictionary
+from speechpt.data.sampler import BatchSampler, Share
+from speechpt.tasks import make_task
 from tests.support import write_audio, write_labelled_corpus
 
 
 def loader(data, split, *overrides):
     config = load_config("tiny", [f"task.data={data}", *overrides], "finetune")
-    manifest = open_split(config.task, split)
-    transcripts = read_transcripts(manifest, read_dictionary(data / "dict.ltr.txt"))
+    task = make_task(config)
+    corpus = task.corpus(open_split(config.task, "train"), training=True)
     if split == "valid":
-        return Loader.for_validation(validation_corpus(config, manifest, transcripts), config, Share())
-    corpus = training_corpus(config, manifest, transcripts)
-    return Loader.for_training(corpus, config, BatchSampler(corpus.buckets, 1, 1), Share(), range(1, 9))
+        corpus = task.corpus(open_split(config.task, split), training=False)
+        return Loader.for_validation(corpus, task.targets(corpus, training=False), config, Share())
+    sampler = BatchSampler(corpus.buckets, 1, 1)
+    return Loader.for_training(corpus, task.targets(corpus, training=True), config, sampler, Share(), range(1, 9))
 
 
 @pytest.mark.parametrize(("split", "apply_mask"), [("train", True), ("train", False), ("valid", True)])
@@ -30,9 +29,7 @@ def test_rows_are_whole_clips_with_their_own_transcripts_and_masked_only_on_requ
         for row in np.flatnonzero(batch.clips[0]):
             seen.add(clip := int(batch.clips[0, row]) - 1)
             assert np.array_equal(batch.waveform[0, row, : batch.lengths[0, row]], read(corpus.manifest.clip(clip)))
-            assert np.array_equal(
-                batch.targets[0, row, : batch.target_counts[0, row]], corpus.transcripts.targets(clip)
-            )
+            assert np.array_equal(batch.targets.ids[0, row, : batch.tokens[0, row]], corpus.transcripts.targets(clip))
             assert (
                 batch.time_mask[0, row].any() == batch.channel_mask[0, row].any() == (apply_mask and split == "train")
             )
@@ -54,4 +51,6 @@ def test_audio_that_is_not_as_long_as_listed_is_skipped_and_never_cropped(sample
     batches = loader(data, "valid")
     write_audio(data / "valid0.wav", samples)
     assert {clip for batch in batches for clip in batch.clips.flatten().tolist()} == {0, 2, 3, 4, 5}
-    assert batches.bad_files.skipped == {0: f"it has {samples} samples, not the manifest's 15000"}
+    assert [read.problem for read in batches.bad_files.skipped.values()] == [
+        f"it has {samples} samples, not the manifest's 15000"
+    ]

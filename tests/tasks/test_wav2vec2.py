@@ -6,8 +6,9 @@ import torch.nn.functional as F
 
 from speechpt.config.load import load_config
 from speechpt.data.batch import Batch
-from speechpt.model.noise import Noise
 from speechpt.model.encoder import Masks
+from speechpt.model.noise import Noise
+from speechpt.tasks.wav2vec2 import Slots
 from tests.support import (
     LARGE_STYLE,
     NO_DROPOUT,
@@ -40,13 +41,15 @@ def with_more_padding(batch, config, samples=3333, slots=8, rows=2):
         lengths=(0, rows),
         time_mask=(0, frames, 0, rows),
         channel_mask=(0, 0, 0, rows),
-        slots=(0, slots, 0, rows),
-        sample_size=(0, rows),
-        negatives=(0, candidates, 0, slots, 0, rows),
+        clips=(0, rows),
+        tokens=(0, rows),
+        targets=None,
         layer_gates=(0, 0),
         seeds=(0, rows),
     )
-    return Batch(*map(F.pad, batch, more))
+    frames, negatives = batch.targets
+    targets = Slots(F.pad(frames, (0, slots, 0, rows)), F.pad(negatives, (0, candidates, 0, slots, 0, rows)))
+    return Batch(*map(F.pad, batch[:-1], more), targets)
 
 
 @STYLES
@@ -130,7 +133,7 @@ def test_initial_weights_follow_the_recipe():
         "encoder.feature_encoder.blocks.1.conv.weight": math.sqrt(2 / (512 * 3)),
         "encoder.transformer.position.direction": math.sqrt(4 / (128 * 768)),
         "encoder.transformer.layers.0.attention.query.weight": 0.02,
-        "encoder.transformer.layers.0.contract.weight": 0.02,
+        "encoder.transformer.layers.0.fc2.weight": 0.02,
         "encoder.projection.weight": 1 / math.sqrt(3 * 512),
         "quantizer.projection.weight": 1,
         "quantizer.codebook": 1 / math.sqrt(12),

@@ -1,10 +1,12 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from speechpt import UserError
+from speechpt.text.decoding import Word, greedy, text_of, words_of_path
 from speechpt.text.error_rates import count_errors, error_rates
-from speechpt.text.vocabulary import SPECIALS, Vocabulary, Word, from_tokens, read_dictionary
+from speechpt.text.vocabulary import SPECIALS, Vocabulary, from_tokens, read_dictionary
 
 
 @pytest.mark.parametrize(
@@ -38,17 +40,21 @@ def test_a_dictionary_that_would_shift_ids_is_refused(text, message):
         read_dictionary(Path("dict"))
 
 
+def decode(path, vocabulary):
+    return text_of(greedy([np.eye(len(vocabulary))[path]], vocabulary))
+
+
 def test_greedy_decoding_merges_repeats_but_not_across_a_blank():
     vocabulary = Vocabulary(("A", "B", "|", "_"), blank=3)
     best = [2, 0, 0, 3, 0, 2, 3, 2, 1, 1, 3]
-    assert vocabulary.words(best) == [Word("AA", 1, 5), Word("B", 8, 10, spaces=2)]
-    assert (vocabulary.decode(best), vocabulary.decode([3, 3]), vocabulary.decode([])) == ("AA  B", "", "")
+    assert words_of_path(best, vocabulary) == [Word("AA", 1, 5), Word("B", 8, 10, spaces=2)]
+    assert (decode(best, vocabulary), decode([3, 3], vocabulary), decode([], vocabulary)) == ("AA  B", "", "")
     assert vocabulary.encode("A B | _ C") == [0, 1, 2, None, None]
 
 
 def test_phonemes_stay_apart_and_accents_match_in_either_form():
     phonemes = Vocabulary((*SPECIALS, "aa", "é"))
-    assert phonemes.decode([4, 5, 0, 5]) == phonemes.join(["aa", "é", "é"]) == "aa é é"
+    assert decode([4, 5, 0, 5], phonemes) == phonemes.join(["aa", "é", "é"]) == "aa é é"
     assert phonemes.encode("e\u0301") == [5]
 
 

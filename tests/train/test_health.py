@@ -12,13 +12,12 @@ from speechpt import pretrain
 from speechpt.backend.choose import open_backend
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.load import load_config
-from speechpt.data.corpus import load_corpus
-from speechpt.data.dataset import PretrainDataset
-from speechpt.util.paths import locate
-from speechpt.train import health, startup
+from speechpt.data import dataset
+from speechpt.tasks import make_task
+from speechpt.train import health
 from speechpt.train.health import Health
-from speechpt.train.loop import Trainer
-from tests.support import CPU, SHRUNK, arguments, needs_xla, read_log, tiny
+from speechpt.util.paths import locate
+from tests.support import CPU, SHRUNK, arguments, before_update, load_corpus, needs_xla, read_log, tiny
 
 
 def warnings(capsys):
@@ -28,7 +27,8 @@ def warnings(capsys):
 def test_a_collapsed_codebook_is_named_once_and_is_not_the_best(manifests, capsys):
     options = [*CPU, *SHRUNK, "optimization.lr=0.5", "criterion.loss_weights=[0, 10]"]
     assert pretrain.main(arguments(manifests, "run", *options, updates=40)) == 0
-    (warning,) = warnings(capsys)
+    warning, in_validation = warnings(capsys)
+    assert "in validation, the codebook has collapsed" in in_validation
     assert "the codebook has collapsed" in warning and "optimization.lr" in warning
     assert read_log("run")[-1]["code_perplexity"] < 3 and not Path("run/best.json").exists()
 
@@ -45,8 +45,8 @@ def test_chance_is_the_loss_of_the_best_constant_logit():
     logit = torch.linspace(-8, 0, 10001)
     softplus = torch.nn.functional.softplus
     best = float((softplus(-logit) + 20 * softplus(logit)).min()) / math.log(2)
-    assert health.chance_loss(tiny("criterion.infonce=false")) == pytest.approx(best, rel=1e-4)
-    assert health.chance_loss(load_config("base")) == pytest.approx(6.658, abs=1e-3)
+    assert make_task(tiny("criterion.infonce=false")).chance_loss() == pytest.approx(best, rel=1e-4)
+    assert make_task(load_config("base")).chance_loss() == pytest.approx(6.658, abs=1e-3)
 
 
 def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(manifests, capsys):
@@ -64,12 +64,7 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(manifests, caps
 
 @needs_xla
 def test_a_late_compilation_and_a_fallback_are_named(manifests, monkeypatch, capsys):
-    def careless(self, number, batches, update=Trainer._update):
-        if number == 3:
-            (torch.arange(41.0).to(self.step.backend.device) * 5).unique()
-        update(self, number, batches)
-
-    monkeypatch.setattr(Trainer, "_update", careless)
+    before_update(monkeypatch, {3: lambda: (torch.arange(41.0).to(open_backend("tpu").device) * 5).unique()})
     assert pretrain.main(arguments(manifests, "run", "--tpu", *SHRUNK, "common.log_interval=2")) == 0
     compiled, fell_back = warnings(capsys)
     assert compiled.startswith("Warning at update 4: XLA made") and "to the CPU" in fell_back
@@ -77,9 +72,7 @@ def test_a_late_compilation_and_a_fallback_are_named(manifests, monkeypatch, cap
 
 def test_a_starved_loader_is_named(manifests, monkeypatch, capsys):
     monkeypatch.setattr(health, "STARVED_SECONDS", 0.5)
-    monkeypatch.setattr(
-        PretrainDataset, "_read", lambda *args, read=PretrainDataset._read: time.sleep(0.1) or read(*args)
-    )
+    monkeypatch.setattr(dataset, "read_crop", lambda *args, read=dataset.read_crop: time.sleep(0.1) or read(*args))
     assert pretrain.main(arguments(manifests, "run", *CPU, *SHRUNK, "common.log_interval=1")) == 0
     assert any("waits for the loader" in line and "dataset.num_workers" in line for line in warnings(capsys))
 
@@ -90,7 +83,9 @@ def test_nothing_fires_on_fairseqs_healthy_runs(reference_data, capsys):
     with (folder / "train_curve.tsv").open() as file:
         for row in csv.DictReader(file, delimiter="\t"):
             line = {name: float(value) for name, value in row.items()} | quiet | {"data_wait": 0, "train_wall": 10}
-            checks.setdefault(row["seed"], Health(config, 0, quiet)).check(line | {"num_updates": int(row["update"])})
+            checks.setdefault(row["seed"], Health(make_task(config), quiet)).check_training(
+                line | {"num_updates": int(row["update"])}
+            )
     assert len(checks) == 2 and warnings(capsys) == []
 
 
@@ -106,7 +101,8 @@ def test_a_batch_far_below_the_recipes_gets_a_fitting_rate(options, expected, ma
     config = load_config(
         "base", [f"task.data={manifests}", "task.max_sample_size=32000", "dataset.max_tokens=1216000", *options]
     )
-    preflight.announce(config, load_corpus(config, "train"), 95_044_608, open_backend("cpu"))
+    seconds = config.optimization.micro_batches * load_corpus(config, "train").seconds_per_micro_batch
+    make_task(config).announce(95_044_608, seconds)
     said = warnings(capsys)
     assert len(said) == len(expected) and all(part in line for part, line in zip(expected, said, strict=True))
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from speechpt import evaluate, pretrain
-from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.checkpoint.format import Snapshot
+from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.errors import StoreError
-from speechpt.util.paths import locate
 from speechpt.train import saver
 from speechpt.train.validation import Validator
+from speechpt.util.paths import locate
 from tests.support import CPU, arguments, before_update, read_log, write_corpus
 
 

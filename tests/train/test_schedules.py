@@ -3,7 +3,8 @@ import csv
 import pytest
 
 from speechpt.config.load import load_config
-from speechpt.train.schedules import gumbel_temperature, learning_rate
+from speechpt.tasks import make_task
+from speechpt.train.schedules import learning_rate
 from tests.support import tiny
 
 
@@ -32,6 +33,6 @@ def test_schedule_shapes(overrides, rates):
 
 @pytest.mark.parametrize(("name", "update", "floor"), [("base", 277_259, 0.5), ("large", 599_145, 0.1)])
 def test_the_temperature_reaches_its_floor_when_the_recipes_does(name, update, floor):
-    config = load_config(name)
-    assert gumbel_temperature(config, 0) == 2
-    assert gumbel_temperature(config, update - 1) > floor == gumbel_temperature(config, update)
+    schedule = make_task(load_config(name)).schedule
+    assert schedule(0)["temp"] == 2
+    assert schedule(update - 1)["temp"] > floor == schedule(update)["temp"]

@@ -6,8 +6,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from speechpt.backend.choose import open_backend
 from speechpt.config.load import load_config
-from speechpt.model.flops import training_flops
-from speechpt.train.pretraining import build_step
+from speechpt.tasks import make_task
+from speechpt.train.step import TrainStep
+from speechpt.train.task import Phase
 from tests.support import (
     DEVICES,
     assert_all_close,
@@ -20,7 +21,7 @@ from tests.support import (
 
 
 def new_step(config, device="cpu"):
-    return build_step(config, open_backend(device))
+    return TrainStep(make_task(config), open_backend(device))
 
 
 def weights(step):
@@ -33,7 +34,7 @@ def test_accumulated_gradients_are_divided_once_by_the_updates_sample_size(devic
     step, reference, results = new_step(config, device), model_for(config), []
     for index in range(2):
         batch = training_batch(config, 1, [index])
-        step.accumulate(batch, 2.0)
+        step.accumulate(batch)
         results.append(statistics_and_gradients(reference, config, batch))
     step.apply(0.0)
     (first, first_gradients), (second, second_gradients) = results
@@ -49,18 +50,18 @@ def test_compiling_and_a_nan_batch_leave_no_trace(device, manifests):
     config = tiny(data=manifests)
     batch, plain, disturbed = training_batch(config), new_step(config, device), new_step(config, device)
     disturbed.warm_up([training_batch(config, 1, [1])])
-    disturbed.accumulate(batch._replace(waveform=batch.waveform * math.nan), 2.0)
+    disturbed.accumulate(batch._replace(waveform=batch.waveform * math.nan))
     disturbed.apply(0.1)
     before = weights(plain)
     for step in (plain, disturbed):
-        step.accumulate(batch, 2.0)
+        step.accumulate(batch)
         step.apply(0.1)
     assert torch.equal(weights(plain), weights(disturbed)) and not torch.equal(weights(plain), before)
     totals = plain.totals.drain(), disturbed.totals.drain()
     assert totals[0]["applied"] == 1 and all(torch.equal(totals[0][name], totals[1][name]) for name in totals[0])
 
-    plain.accumulate(batch, 2.0)
-    disturbed.accumulate(batch._replace(seeds=batch.seeds + 1), 2.0)
+    plain.accumulate(batch)
+    disturbed.accumulate(batch._replace(seeds=batch.seeds + 1))
     for step in (plain, disturbed):
         step.apply(0.1)
     assert not torch.equal(weights(plain), weights(disturbed)), "the seed must decide the noise"
@@ -69,7 +70,7 @@ def test_compiling_and_a_nan_batch_leave_no_trace(device, manifests):
 def test_a_frozen_feature_encoder_does_not_even_decay(manifests):
     config = tiny("model.feature_grad_mult=0", data=manifests)
     step, initial = new_step(config), model_for(config).state_dict()
-    step.accumulate(training_batch(config), 2.0)
+    step.accumulate(training_batch(config))
     step.apply(0.1)
     for name, tensor in step.model.state_dict().items():
         assert torch.equal(tensor, initial[name]) == ("feature_encoder" in name) or name.endswith("key.bias"), name
@@ -82,5 +83,5 @@ def test_the_flop_estimate_is_close_to_torchs_count(manifests, monkeypatch):
     model, batch = model_for(config), training_batch(config)
     with FlopCounterMode(display=False) as counter:
         statistics_and_gradients(model, config, batch)
-    estimate = training_flops(config.model, int(batch.lengths), int(batch.sample_size))
+    estimate = make_task(config).flops(int(batch.lengths), int(batch.tokens), Phase())
     assert estimate == pytest.approx(counter.get_total_flops(), rel=0.03)

@@ -5,8 +5,8 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from speechpt.errors import StoreError
-from speechpt.util.text_files import read_lines
 from speechpt.util.paths import Remote, locate
+from speechpt.util.text_files import read_lines
 
 
 class HierarchicalBucket(MemoryFileSystem):

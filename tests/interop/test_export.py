@@ -1,11 +1,16 @@
+from pathlib import Path
+
 import pytest
 import torch
-from transformers import AutoFeatureExtractor, Wav2Vec2ForPreTraining
+from markdown_it import MarkdownIt
+from transformers import AutoFeatureExtractor, Wav2Vec2Config, Wav2Vec2ForPreTraining
 
+from speechpt import convert
 from speechpt.backend.choose import open_backend
 from speechpt.checkpoint.run_folder import open_checkpoint
-from speechpt.losses.contrastive import ContrastiveCriterion
-from speechpt.train.pretraining import build_model
+from speechpt.tasks.wav2vec2 import Wav2Vec2Task
+from speechpt.train.step import build_model
+from speechpt.train.task import Start
 from tests.support import LARGE_STYLE, assert_close, model_for, save, tiny, training_batch
 
 MODELS = {
@@ -38,11 +43,11 @@ def test_transformers_opens_a_checkpoint_whole_and_gives_our_output(name, manife
     assert AutoFeatureExtractor.from_pretrained(folder).do_normalize == config.task.normalize
 
     batch = training_batch(config)
-    size, mask = int(batch.sample_size), batch.time_mask[0]
-    slots = batch.slots[0, 0, :size].long()
+    size, mask = int(batch.tokens), batch.time_mask[0]
+    slots = batch.targets.frames[0, 0, :size].long()
     negatives = torch.zeros(*mask.shape, config.model.num_negatives, dtype=torch.long)
     negatives[0, slots] = torch.stack(
-        [slots.repeat_interleave(row[:size].long()) for row in batch.negatives[0, 0, :size]]
+        [slots.repeat_interleave(row[:size].long()) for row in batch.targets.negatives[0, 0, :size]]
     )
     with torch.no_grad():
         unmasked = theirs.wav2vec2(batch.waveform[0]).last_hidden_state
@@ -51,8 +56,24 @@ def test_transformers_opens_a_checkpoint_whole_and_gives_our_output(name, manife
     assert_close(model.encoder(batch.waveform[0], batch.lengths[0]).context, unmasked)
     assert_close(ours.context[0, :size], output.projected_states[mask])
     assert_close(ours.candidates[0, :size], output.projected_quantized_states[mask])
-    assert_close(ContrastiveCriterion(config)(ours, batch)["loss_0"], output.contrastive_loss)
+    assert_close(Wav2Vec2Task(config).statistics_of(ours, batch)["loss_0"], output.contrastive_loss)
 
     reopened = open_checkpoint(tmp_path)
     assert (reopened.folder.on_disk, reopened.config, reopened.progress.update) == (folder, config, 3)
-    assert all(map(torch.equal, build_model(config, open_backend("cpu"), reopened).parameters(), model.parameters()))
+    loaded = build_model(Wav2Vec2Task(config, Start(reopened)), open_backend("cpu"))
+    assert all(map(torch.equal, loaded.parameters(), model.parameters()))
+
+
+def test_our_model_gets_settings_that_suit_fine_tuning(origin):
+    assert convert.main([str(origin), "shared"]) == 0
+    ours, usual = Wav2Vec2Config.from_pretrained("shared"), Wav2Vec2Config()
+    for key in ("mask_time_prob", "mask_feature_prob", "layerdrop", "hidden_dropout", "attention_dropout"):
+        assert getattr(ours, key) == getattr(usual, key)
+
+
+def test_a_name_with_markdown_stays_text_in_the_card(origin):
+    name = "a`b\n# [link](x) <img>"
+    assert convert.main([str(origin), name]) == 0
+    card = Path(name, "README.md").read_text().split("---\n", 2)[2]
+    title = MarkdownIt().render(card).partition("\n")[0]
+    assert title == "<h1><code>a`b # [link](x) &lt;img&gt;</code></h1>"

@@ -4,13 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from speechpt.data import split
-from speechpt.data.corpus import load_corpus
 from speechpt.data.loader import Loader
-from speechpt.data.sampler import Share
 from speechpt.data.open_split import open_split
+from speechpt.data.sampler import Share
 from speechpt.errors import UserError
-from tests.support import tiny, write_audio, write_corpus
+from tests.support import load_corpus, targets_of, tiny, write_audio, write_corpus
 
 
 def opened(name="train", *overrides, data="."):
@@ -58,7 +56,7 @@ def test_one_key_moves_splits_with_roots_of_their_own(tmp_path):
 
 @pytest.mark.parametrize("rates", [[8000], [44100], [8000, 16000, 48000]])
 def test_lengths_that_fairseq_counted_at_the_files_rate_are_taken_to_16_khz(rates, tmp_path, monkeypatch):
-    monkeypatch.setattr(split, "SAMPLED", 3)
+    monkeypatch.setattr("speechpt.data.open_split.SAMPLED", 3)
     rows = [(f"{index}.wav", 9001 + 1000 * index, rates[index % len(rates)]) for index in range(9)]
     for name, frames, rate in rows:
         write_audio(tmp_path / name, frames, rate=rate)
@@ -71,7 +69,7 @@ def test_a_row_whose_length_is_wrong_is_read_right_and_reported(tmp_path, capsys
     shutil.copy("valid.tsv", "clean.tsv")
     Path("valid.tsv").write_text(Path("valid.tsv").read_text().replace("0.wav\t20000", "0.wav\t9000"))
     Path("valid.tsv").write_text(Path("valid.tsv").read_text().replace("5.wav\t20000", "5.wav\t30000"))
-    batches = Loader.for_validation(load_corpus(config, "valid"), config, Share())
+    batches = Loader.for_validation(load_corpus(config, "valid"), targets_of(config), config, Share())
     lengths = np.concatenate([batch.lengths.flatten() for batch in batches])
     assert lengths[lengths > 0].tolist() == [20000] * 6
     said = capsys.readouterr().err
