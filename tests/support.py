@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from safetensors.torch import load_file
 
 from speechpt.backend.choose import open_backend
 from speechpt.checkpoint.format import Progress, Snapshot
@@ -57,6 +58,8 @@ SHRUNK = [
     "task.num_batch_buckets=1",
     "dataset.max_tokens=32000",
 ]
+# With so large an epsilon, a step is proportional to its gradient, and does not amplify rounding errors.
+SMOOTH_STEPS = ["optimization.lr=0.1", "optimizer.adam_eps=1"]
 TPU_KERNELS = {"grouped_conv": True, "in_pieces": True, "fused": False}  # fields of Compute
 CPU = ["--device", "cpu"]
 
@@ -190,6 +193,17 @@ def assert_all_close(actual, expected, tolerance=1e-4):
     largest = max(float(tensor.norm()) for tensor in expected.values())
     for name in expected:
         assert_close(actual[name], expected[name], tolerance, name, floor=1e-6 * largest * name.endswith("bias"))
+
+
+def assert_same_steps(run, expected_run, first, last):
+    """Between two checkpoints, the weights move, and move alike in both runs."""
+
+    def change(folder):
+        before, after = (load_file(f"{folder}/checkpoint_{update}/model.safetensors") for update in (first, last))
+        return torch.cat([(after[name] - before[name]).flatten() for name in sorted(after)])
+
+    assert change(expected_run).norm() > 1e-3
+    assert_close(change(run), change(expected_run), 1e-3)
 
 
 def before_update(monkeypatch, actions):

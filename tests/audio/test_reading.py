@@ -1,5 +1,6 @@
 import csv
 import errno
+import os
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

@@ -55,6 +55,15 @@ def test_extract_keeps_recordings_of_one_name_apart_even_across_commands(model, 
         assert_close(np.load(written[name]), model.features(name, layer=0))
 
 
+@pytest.mark.parametrize("name", ["a\tb.wav", "a\nb.wav", '"a".wav', "a\u2028b.wav"])
+def test_a_name_that_would_break_a_line_is_quoted(name, model, capsys):
+    write_audio(Path(name), 9000)
+    assert main(["transcribe", "model", name, *CPU]) == main(["extract", "model", name, "--dest", ".", *CPU]) == 0
+    (path, text), (again, features) = (line.split("\t") for line in capsys.readouterr().out.splitlines())
+    assert (json.loads(path), text) == (json.loads(again), model.transcribe(name)) == (name, text)
+    assert Path(json.loads(features)).exists()
+
+
 def test_two_ranks_share_the_work(model, tmp_path):
     paths = [str(write_audio(Path(f"{seed}.wav"), 3000 * seed, seed)) for seed in (1, 3, 2)]
     assert spawn(["-m", "speechpt.extract", "model", *paths, "--dest", "out", *CPU], 2, tmp_path) == 0

@@ -1,4 +1,6 @@
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -35,6 +37,21 @@ def test_arrays_of_every_kind_give_what_their_file_gives():
     wave = pcm / 32768
     for audio in (pcm, wave, wave.tolist(), torch.tensor(wave)[None], np.stack([2 * wave, 0 * wave], 1)):
         assert_close(model.features(audio, 22050), model.features("a.wav"))
+
+
+def test_threads_that_ask_for_different_layers_do_not_disturb_each_other():
+    ctc_folder("model", "model.encoder_layers=3")
+    model, wave, layers = speechpt.load("model", "cpu"), voice(8000), [1, None, 2, 1]
+    expected = [model.features(wave, layer=layer) for layer in layers]
+    all_inside = threading.Barrier(len(layers), timeout=30)
+
+    def wait_for_the_others(*_):
+        all_inside.wait()
+
+    first_layer = model.module.encoder.transformer.layers[0]
+    with first_layer.register_forward_hook(wait_for_the_others), ThreadPoolExecutor(len(layers)) as pool:
+        np.testing.assert_array_equal(list(pool.map(lambda x: model.features(wave, layer=x), layers)), expected)
+    np.testing.assert_array_equal(model.features(wave), expected[1])
 
 
 def test_bad_input_is_named():

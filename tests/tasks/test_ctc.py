@@ -17,12 +17,28 @@ from speechpt.data.corpus import Bucket
 from speechpt.tasks import make_task
 from speechpt.train import preflight
 from speechpt.train.step import TrainStep
-from tests.support import CPU, SHRUNK, assert_all_close, finetuning, needs_cuda, needs_xla, python, read_log
+from tests.support import (
+    CPU,
+    SHRUNK,
+    SMOOTH_STEPS,
+    assert_all_close,
+    assert_same_steps,
+    finetuning,
+    needs_cuda,
+    needs_xla,
+    python,
+    read_log,
+)
 from tests.tasks.test_ctc_data import loader
 
-# With a rate of 0 the weights stay put, so every line and moment depends on its data alone.
-STILL = ["optimization.lr=0", "optimization.micro_batches=6", "common.log_interval=1", "task.num_batch_buckets=1"]
-STILL += ["dataset.batch_size=2", "dataset.validate_interval_updates=2", "model.mask_channel_prob=0.3"]
+SMOOTH = [
+    *SMOOTH_STEPS,
+    "checkpoint.save_interval_updates=2",
+    "optimization.micro_batches=6",
+    "common.log_interval=1",
+    "task.num_batch_buckets=1",
+]
+SMOOTH += ["dataset.batch_size=2", "dataset.validate_interval_updates=2", "model.mask_channel_prob=0.3"]
 
 
 def test_the_gradient_is_the_mean_over_clips_of_torchs_ctc_on_each_clip_alone(labelled):
@@ -57,11 +73,12 @@ def test_a_step_needs_no_weights_and_no_data(monkeypatch):
 
 
 def assert_same_as_the_cpu(labelled, origin, devices):
-    assert finetune.main(finetuning(labelled, origin, "cpu", *CPU, *STILL)) == 0
+    assert finetune.main(finetuning(labelled, origin, "cpu", *CPU, *SMOOTH)) == 0
     for line, expected in zip(read_log("run"), read_log("cpu"), strict=True):
         assert line["devices"] == devices and line["skipped"] == 0
         for key in ("num_updates", "loss", "gnorm", "wer", "cer", "blank_share", "ntokens", "nsentences"):
             assert line.get(key, 0) == pytest.approx(expected.get(key, 0), rel=1e-4), key
+    assert_same_steps("run", "cpu", 2, 4)
     moments = (load_file(f"{run}/checkpoint_4/optimizer.safetensors") for run in ("run", "cpu"))
     assert_all_close(*({name: x[name] for name in x if name.startswith("exp_avg.")} for x in moments))
 
@@ -84,7 +101,7 @@ def assert_no_compilation_or_fallback_after_the_warm_up(*arguments):
 @needs_xla
 def test_one_xla_device_equals_the_cpu_with_no_fallback_and_no_compilation_after_start_up(labelled, origin):
     fallbacks = open_backend("tpu").counters()["fallbacks"]
-    assert_no_compilation_or_fallback_after_the_warm_up(*finetuning(labelled, origin, "run", "--tpu", *STILL))
+    assert_no_compilation_or_fallback_after_the_warm_up(*finetuning(labelled, origin, "run", "--tpu", *SMOOTH))
     assert read_log("run")[-1]["fallbacks"] == fallbacks
     assert_same_as_the_cpu(labelled, origin, 1)
 
@@ -95,7 +112,7 @@ def test_eight_xla_devices_do_too_and_accumulate_without_talking(labelled, origi
     eight = os.environ | {"CPU_NUM_DEVICES": "8", "XLA_FLAGS": flags, "PYTHONPATH": str(Path(__file__).parents[2])}
     code = "import sys; from tests.tasks import test_ctc as t\n"
     code += "t.assert_no_compilation_or_fallback_after_the_warm_up(*sys.argv[1:])"
-    result = python("-c", code, *finetuning(labelled, origin, "run", "--tpu", *STILL), env=eight)
+    result = python("-c", code, *finetuning(labelled, origin, "run", "--tpu", *SMOOTH), env=eight)
     assert result.returncode == 0, result.stderr
     assert read_log("run")[-1]["fallbacks"] == 0
     programs = [file.read_text() for file in Path("dump").glob("*after_optimizations.txt")]
@@ -107,13 +124,13 @@ def test_eight_xla_devices_do_too_and_accumulate_without_talking(labelled, origi
 def test_cuda_trains_and_validates_as_the_cpu_does(labelled, origin):
     for device in ("cpu", "cuda"):
         exact = [f"--device={device}", "common.precision=fp32", "model.activation_dropout=0"]
-        assert finetune.main(finetuning(labelled, origin, device, *exact, *STILL)) == 0
+        assert finetune.main(finetuning(labelled, origin, device, *exact, *SMOOTH)) == 0
     for key in ("loss", "gnorm"):  # cuDNN's convolutions round to TF32
         ours, theirs = ([line.get(key, 0) for line in read_log(run)] for run in ("cuda", "cpu"))
         assert ours == pytest.approx(theirs, rel=1e-2)
 
 
 def test_two_ranks_equal_one(labelled, origin, capfd):
-    assert finetune.main(finetuning(labelled, origin, "run", *CPU, "--nproc=2", *STILL)) == 0
+    assert finetune.main(finetuning(labelled, origin, "run", *CPU, "--nproc=2", *SMOOTH)) == 0
     assert capfd.readouterr().err.count("hypothesis:") == 2 * 3
     assert_same_as_the_cpu(labelled, origin, 2)

@@ -24,8 +24,10 @@ from tests.support import (
     NO_DROPOUT,
     ROOT,
     SHRUNK,
+    SMOOTH_STEPS,
     arguments,
     assert_all_close,
+    assert_same_steps,
     needs_xla,
     python,
     read_log,
@@ -33,15 +35,14 @@ from tests.support import (
 )
 
 ALTERED = str(ROOT / "tests" / "altered_run.py")
-# With a rate of 0 the weights stay put, so every line depends on its data alone.
-STILL = [*SHRUNK, *NO_DROPOUT, "optimization.lr=0", "common.log_interval=1", "checkpoint.save_interval_updates=1"]
+SMOOTH = [*SHRUNK, *NO_DROPOUT, *SMOOTH_STEPS, "common.log_interval=1", "checkpoint.save_interval_updates=1"]
 SAME_KEYS = "num_updates epoch loss loss_0 loss_1 loss_2 prob_perplexity ntokens nsentences bsz hours_seen"
 
 
-def still_runs(data, prefix, *flags):
+def smooth_runs(data, prefix, *flags):
     """With 8 micro-batches and with 6."""
     runs = [
-        arguments(data, f"{prefix}{n}", *flags, *STILL, f"optimization.micro_batches={n}", updates=3) for n in (8, 6)
+        arguments(data, f"{prefix}{n}", *flags, *SMOOTH, f"optimization.micro_batches={n}", updates=3) for n in (8, 6)
     ]
     return [*runs[0], "--", *runs[1]]
 
@@ -50,12 +51,13 @@ def assert_same_as_one_device(manifests, monkeypatch, prefix, devices):
     monkeypatch.setattr(Noise, "gumbel", lambda self, shape: torch.zeros(shape))
     for n in (8, 6):
         assert (
-            pretrain.main(arguments(manifests, f"one{n}", *CPU, *STILL, f"optimization.micro_batches={n}", updates=3))
+            pretrain.main(arguments(manifests, f"one{n}", *CPU, *SMOOTH, f"optimization.micro_batches={n}", updates=3))
             == 0
         )
         # After one update, Adam's first moment is a tenth of the gradient.
         theirs, ours = (load_file(f"{run}{n}/checkpoint_1/optimizer.safetensors") for run in (prefix, "one"))
         assert_all_close(*({name: x[name] for name in x if name.startswith("exp_avg.")} for x in (theirs, ours)))
+        assert_same_steps(f"{prefix}{n}", f"one{n}", 1, 3)
         for line, expected in zip(read_log(f"{prefix}{n}"), read_log(f"one{n}"), strict=True):
             assert line["devices"] == devices
             for key in SAME_KEYS.split():
@@ -67,7 +69,7 @@ def assert_same_as_one_device(manifests, monkeypatch, prefix, devices):
 def test_eight_xla_devices_equal_one_with_no_all_gather_and_no_recompile(manifests, monkeypatch):
     flags = f"{os.environ['XLA_FLAGS']} --xla_dump_to=dump --xla_dump_hlo_as_text"
     eight = os.environ | {"CPU_NUM_DEVICES": "8", "XLA_FLAGS": flags}
-    result = python(ALTERED, "noiseless", *still_runs(manifests, "xla", "--tpu", "--tpu-cores", "8"), env=eight)
+    result = python(ALTERED, "noiseless", *smooth_runs(manifests, "xla", "--tpu", "--tpu-cores", "8"), env=eight)
     assert result.returncode == 0, result.stderr
     assert_same_as_one_device(manifests, monkeypatch, "xla", 8)
     assert result.stderr.count("Warning") == result.stderr.count("8 devices do not divide") == 1
@@ -82,7 +84,7 @@ def test_eight_xla_devices_equal_one_with_no_all_gather_and_no_recompile(manifes
     )
 
     # Another number and kind of devices takes over.
-    one_core = ["--tpu-cores", "[2]", *STILL, "optimization.micro_batches=8"]
+    one_core = ["--tpu-cores", "[2]", *SMOOTH, "optimization.micro_batches=8"]
     result = python("-m", "speechpt.pretrain", *arguments(manifests, "xla8", *one_core, updates=4), env=eight)
     assert result.returncode == 0, result.stderr
     assert [(line["devices"], line["num_updates"]) for line in read_log("xla8", "train")[2:]] == [(8, 3), (1, 4)]
@@ -93,7 +95,7 @@ def test_two_ranks_under_torchrun_equal_one(manifests, monkeypatch):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    result = python(*torchrun, ALTERED, "noiseless", *still_runs(manifests, "ranks", *CPU))
+    result = python(*torchrun, ALTERED, "noiseless", *smooth_runs(manifests, "ranks", *CPU))
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
     assert result.stderr.count("train 1 |") == 2  # one line for each of the two runs
     assert_same_as_one_device(manifests, monkeypatch, "ranks", 2)
