@@ -1,4 +1,4 @@
-"""What the trainer needs from its devices."""
+"""The interface between the trainer and its devices."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -31,8 +31,8 @@ class Program:
     function: Callable[..., None]
     reads: Sequence[dict[str, Any]] = ()
     writes: Sequence[dict[str, Tensor]] = ()
-    sums: Sequence[dict[str, Tensor]] = ()  # from `per_device_zeros`
-    on_each_device: bool = False  # the function sees one device's part of the batch and of the sums, and no other's
+    sums: Sequence[dict[str, Tensor]] = ()  # accumulators from `per_device_zeros`
+    on_each_device: bool = False  # the function runs on each device's own shard of the batch and of the sums
 
 
 def state_of(model: nn.Module) -> list[dict[str, Any]]:
@@ -42,12 +42,12 @@ def state_of(model: nn.Module) -> list[dict[str, Any]]:
 
 class Backend(ABC):
     device: torch.device
-    name: str  # for people, and for the table of peak speeds
+    name: str  # shown in messages, and looked up in `chips.PEAK_TFLOPS`
     prefers_bf16: bool
     compiles_shapes: bool  # whether each new shape costs a compilation
     ranks: Ranks
-    share: Share  # each device of the job takes one micro-batch at a time; these are this process's
-    fused_kernels: bool  # whether torch's own are faster than the operations written out
+    share: Share  # which of the job's devices are this process's; each takes one micro-batch at a time
+    fused_kernels: bool  # whether torch's fused kernels are faster than the operations written out
 
     @property
     def devices(self) -> int:
@@ -75,11 +75,11 @@ class Backend(ABC):
             self.replicated(tensor)
 
     def compile(self, model: nn.Module) -> None:
-        """Honour `common.compile`."""
+        """Apply `torch.compile` to the model, for `common.compile`."""
         say("common.compile has no effect with --tpu, because XLA always compiles.")
 
     def load(self, program: Program) -> Callable[..., None]:
-        """Calling the result starts the program, and does not wait for it."""
+        """Return a function that starts the program, and does not wait for it to finish."""
         return program.function
 
     def put(self, batch: AnyBatch) -> AnyBatch:
@@ -99,11 +99,11 @@ class Backend(ABC):
         return tensor
 
     def zeros(self, shape: Sequence[int]) -> Tensor:
-        """Uploaded, because making them on XLA's device would be one more program to compile."""
+        """Return replicated zeros. Making them on XLA's device would be one more program to compile."""
         return self.upload(torch.zeros(shape))
 
     def per_device_zeros(self, shape: Sequence[int]) -> Tensor:
-        """[U, *shape], of which each device holds its own part."""
+        """Return zeros of the shape [U, *shape], sharded on the first axis."""
         return self.zeros((1, *shape))
 
     def add_each(self, sums: list[Tensor], terms: list[Tensor]) -> None:
@@ -111,28 +111,27 @@ class Backend(ABC):
             total.add_(term)
 
     def scalar(self, value: float) -> Tensor:
-        """A number that changes between steps. As a 1-D tensor it is an input of the program, never a constant."""
+        """Upload a number that changes between steps. As a 1-D tensor it is a program's input, not a constant."""
         return self.upload(torch.tensor([value], dtype=torch.float32))
 
     @abstractmethod
     def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
-        """Turn fp32 sums over this process's micro-batches into sums over the job's, in place."""
+        """All-reduce these fp32 tensors, in place."""
 
     def seed(self, seed: int) -> None:  # noqa: B027
-        """For a fused kernel that draws its own dropout. All other noise comes from the batch's seeds."""
+        """Seed the device's generator, for fused dropout. All other noise comes from the batch's seeds."""
 
-    @abstractmethod
-    def launch(self) -> None:
-        """Start the work recorded since the last call, without waiting for it."""
+    def launch(self) -> None:  # noqa: B027
+        """Start the work that a lazy device has recorded since the last call, without waiting for it."""
 
     @abstractmethod
     def profiling(self, folder: Path) -> AbstractContextManager[None]:
         """Record what the host and the device do, for the device's usual viewer."""
 
-    @abstractmethod
     def counters(self) -> dict[str, int]:
-        """`compiles` and `fallbacks` since the process began."""
+        """Return XLA's numbers of compilations and of fallbacks to the CPU since the process began."""
+        return {"compiles": 0, "fallbacks": 0}
 
     @abstractmethod
     def memory(self) -> tuple[int, int] | None:
-        """Bytes free at the allocator's peak so far and bytes in total, where the device reports them."""
+        """Return the bytes free at the allocator's peak and the total bytes, if the device reports them."""

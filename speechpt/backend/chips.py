@@ -5,8 +5,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-PCI_DEVICES, PROCESSES = Path("/sys/bus/pci/devices"), Path("/proc")
-GOOGLE = "0x1ae0"
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+PROCESSES = Path("/proc")
+GOOGLE = "0x1ae0"  # PCI vendor id
 TPU_KINDS = {
     "0x0027": "TPU v3",
     "0x0056": "TPU",
@@ -32,9 +33,9 @@ PEAK_TFLOPS = {
 
 
 def tpu_chips() -> list[str]:
-    """The kind of each, from the PCI bus.
+    """Return the kind of each TPU chip on this machine's PCI bus.
 
-    torch_xla's own count asks a cloud metadata server. It names no kind under SPMD, and crashes if asked before.
+    torch_xla's own count asks a cloud metadata server. Under SPMD it names no kind, and before SPMD it crashes.
     """
     found = []
     for device in PCI_DEVICES.glob("*"):
@@ -49,7 +50,7 @@ def cores_per_chip() -> int:
 
 
 def chip_holders() -> dict[int, str]:
-    """By chip, the number and name of another process that has it open. Other users' processes may be hidden."""
+    """Return the id and name of the other process that has each chip open. Other users' may be hidden."""
     holders = {}
     for process in set(PROCESSES.glob("[0-9]*")) - {PROCESSES / str(os.getpid())}:
         with suppress(OSError):  # it has ended, or is not ours to see
@@ -61,7 +62,7 @@ def chip_holders() -> dict[int, str]:
 
 
 def peak_flops(device_name: str) -> float:
-    """0 for a device that is not in the table."""
+    """Return a device's peak bf16 FLOP/s, or 0 if it is not in the table."""
     return next((peak * 1e12 for pattern, peak in PEAK_TFLOPS.items() if re.match(pattern, device_name)), 0.0)
 
 

@@ -1,4 +1,4 @@
-"""From a device's name to its backend, with a plain message when the machine cannot provide it."""
+"""Open the backend for a device's name, or say why this machine cannot provide it."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ _taken: dict[int | None, int | None] = {}  # the core that this process's runtim
 
 
 def open_backend(device: str | None, tpu_cores: str | None = None) -> Backend:
-    """`device` is `tpu`, `cpu`, `cuda`, `cuda:k`, or None for CUDA if it is present and otherwise the CPU."""
+    """Return the backend for `tpu`, `cpu`, `cuda` or `cuda:k`. None means CUDA if it is present, else the CPU."""
     if device != "tpu":
         return NativeBackend(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if launched().local_ranks > 1:
@@ -42,7 +42,9 @@ def open_backend(device: str | None, tpu_cores: str | None = None) -> Backend:
     core = cores.choose_core(tpu_cores, present)
     if _taken and core not in _taken:
         raise UserError("this process has already started XLA with other --tpu-cores. Restart it to change them.")
-    index = _taken[core] if _taken else core if rehearsal else cores.reserve(core)
+    index = _taken.get(core, core)
+    if not _taken and not rehearsal:
+        index = cores.reserve(core)
     backend = _import_xla_backend()(rehearsal, index)
     _taken[core] = index
     cores.check_count(tpu_cores, present, backend.devices)
@@ -87,12 +89,16 @@ def _check_tpu() -> None:
         )
 
 
+def matches_torch(torch_xla_version: str) -> bool:
+    return torch_xla_version.split(".")[:2] == torch.__version__.split(".")[:2]
+
+
 def _check_torch_xla() -> None:
-    """Importing a torch_xla that was built for another torch fails on an undefined symbol, or crashes."""
+    """Refuse a missing or mismatched torch_xla, whose import would fail on an undefined symbol, or crash."""
     fix = "In the checkout, run pip install '.[tpu]', or '.[xla]' to rehearse on the CPU. Both need Linux on x86-64."
     try:
         version = metadata.version("torch_xla")
     except metadata.PackageNotFoundError:
         raise UserError(f"--tpu needs torch_xla, which is not installed. {fix}") from None
-    if version.split(".")[:2] != torch.__version__.split(".")[:2]:
+    if not matches_torch(version):
         raise UserError(f"--tpu: torch_xla {version} does not match torch {torch.__version__}. {fix}")

@@ -6,11 +6,11 @@ import re
 from speechpt.backend import chips
 from speechpt.errors import UserError
 
-FIRST_PORT = 8476  # libtpu's own
+FIRST_PORT = 8476  # libtpu's default
 
 
 def choose_core(wanted: str | None, present: int) -> int | None:
-    """One of this host's `present` cores, or None for all. `check_count` judges a count once the runtime is up."""
+    """Return which of this host's `present` cores to use, or None for all. `check_count` checks a count later."""
     if wanted is None:
         return None
     if count := _count(wanted):
@@ -25,13 +25,13 @@ def choose_core(wanted: str | None, present: int) -> int | None:
 
 
 def check_count(wanted: str | None, present: int, total: int) -> None:
-    """`total` counts the cores in use on every host, which only the runtime knows."""
+    """Refuse a count other than `total`, the cores in use on all hosts, which only the started runtime knows."""
     if wanted is not None and _count(wanted) not in (0, total):
         raise _refusal(wanted, "is neither one core nor all of them", present, total)
 
 
 def reserve(core: int | None) -> int | None:
-    """Show the runtime only the chip that has `core`, and return the core's place on that chip."""
+    """Show the runtime only the chip that has `core`, and return the core's index on that chip."""
     per_chip = chips.cores_per_chip()
     needed = range(len(chips.tpu_chips())) if core is None else [core // per_chip]
     holders = chips.chip_holders()
@@ -41,18 +41,18 @@ def reserve(core: int | None) -> int | None:
         raise UserError(f"--tpu: TPU chip {held[0]} is held by process {holders[held[0]]}. End that process{other}.")
     if core is None:
         return None
-    chip, place = divmod(core, per_chip)
-    os.environ.update(  # outright, because some hosts preset them
+    chip, index = divmod(core, per_chip)
+    os.environ.update(  # not as defaults, because some hosts preset them
         TPU_VISIBLE_CHIPS=str(chip),
         TPU_PROCESS_BOUNDS="1,1,1",
         TPU_CHIPS_PER_PROCESS_BOUNDS="1,1,1",
         TPU_PROCESS_PORT=str(FIRST_PORT + chip),
     )
-    return place
+    return index
 
 
 def _count(wanted: str) -> int:
-    """0 if it is not a count."""
+    """Return the number of cores that `wanted` asks for, or 0 if it is not a plain number."""
     return int(wanted) if re.fullmatch(r"\s*[0-9]{1,9}\s*", wanted) else 0
 
 

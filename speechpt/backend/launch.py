@@ -1,4 +1,4 @@
-"""The processes of a job on GPUs or CPUs: what a launcher has told this one, and the launcher behind `--nproc`."""
+"""The launcher behind `--nproc`, and the rank that it or torchrun has given this process."""
 
 import os
 import signal
@@ -15,8 +15,10 @@ from speechpt.errors import BAD_INPUT, INTERRUPTED, JOB_FAILED, STOPPED, UserErr
 from speechpt.util.console import abort, mute, say
 from speechpt.util.process import on_stop_signals, usable_cores
 
-MEETING_PLACE, LAUNCHER = "SPEECHPT_RENDEZVOUS", "SPEECHPT_LAUNCHER"  # variables that `spawn` sets
-NOTICE_SECONDS, GRACE_SECONDS = 5, 30  # once a rank has ended, the rest get SIGTERM after the first, then SIGKILL
+RENDEZVOUS = "SPEECHPT_RENDEZVOUS"  # the variable in which `spawn` gives torch.distributed's `init_method`
+LAUNCHER = "SPEECHPT_LAUNCHER"  # the variable in which it gives its own process id
+NOTICE_SECONDS = 5  # from the end of one rank until the others get SIGTERM
+GRACE_SECONDS = 30  # from SIGTERM until SIGKILL
 _FIRST_PARENT = os.getppid()
 
 
@@ -28,7 +30,7 @@ class Launched(NamedTuple):
 
 
 def launched() -> Launched:
-    """From the variables that torchrun sets, and `spawn` too."""
+    """Return this process's place in its job, from the variables that torchrun or `spawn` has set."""
     if os.environ.get("WORLD_SIZE", "1") in ("", "1"):
         return Launched()
     with suppress(KeyError, ValueError):
@@ -47,7 +49,7 @@ def mute_non_leader() -> None:
 
 
 def end_with_the_launcher() -> None:
-    """A killed launcher cannot end its ranks, which would go on and hold the devices and the run folder."""
+    """Exit if the launcher is killed. Otherwise its ranks would go on, and hold the devices and the run folder."""
     if LAUNCHER not in os.environ and "TORCHELASTIC_RUN_ID" not in os.environ:
         return
     launcher = int(os.environ.get(LAUNCHER, _FIRST_PARENT))
@@ -69,14 +71,14 @@ def spawn(arguments: Sequence[str], ranks: int, scratch: Path) -> int:
     shared = {
         "WORLD_SIZE": str(ranks),
         "LOCAL_WORLD_SIZE": str(ranks),
-        MEETING_PLACE: f"file://{scratch / 'rendezvous'}",  # a file, so no port can be taken already
+        RENDEZVOUS: f"file://{scratch / 'rendezvous'}",  # a file, so no port can be taken already
         LAUNCHER: str(os.getpid()),
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
     }
     processes: list[subprocess.Popen] = []
     asked_to_stop = threading.Event()
 
-    def pass_on(_number: int) -> None:
+    def forward_signal(_number: int) -> None:
         asked_to_stop.set()
         for process in processes:
             process.terminate()  # not SIGINT: a terminal has sent them that, and a second means "do not save"
@@ -85,7 +87,7 @@ def spawn(arguments: Sequence[str], ranks: int, scratch: Path) -> int:
         for rank in map(str, range(ranks)):
             environment = defaults | dict(os.environ) | shared | {"RANK": rank, "LOCAL_RANK": rank}
             processes.append(subprocess.Popen([sys.executable, *arguments], env=environment))
-        with on_stop_signals(pass_on):
+        with on_stop_signals(forward_signal):
             while all(process.poll() is None for process in processes):
                 time.sleep(0.05)
             _wait(processes, NOTICE_SECONDS)
@@ -108,14 +110,14 @@ def _wait(processes: list[subprocess.Popen], seconds: float) -> None:
 
 
 def _job_status(ended: dict[int, int], asked_to_stop: bool) -> int:
-    """`ended` has the ranks that ended by themselves. None ends with 0 or 75 until all of the job's work is done."""
+    """Return the job's exit status, from the status of each rank that ended by itself."""
     statuses = set(ended.values())
-    for status in (0, STOPPED, BAD_INPUT, INTERRUPTED):
+    for status in (0, STOPPED, BAD_INPUT, INTERRUPTED):  # no rank ends with 0 or STOPPED before the job's work is done
         if status in statuses:
             return status
     if asked_to_stop and statuses & {-signal.SIGTERM, -signal.SIGINT}:
         return INTERRUPTED
-    rank = min(ended, key=lambda rank: ended[rank] == JOB_FAILED)  # that status is mostly the result of another
+    rank = min(ended, key=lambda rank: ended[rank] == JOB_FAILED)  # JOB_FAILED mostly follows another rank's failure
     how = f"was killed by signal {-ended[rank]}" if ended[rank] < 0 else f"ended with status {ended[rank]}"
     say(f"Error: rank {rank} {how}, so the job has ended. The same command goes on from the last checkpoint.")
     return JOB_FAILED

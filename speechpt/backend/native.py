@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from speechpt.backend import onednn
 from speechpt.backend.base import Backend
-from speechpt.backend.launch import MEETING_PLACE, Launched, end_with_the_launcher, launched
+from speechpt.backend.launch import RENDEZVOUS, Launched, end_with_the_launcher, launched
 from speechpt.backend.ranks import FOREVER, Ranks, join_ranks
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
@@ -21,27 +21,29 @@ from speechpt.util.console import say
 
 
 class NativeBackend(Backend):
-    compiles_shapes, fused_kernels = False, True
-    _told_of_kernels = False
+    compiles_shapes = False
+    fused_kernels = True
+    name = "CPU"
+    prefers_bf16 = False
+    _warned_of_kernels = False
 
     def __init__(self, device: str) -> None:
         job = launched()
         self.device = torch.device("cpu") if device == "cpu" else _gpu(device, job)
-        self.name, self.prefers_bf16 = "CPU", False
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
             self.name = torch.cuda.get_device_name(self.device)
             self.prefers_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        self._copies = torch.cuda.Stream() if self.device.type == "cuda" else None
+        self._copy_stream = torch.cuda.Stream() if self.device.type == "cuda" else None
         self.ranks = Ranks()
         if job.ranks > 1:
             end_with_the_launcher()
-            self.ranks = join_ranks(os.environ.get(MEETING_PLACE, "env://"), job.rank, job.ranks)
+            self.ranks = join_ranks(os.environ.get(RENDEZVOUS, "env://"), job.rank, job.ranks)
         self.share = Share(job.ranks, job.rank, 1, job.local_ranks)
 
     def compute(self, precision: str, kernels: str = "auto") -> Compute:
-        if kernels == "tpu" and not self._told_of_kernels:
-            self._told_of_kernels = True
+        if kernels == "tpu" and not self._warned_of_kernels:
+            self._warned_of_kernels = True
             say("common.kernels=tpu has no effect without --tpu. PJRT_DEVICE=CPU and --tpu rehearse it on the CPU.")
         compute = super().compute(precision)._replace(fused=True)
         if self.device.type == "cuda":  # on a CPU, torch's generator is slower than the model's own noise
@@ -54,12 +56,12 @@ class NativeBackend(Backend):
         model.compile(dynamic=False)
 
     def upload(self, tensor: Tensor) -> Tensor:
-        """On a stream of its own, so that the copy overlaps the work that the GPU still has queued."""
-        if not self._copies:
+        """Copy on a separate stream, so that the copy overlaps the work that the GPU still has queued."""
+        if not self._copy_stream:
             return tensor
-        with torch.cuda.stream(self._copies):
+        with torch.cuda.stream(self._copy_stream):
             copy = tensor.pin_memory().to(self.device, non_blocking=True)
-        torch.cuda.current_stream().wait_stream(self._copies)
+        torch.cuda.current_stream().wait_stream(self._copy_stream)
         copy.record_stream(torch.cuda.current_stream())
         return copy
 
@@ -88,12 +90,6 @@ class NativeBackend(Backend):
     def seed(self, seed: int) -> None:
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed % 2**32)
-
-    def launch(self) -> None:
-        """Each operation started when it was called."""
-
-    def counters(self) -> dict[str, int]:
-        return {"compiles": 0, "fallbacks": 0}
 
     def memory(self) -> tuple[int, int] | None:
         if self.device.type != "cuda":

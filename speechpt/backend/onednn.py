@@ -28,11 +28,12 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), gradient, wanted = ctx.saved_tensors, gradients[0].contiguous(), ctx.needs_input_grad
+        x, weight = ctx.saved_tensors
+        gradient = gradients[0].contiguous()
         return (
-            _product(gradient, weight.contiguous().T) if wanted[0] else None,
-            _product(gradient.T, x.T) if wanted[1] else None,
-            gradient.sum(0) if wanted[2] else None,
+            _product(gradient, weight.contiguous().T) if ctx.needs_input_grad[0] else None,
+            _product(gradient.T, x.T) if ctx.needs_input_grad[1] else None,
+            gradient.sum(0) if ctx.needs_input_grad[2] else None,
         )
 
 

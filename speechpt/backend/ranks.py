@@ -1,8 +1,8 @@
-"""The processes of a job, and how they agree.
+"""Collective operations between the processes of a job.
 
 A rank is one process: one GPU or CPU under torchrun or `--nproc`, or one host of a TPU pod. Rank 0 is the leader,
-which writes the files and the messages. Every rank must call these methods at the same points. They talk from host to
-host, so they never wait for a device.
+which writes the files and the messages. Every rank must call these methods at the same points. They use gloo between
+hosts, so they never wait for a device.
 """
 
 import atexit
@@ -34,7 +34,7 @@ class Ranks:
         self.leader = self.index == 0
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, in rank order."""
+        """All-gather a value: return every rank's, in rank order."""
         values: list[Any] = [value] * self.count
         if self.group:
             with self.communicating():
@@ -42,7 +42,7 @@ class Ranks:
         return values
 
     def anyone(self, flag: bool) -> bool:
-        """Cheap enough for every update."""
+        """Return whether any rank's flag is set. This is cheap enough for every update."""
         if not self.group:
             return flag
         votes = torch.tensor([int(flag)])
@@ -52,7 +52,7 @@ class Ranks:
 
     @contextmanager
     def sync_errors(self) -> Iterator[None]:
-        """A barrier at which any rank's error is every rank's, and is printed once. Ranks must not talk inside it."""
+        """Raise any rank's error in this block on every rank, and print it once. The block must hold no collective."""
         problem, status = "", 0
         try:
             yield
@@ -69,7 +69,7 @@ class Ranks:
                 raise error_with(status, message, shown=True)
 
     def check_equal(self, facts: Mapping[str, object]) -> None:
-        """Ranks that disagree on a shape would hang, and on anything else would train wrongly in silence."""
+        """Refuse values that differ from rank 0's. Unequal shapes would hang, and other values train wrongly."""
         first = self.gather(dict(facts))[0]
         with self.sync_errors():
             for name, value in facts.items():
@@ -81,6 +81,7 @@ class Ranks:
 
     @contextmanager
     def communicating(self) -> Iterator[None]:
+        """Turn a failed collective into a `JobError`."""
         try:
             yield
         except torch.OutOfMemoryError:
@@ -94,11 +95,11 @@ class Ranks:
 
 
 @cache
-def join_ranks(meeting_place: str, rank: int, count: int) -> Ranks:
-    """`meeting_place` is an `init_method` of torch.distributed."""
+def join_ranks(init_method: str, rank: int, count: int) -> Ranks:
+    """Join the job's process group, once for each process."""
     try:
         if not dist.is_initialized():
-            dist.init_process_group("gloo", meeting_place, MEETING, world_size=count, rank=rank)
+            dist.init_process_group("gloo", init_method, MEETING, world_size=count, rank=rank)
         ranks = Ranks(dist.new_group(backend="gloo", timeout=FOREVER))
     except (RuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0]

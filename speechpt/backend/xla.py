@@ -35,10 +35,11 @@ from speechpt.util.console import say
 
 
 class XlaBackend(Backend):
-    compiles_shapes, fused_kernels = True, False
+    compiles_shapes = True
+    fused_kernels = False
 
     def __init__(self, rehearsal: bool, index: int | None) -> None:
-        """`index` chooses one of the devices that the runtime sees. None takes them all, on every host."""
+        """Start the runtime on device `index` of those that it sees, or with None on all devices of every host."""
         if not rehearsal and runtime.device_type() != "TPU":
             raise UserError(
                 f"--tpu: this machine has a TPU, but torch_xla chose {runtime.device_type()}. "
@@ -46,7 +47,9 @@ class XlaBackend(Backend):
             )
         self.name = "XLA's CPU device" if rehearsal else chips.tpu_chips()[0]
         self.prefers_bf16 = self._on_tpu = not rehearsal
-        self.ranks, self.share, self._mesh = Ranks(), Share(), None
+        self.ranks = Ranks()
+        self.share = Share()
+        self._mesh = None
         if not rehearsal and not torch_xla._XLAC._xla_runtime_is_initialized():
             say(
                 "Starting the TPU. On a pod, every host must run this command: this one waits "
@@ -85,7 +88,7 @@ class XlaBackend(Backend):
         # A grouped convolution and its gradients take twenty times as long as plain ones on XLA's CPU device.
         tpu_forms = self._on_tpu or kernels == "tpu"
         compute = super().compute(precision)
-        return compute._replace(grouped_conv=tpu_forms, in_pieces=tpu_forms, recompute=_recompute, scan=scan)
+        return compute._replace(grouped_conv=tpu_forms, in_pieces=tpu_forms, recompute=_Recomputed.apply, scan=scan)
 
     def load(self, program: Program) -> Callable[..., None]:
         return Replay(program, self._mesh)
@@ -105,7 +108,7 @@ class XlaBackend(Backend):
         return tensor
 
     def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
-        """The program has summed over the whole job."""
+        """Do nothing: under SPMD, the program itself sums over the whole job."""
 
     def launch(self) -> None:
         torch_xla.sync()
@@ -126,7 +129,7 @@ class XlaBackend(Backend):
         return {"compiles": compilations[0] if compilations else 0, "fallbacks": sum(fallbacks)}
 
     def memory(self) -> tuple[int, int] | None:
-        """The allocator's peak, which may leave out the temporaries that a program holds while it runs."""
+        """Go by the allocator's peak, which may leave out the temporaries that a program holds while it runs."""
         if not self._on_tpu or self._mesh is not None:  # torch_xla has no figure under SPMD
             return None
         info = xm.get_memory_info(self.device)
@@ -134,7 +137,7 @@ class XlaBackend(Backend):
 
 
 class _Recomputed(torch.autograd.Function):
-    """torch_xla's own works only with `backward()`, and torch's lacks the barrier."""
+    """Activation checkpointing. torch_xla's works only with `backward()`; torch's lacks the optimization barrier."""
 
     @staticmethod
     def forward(ctx: Any, function: Callable[[Tensor], Tensor], x: Tensor, *parameters: Tensor) -> Tensor:
@@ -149,12 +152,8 @@ class _Recomputed(torch.autograd.Function):
             return None, *torch.autograd.grad(ctx.function(x.requires_grad_()), [x, *ctx.parameters], gradient)
 
 
-def _recompute(function: Callable[[Tensor], Tensor], x: Tensor, parameters: list[Tensor]) -> Tensor:
-    return _Recomputed.apply(function, x, *parameters)
-
-
 def _start_runtime() -> int:
-    """Returns the number of devices on all hosts."""
+    """Start the runtime, and return the number of devices on all hosts."""
     try:
         with _interruptible(MEETING.total_seconds()):
             return runtime.global_runtime_device_count()
@@ -184,5 +183,5 @@ def _interruptible(seconds: float) -> Iterator[None]:
 
 @cache
 def _by_micro_batch(mesh: spmd.Mesh, dimensions: int) -> spmd.ShardingSpec:
-    """One for each number of dimensions: torch_xla ignores a spec that has another. Each host gives its own rows."""
+    """Return the spec that shards the first axis, each host giving its own rows. It fits only this many dimensions."""
     return spmd.ShardingSpec(mesh, ("data", *(None,) * (dimensions - 1)), minibatch=True)

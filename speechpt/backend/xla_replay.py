@@ -17,7 +17,7 @@ Tensors = list[Tensor]
 
 
 class Computation:
-    """What `function` computes from tensors with the shapes and types of `like`, as one operation."""
+    """`function`, traced on tensors with the shapes and types of `like`, and callable as one XLA operation."""
 
     def __init__(self, name: str, function: Callable[[Tensors], Tensors], like: Sequence[Tensor]) -> None:
         inputs = [builder.create_placeholder_tensor(x.shape, x.dtype) for x in like]
@@ -27,22 +27,23 @@ class Computation:
         if torch_xla._XLAC._get_seed_info_id() in torch_xla._XLAC._get_tensors_xla_device_data_node(outputs)[0]:
             raise ValueError(f"{name} draws from the device's generator, which a replay would repeat. Use a Noise.")
         context.build(outputs)
-        self.name, self.hlo = name, context.hlo()
+        self.name = name
+        self.hlo = context.hlo()
         self._built = builder.computation_from_module_proto(name, self.hlo)
         # Its parameters come in the order of their first use: inputs, and the Python numbers that it used.
         position = {context.tensor_parameter_id(x): index for index, x in enumerate(inputs)}
         found = context.device_parameter_id_tensor_mapping()
-        self.constants = [found[number] for number in sorted(found) if number not in position]
+        constant_ids = sorted(found.keys() - position.keys())
+        self.constants = [found[number] for number in constant_ids]
         if any(constant.ndim for constant in self.constants):
             raise ValueError(f"{name} uses a tensor that its Program does not list, so a replay would see an old value")
-        later = iter(range(len(inputs), len(inputs) + len(self.constants)))
-        self.sources = [position[number] if number in position else next(later) for number in sorted(found)]
+        position |= {number: len(inputs) + index for index, number in enumerate(constant_ids)}
+        self.input_indices = [position[number] for number in sorted(found)]  # into the inputs, then the constants
 
     def __call__(self, inputs: Tensors, constants: Tensors | None = None) -> Tensors:
         values = inputs + (self.constants if constants is None else constants)
-        return torch_xla._XLAC._xla_user_computation(
-            f"xla::{self.name}", [values[i] for i in self.sources], self._built
-        )
+        parameters = [values[index] for index in self.input_indices]
+        return torch_xla._XLAC._xla_user_computation(f"xla::{self.name}", parameters, self._built)
 
 
 class _Slot(NamedTuple):
@@ -62,7 +63,7 @@ class _Slot(NamedTuple):
 
 
 def _slots_of(program: Program) -> list[_Slot]:
-    """A tensor that is listed twice gets one slot, so that what reads it sees what was written."""
+    """Return a slot for each distinct tensor. One that is listed twice gets one, so that reads see the writes."""
     slots: dict[int, _Slot] = {}
     for kind, holders in (("writes", program.writes), ("sums", program.sums), ("reads", program.reads)):
         for holder in holders:
@@ -73,8 +74,11 @@ def _slots_of(program: Program) -> list[_Slot]:
 
 
 class Replay:
+    """A `Program` as a function that is traced once for each shape of its arguments."""
+
     def __init__(self, program: Program, mesh: spmd.Mesh | None) -> None:
-        self.program, self._mesh = program, mesh
+        self.program = program
+        self._mesh = mesh
         self._slots = _slots_of(program)
         self.changed = [index for index, slot in enumerate(self._slots) if slot.kind != "reads"]
         self._computations: dict[tuple, Computation] = {}
@@ -97,7 +101,7 @@ class Replay:
         return self._computations[key]
 
     def is_split(self, *arguments: Any) -> list[bool]:
-        """For each input, whether its first axis is spread over the devices: batches and per-device sums."""
+        """Return whether each input is sharded on its first axis, as batches and per-device sums are."""
         batches = (not isinstance(argument, Tensor) for argument in arguments for _ in pytree.tree_leaves(argument))
         return [*(slot.kind == "sums" for slot in self._slots), *batches]
 
@@ -105,11 +109,13 @@ class Replay:
         return [*(slot.tensor for slot in self._slots), *pytree.tree_leaves(arguments)]
 
     def _trace(self, arguments: tuple) -> Computation:
-        like, split, mesh = self._inputs(arguments), self.is_split(*arguments), self._mesh
+        like = self._inputs(arguments)
+        split = self.is_split(*arguments)
+        mesh = self._mesh
         structure = pytree.tree_structure(arguments)
 
         def run(inputs: Tensors) -> Tensors:
-            with self._standing_in(inputs), torch.enable_grad():
+            with self._with_placeholders(inputs), torch.enable_grad():
                 self.program.function(*pytree.tree_unflatten(inputs[len(self._slots) :], structure))
                 return [self._slots[index].tensor for index in self.changed]
 
@@ -132,21 +138,21 @@ class Replay:
                 spmd.disable_manual_sharding(x, specs(i), like[i].shape, mesh=mesh).global_tensor for i, x in results
             ]
 
-        function = run if mesh is None else run_on_each_device if self.program.on_each_device else run_on_the_mesh
-        return Computation(self.program.name, function, like)
+        sharded = run_on_each_device if self.program.on_each_device else run_on_the_mesh
+        return Computation(self.program.name, run if mesh is None else sharded, like)
 
     @contextmanager
-    def _standing_in(self, inputs: Tensors) -> Iterator[None]:
+    def _with_placeholders(self, inputs: Tensors) -> Iterator[None]:
         """Put the trace's placeholders in the program's dictionaries, in place of the real tensors."""
         real = [slot.tensor for slot in self._slots]
-        stand_ins = [x.clone().requires_grad_(like.requires_grad) for x, like in zip(inputs, real, strict=False)]
-        versions = [x._version for x in stand_ins]
+        placeholders = [x.clone().requires_grad_(like.requires_grad) for x, like in zip(inputs, real, strict=False)]
+        versions = [x._version for x in placeholders]
         try:
-            for slot, stand_in in zip(self._slots, stand_ins, strict=True):
-                slot.set(stand_in)
+            for slot, placeholder in zip(self._slots, placeholders, strict=True):
+                slot.set(placeholder)
             yield
-            for slot, stand_in, version in zip(self._slots, stand_ins, versions, strict=True):
-                if slot.kind == "reads" and (slot.tensor is not stand_in or stand_in._version != version):
+            for slot, placeholder, version in zip(self._slots, placeholders, versions, strict=True):
+                if slot.kind == "reads" and (slot.tensor is not placeholder or placeholder._version != version):
                     raise ValueError(
                         f"{self.program.name} changes `{slot.entries[0][1]}`, which its Program only reads, so a "
                         "replay would lose that. A task lists such a tensor in `own_state`."
@@ -158,7 +164,7 @@ class Replay:
 
 @contextmanager
 def _only_tracing(name: str) -> Iterator[None]:
-    """Running anything on placeholders would crash the process."""
+    """Forbid execution in this block. Running anything on placeholders would crash the process."""
     allowed = torch_xla._XLAC._get_allow_execution()
     torch_xla._XLAC._set_allow_execution(False)
     try:
@@ -175,5 +181,5 @@ def _only_tracing(name: str) -> Iterator[None]:
 
 
 def _computed(x: Tensor) -> Tensor:
-    """torch_xla would try to shard an input's data, and a placeholder has none. The compiler removes this."""
+    """Return `x` through a no-op, or torch_xla would try to shard its data, which a placeholder does not have."""
     return x & x if x.dtype == torch.bool else x * 1

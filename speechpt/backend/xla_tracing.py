@@ -1,4 +1,4 @@
-"""A TPU slice that is not there: it traces the trainer's programs as that slice would, and runs nothing."""
+"""The backend of `speechpt plan`: it traces the trainer's programs for a TPU slice, and runs nothing."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,19 +14,19 @@ from speechpt.backend.xla_replay import Replay
 
 
 class Traced(NamedTuple):
-    name: str
     hlo: bytes
     split: list[bool]  # for each parameter, whether its first axis is spread over the devices
-    becomes: list[int | None]  # for each parameter, the result that takes its place
+    aliases: list[int | None]  # for each parameter, the result that reuses its buffer
     split_results: list[bool]
 
 
 class TracingBackend(XlaBackend):
-    """Its tensors have shapes and no data, so a pod's worth of them takes no memory."""
+    """A backend on torch's meta device, whose tensors have shapes and no data, and so take no memory."""
 
     def __init__(self) -> None:
         super().__init__(rehearsal=True, index=None)
-        self.device, self.prefers_bf16, self._on_tpu = torch.device("meta"), True, True
+        self.device = torch.device("meta")
+        self.prefers_bf16 = self._on_tpu = True
         self.traced: list[Traced] = []
         self._scope: Any = None
 
@@ -39,22 +39,17 @@ class TracingBackend(XlaBackend):
         replay = Replay(replace(program, function=labelled), self._mesh)
 
         def trace(*arguments: Any) -> None:
-            computation, split = replay.computation(*arguments), replay.is_split(*arguments)
+            computation = replay.computation(*arguments)
+            split = replay.is_split(*arguments)
             result_of = {index: result for result, index in enumerate(replay.changed)}
-            self.traced.append(
-                Traced(
-                    program.name,
-                    computation.hlo,
-                    [source < len(split) and split[source] for source in computation.sources],
-                    [result_of.get(source) for source in computation.sources],
-                    [split[index] for index in replay.changed],
-                )
-            )
+            split_parameters = [index < len(split) and split[index] for index in computation.input_indices]
+            aliases = [result_of.get(index) for index in computation.input_indices]
+            self.traced.append(Traced(computation.hlo, split_parameters, aliases, [split[i] for i in replay.changed]))
 
         return trace
 
     def label(self, part: str) -> None:
-        """Operations from now on bear this name in the compiled program."""
+        """Give all later operations this name in the compiled program."""
         self._scope = None  # ends the one before
         self._scope = torch_xla._XLAC.profiler.scope_pusher(part)
 

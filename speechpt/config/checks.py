@@ -19,7 +19,8 @@ task.labels"""
 
 def check(config: Config) -> None:
     config.model.check()
-    task, max_tokens = config.task, config.dataset.max_tokens
+    task = config.task
+    max_tokens = config.dataset.max_tokens
     if config.common.tpu and config.common.cpu:
         raise UserError("common.tpu=true and common.cpu=true ask for different devices. Set one of them to false.")
     if task.max_sample_size < config.model.min_samples:
@@ -70,7 +71,8 @@ def check_masks_something(config: Config) -> None:
 
 def unused_keys(config: Config) -> dict[str, str]:
     """Return the keys that have no effect in this config, each with the reason."""
-    model, schedule = config.model, config.lr_scheduler._name
+    model = config.model
+    schedule = config.lr_scheduler._name
     unused = {f"model.{name}": reason for name, reason in model.unused_keys().items()}
     ours = {key for key in flatten(config) if key.startswith("model.")} | set(model.OWN_KEYS)
     for other in OBJECTIVES.values():

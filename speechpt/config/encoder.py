@@ -15,13 +15,13 @@ encoder_attention_heads activation_fn layer_norm_first conv_pos conv_pos_groups"
 class EncoderConfig:
     """Each objective has a subclass, which adds its own keys and overrides these class variables."""
 
-    COMMAND: ClassVar[str] = "pretrain"  # that trains it
-    DEFAULTS: ClassVar[dict[str, Any]] = {}  # its own, for keys of other sections
-    OWN_KEYS: ClassVar[tuple[str, ...]] = ()  # of other sections, which other objectives do not read
+    COMMAND: ClassVar[str] = "pretrain"  # the command that trains this objective
+    DEFAULTS: ClassVar[dict[str, Any]] = {}  # this objective's defaults for keys outside `model`
+    OWN_KEYS: ClassVar[tuple[str, ...]] = ()  # keys outside `model` that only this objective reads
     # The key that names a model to start from, then any that say what is taken from that model.
     ORIGIN_KEYS: ClassVar[tuple[str, ...]] = ("checkpoint.finetune_from_model",)
-    NEEDS_ORIGIN: ClassVar[bool] = False
-    BEST_BY: ClassVar[str] = ""  # with a score's name here, a run folder stands for its best checkpoint
+    NEEDS_ORIGIN: ClassVar[bool] = False  # whether a model to start from must be named
+    BEST_BY: ClassVar[str] = ""  # a score's name; if set, opening a run folder gives its best checkpoint by it
 
     _name: str = ""
     # Feature encoder
@@ -121,10 +121,9 @@ class EncoderConfig:
         self.check_multiple("encoder_embed_dim", "encoder_attention_heads")
         self.check_multiple("encoder_embed_dim", "conv_pos_groups")
         for prefix in ("mask", "mask_channel"):
-            selection, shortest, length = (
-                getattr(self, f"{prefix}_{name}") for name in ("selection", "other", "length")
-            )
-            if selection == "uniform" and shortest > 2 * length:
+            shortest = getattr(self, f"{prefix}_other")
+            length = getattr(self, f"{prefix}_length")
+            if getattr(self, f"{prefix}_selection") == "uniform" and shortest > 2 * length:
                 raise UserError(
                     f"model.{prefix}_other={shortest} is the shortest uniform span, but the longest is twice "
                     f"model.{prefix}_length. Lower it to {2 * length} or less."

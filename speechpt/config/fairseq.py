@@ -119,7 +119,6 @@ def _micro_batches(source: list[Setting], factors: dict[str, int]) -> list[Setti
 def _check_fixed(setting: Setting) -> None:
     allowed, meaning = FIXED[setting.key]
     usual = allowed[0]
-    value = setting.flag() if isinstance(usual, bool) else setting.integer() if isinstance(usual, int) else setting.text
-    if value not in allowed:
+    if setting.parse(type(usual)) not in allowed:
         spelled = "null" if usual is None else str(usual).lower()
         raise setting.error(f"asks for {meaning}, which speechpt does not have. Remove it, or set it to {spelled}.")

@@ -32,7 +32,7 @@ class Geometry(NamedTuple):
         return max(0, (samples - self.window) // self.hop + 1)
 
     def samples(self, frames: int) -> int:
-        """The fewest samples that give this many frames."""
+        """Return the fewest samples that give this many frames."""
         return (frames - 1) * self.hop + self.window
 
 

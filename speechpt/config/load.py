@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import Field, asdict, dataclass, fields, replace
 from pathlib import Path
+from types import UnionType
 from typing import Any, get_args
 
 import yaml
@@ -22,7 +23,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the configs inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 UNSET = "???"  # Hydra's mark for a value that the command line must supply
-_READ_FIRST = [
+_READ_FIRST = [  # before the starting model is known
     "common.tpu",
     "common.cpu",
     "common.stall_minutes",
@@ -47,7 +48,7 @@ class Request:
     overrides: list[Setting]
 
     def draft(self) -> Config:
-        """Return the config as far as it goes without that model: enough to choose a device and find the model."""
+        """Return the config without the starting model's keys: enough to choose a device and find that model."""
         given = _typed_values(self._settings(pre_norm=False))
         config = self._build(given)
         check_command(self.command, config, given)
@@ -60,7 +61,8 @@ class Request:
 
     def needs_origin(self) -> bool:
         """Return whether the run starts from a trained model, or has to be given one."""
-        model, unset = self.draft().model, _unset(self._settings(pre_norm=False))
+        model = self.draft().model
+        unset = _unset(self._settings(pre_norm=False))
         return model.NEEDS_ORIGIN or bool(self.origin_name()) or model.ORIGIN_KEYS[0] in unset
 
     def resolve(self, origin: Config | None = None, source: str = "") -> Config:
@@ -81,7 +83,9 @@ class Request:
             if values.get(key) is not None:
                 say(f"Warning: {key} is {UNSET}, which asks you for a value. Taking {values[key]}.")
         # A run's own config.yaml lists every key, so a recipe's key counts as set only if it is not the default.
-        defaults = {key: x for name in (*OBJECTIVES, config.model._name) for key, x in _defaults(name).items()}
+        defaults = {}
+        for objective in (*OBJECTIVES, config.model._name):  # the run's own comes last, so its defaults win
+            defaults |= flatten(build_config({"model._name": objective}))
         chosen = [key for key, value in given.items() if key in overridden or value != defaults[key]]
         if replaced := [key for key in chosen if key in values and taken.get(key, given[key]) != given[key]]:
             say(f"{source} decides these keys, in place of the config: {', '.join(replaced)}.")
@@ -107,9 +111,11 @@ def read_request(source: Source, overrides: Overrides = (), command: str = "pret
     """Read a shipped config, a YAML file or a dictionary, and the overrides."""
     if isinstance(source, str | Path):
         path = _find(source, shipped_configs(command))
-        save_dir, recipe = f"runs/{command}_{path.stem}", from_file(path)
+        save_dir = f"runs/{command}_{path.stem}"
+        recipe = from_file(path)
     else:
-        save_dir, recipe = f"runs/{command}", from_mapping(asdict(source) if isinstance(source, Config) else source)
+        save_dir = f"runs/{command}"
+        recipe = from_mapping(asdict(source) if isinstance(source, Config) else source)
     if isinstance(overrides, str):
         overrides = [overrides]
     changes = from_mapping(overrides) if isinstance(overrides, Mapping) else from_overrides(overrides)
@@ -143,7 +149,8 @@ def changed(config: Config, values: dict[str, Any]) -> Config:
 def build_config(values: dict[str, Any]) -> Config:
     """Make a config from typed values by `section.key`, with no check. Other objectives' keys are left out."""
     config = Config(model=OBJECTIVES[values["model._name"]]())
-    ours, known = flatten(config), all_keys()
+    ours = flatten(config)
+    known = all_keys()
     for key, value in (config.model.DEFAULTS | values).items():
         section, _, name = key.partition(".")
         if key not in known:
@@ -164,12 +171,9 @@ def to_yaml(config: Config) -> str:
     return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True, width=1000)
 
 
-def _defaults(objective: str) -> dict[str, Any]:
-    return flatten(build_config({"model._name": objective}))
-
-
 def _unset(settings: list[Setting]) -> list[str]:
-    return [key for key, text in {setting.key: setting.text for setting in settings}.items() if text == UNSET]
+    latest = {setting.key: setting.text for setting in settings}
+    return [key for key, text in latest.items() if text == UNSET]
 
 
 def _report_unused(config: Config, keys: list[str]) -> None:
@@ -190,7 +194,8 @@ def _find(name: str | Path, shipped: dict[str, Path]) -> Path:
 
 
 def _typed_values(settings: list[Setting]) -> dict[str, Any]:
-    known, values = all_keys(), {}
+    known = all_keys()
+    values = {}
     for setting in settings:
         if setting.key not in known:
             raise _unknown(setting)
@@ -200,13 +205,12 @@ def _typed_values(settings: list[Setting]) -> dict[str, Any]:
 
 
 def _typed(setting: Setting, field: Field) -> Any:
-    kinds = (field.type,) if field.type == list[float] else get_args(field.type) or (field.type,)
-    if setting.text is None and type(None) in kinds:
+    optional = isinstance(field.type, UnionType)  # written `kind | None`
+    if setting.text is None and optional:
         return None
     if setting.text in (None, NESTED):
         raise setting.error("is not valid: it needs a plain value. Give one, or remove the key to use its default.")
-    parsers = {bool: setting.flag, int: setting.integer, float: setting.number, list[float]: setting.numbers}
-    value: Any = parsers[kinds[0]]() if kinds[0] in parsers else setting.text
+    value = setting.parse(get_args(field.type)[0] if optional else field.type)
     if setting.key == "criterion.loss_weights" and len(value) == 1:
         value *= 2  # as in fairseq, one weight serves both terms
     rule = one_of(*OBJECTIVES) if setting.key == "model._name" else field.metadata.get("rule")

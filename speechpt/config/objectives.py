@@ -42,13 +42,13 @@ class Wav2Vec2Config(EncoderConfig):
 
     def check(self) -> None:
         super().check()
-        code_key = "latent_dim" if self.latent_dim else "final_dim" if self.final_dim else "encoder_embed_dim"
-        self.check_multiple(code_key, "latent_groups")
+        target_key = "final_dim" if self.final_dim else "encoder_embed_dim"
+        self.check_multiple("latent_dim" if self.latent_dim else target_key, "latent_groups")
 
 
 @dataclass
 class CtcConfig(EncoderConfig):
-    """Its defaults are those of fairseq's CTC model."""
+    """The keys of CTC fine-tuning, with the defaults of fairseq's CTC model."""
 
     COMMAND: ClassVar = "finetune"
     DEFAULTS: ClassVar = {"task.labels": "ltr", "task.min_sample_size": 0, "task.max_sample_size": 640_000}

@@ -15,7 +15,8 @@ from speechpt.errors import UserError
 from speechpt.util.text_files import read_text
 
 NULLS = ("", "~", "null", "Null", "NULL", "None")
-MAX_CHARACTERS, MAX_DEPTH = 200_000, 32
+MAX_CHARACTERS = 200_000
+MAX_DEPTH = 32
 LARGE_STYLE = "large_style."  # begins the keys of a recipe that apply only to a pre-norm model
 NESTED = "{...}"  # stands for a value with keys of its own, which only ignored keys have
 
@@ -29,16 +30,18 @@ class Setting:
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.origin}: {self.key}={'null' if self.text is None else self.text} {problem}")
 
-    def items(self) -> list[str]:
-        """Return the value as a list, written `[a, b]`, `(a, b)` or `a`."""
+    def parse(self, kind: object) -> Any:
+        """Return the value as a bool, int, float or list[float], and for any other kind as text."""
+        parsers = {bool: self.flag, int: self.integer, float: self.number, list[float]: self.numbers}
+        return parsers[kind]() if kind in parsers else self.text
+
+    def numbers(self) -> list[float]:
+        """Return the value as a list of numbers, written `[a, b]`, `(a, b)` or `a`."""
         text = (self.text or "").strip()
         if text[:1] + text[-1:] in ("[]", "()"):
             text = text[1:-1]
-        return [item.strip() for item in text.strip().rstrip(",").split(",")]
-
-    def numbers(self) -> list[float]:
         try:
-            numbers = [float(item) for item in self.items()]
+            numbers = [float(item) for item in text.strip().rstrip(",").split(",")]
         except ValueError:
             numbers = [math.nan]
         if not all(map(math.isfinite, numbers)):
@@ -85,8 +88,8 @@ def from_mapping(values: Mapping[str, Any], prefix: str = "") -> list[Setting]:
         if isinstance(value, Mapping) and _is_section(key):
             settings += from_mapping(value, f"{key}.")
         else:
-            text = None if value is None else NESTED if isinstance(value, Mapping) else str(value)
-            settings.append(Setting(key, text, "the config given in Python"))
+            text = NESTED if isinstance(value, Mapping) else str(value)
+            settings.append(Setting(key, None if value is None else text, "the config given in Python"))
     return settings
 
 
@@ -124,7 +127,7 @@ def _within_limits(text: str, path: Path) -> str:
 
 
 def _is_section(key: str) -> bool:
-    """At the top level, `model.dropout: 0.1` is the same as `dropout: 0.1` under `model:`."""
+    """Return whether a key names a section. `model.dropout` does not, even at the top level of a file."""
     return "." not in key.removeprefix(LARGE_STYLE)
 
 

@@ -26,7 +26,7 @@ _INSTRUCTION = re.compile(r"\s*(?:ROOT )?%?(?P<name>\S+) = (?P<shape>\(.*?\)|\S+
 
 
 def as_stablehlo(hlo: bytes, job: dict[str, Any]) -> bytes:
-    """Placeholders carry no sharding and are not donated, so this adds what a real step's tensors would bring."""
+    """Convert HLO to StableHLO, and add the shardings and buffer donations that a trace's placeholders lack."""
     from jax._src.interpreters import mlir
     from jax._src.lib import xla_client
     from jax._src.lib.mlir import ir
@@ -42,11 +42,12 @@ def as_stablehlo(hlo: bytes, job: dict[str, Any]) -> bytes:
         main: Any = ir.SymbolTable(module.operation)["main"]
         arguments: list[dict] = [{} for _ in job["split"]]
         results: list[dict] = [{} for _ in job["split_results"]]
-        for argument, result in zip(arguments, job["becomes"], strict=True):
+        for argument, result in zip(arguments, job["aliases"], strict=True):
             if result is not None:
                 argument["tf.aliasing_output"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), result)
         if devices > 1:
-            kinds, splits = [*main.type.inputs, *main.type.results], job["split"] + job["split_results"]
+            kinds = [*main.type.inputs, *main.type.results]
+            splits = job["split"] + job["split_results"]
             for attributes, kind, split in zip(arguments + results, kinds, splits, strict=True):
                 attributes["mhlo.sharding"] = sharding(kind, split)
         main.arg_attrs = ir.ArrayAttr.get([ir.DictAttr.get(attributes) for attributes in arguments])
@@ -67,8 +68,11 @@ def compile_for_tpu(program: bytes, target: dict[str, Any]) -> Any:
 
 
 def read_costs(executable: Any) -> dict[str, Any]:
-    text, memory = executable.hlo_modules()[0].to_string(), executable.get_compiled_memory_stats()
-    operations, collectives = [], dict.fromkeys(COLLECTIVES, 0)
+    """Return the compiler's estimates of a program's cycles, arithmetic and memory."""
+    text = executable.hlo_modules()[0].to_string()
+    memory = executable.get_compiled_memory_stats()
+    operations = []
+    collectives = dict.fromkeys(COLLECTIVES, 0)
     for line in text.splitlines():
         if not (instruction := _INSTRUCTION.match(line)):
             continue
@@ -107,13 +111,12 @@ def main(job_file: Path) -> None:
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        used = re.search(r"Used ([0-9.]+)([MGT])", str(error))
-        single = re.search(r"\(size=([0-9]+)\)", str(error))  # one tensor alone is too large
-        if not used and not single:
+        if used := re.search(r"Used ([0-9.]+)([MGT])", str(error)):
+            costs = {"out_of_memory": float(used[1]) * {"M": 2**20, "G": 2**30, "T": 2**40}[used[2]]}
+        elif single := re.search(r"\(size=([0-9]+)\)", str(error)):  # one tensor alone is too large
+            costs = {"out_of_memory": int(single[1])}
+        else:
             raise
-        costs = {
-            "out_of_memory": float(used[1]) * 1024 ** (2 + "MGT".index(used[2])) if used else single and int(single[1])
-        }
     job_file.with_suffix(".costs").write_text(json.dumps(costs))
 
 

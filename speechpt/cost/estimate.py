@@ -1,4 +1,4 @@
-"""The cost of an update and of a run: from the compiler's account of each program, or lower bounds without it."""
+"""The cost of an update and of a run: from the compiler's estimates for each program, or lower bounds without it."""
 
 import json
 import math
@@ -55,7 +55,7 @@ class Update(NamedTuple):
 
 
 def shapes_to_plan(config: Config, every_bucket: bool) -> list[Shape]:
-    """The largest comes first. The audio need not be on this machine."""
+    """Return the shapes of the run's micro-batches, the costliest first. The audio need not be on this machine."""
     task, dataset = config.task, config.dataset
     file = locate(task.data) / f"{dataset.train_subset}.tsv"
     if not file.exists():
@@ -71,13 +71,13 @@ def shapes_to_plan(config: Config, every_bucket: bool) -> list[Shape]:
     if not make_task(config).targets(None, training=True).crops:  # then a clip that is too long is left out
         clips = np.flatnonzero((manifest.lengths >= task.min_sample_size) & (manifest.lengths <= task.max_sample_size))
         manifest = replace(manifest, lengths=manifest.lengths[clips]) if len(clips) else manifest
-    # Not always the longest, which may have a row fewer.
+    # The costliest bucket is not always the longest, which may have a row fewer.
     buckets = sorted(make_buckets(manifest, config), key=lambda b: -b.rows * _clip_flops(config, b.length))
     buckets = buckets if every_bucket else buckets[:1]
-    turns = [len(bucket.clips) / bucket.rows for bucket in buckets]
+    batches = [len(bucket.clips) / bucket.rows for bucket in buckets]
     return [
-        Shape(b.rows, b.length, int(np.minimum(manifest.lengths[b.clips], b.length).mean()), taken / sum(turns))
-        for b, taken in zip(buckets, turns, strict=True)
+        Shape(b.rows, b.length, int(np.minimum(manifest.lengths[b.clips], b.length).mean()), count / sum(batches))
+        for b, count in zip(buckets, batches, strict=True)
     ]
 
 
@@ -99,24 +99,26 @@ def compile_update(config: Config, tpu: Slice, shapes: list[Shape], dump: Path |
         job = {
             "target": tpu.compiler_target(),
             "config": flatten(config),
-            "shapes": [shape[:2] for shape in shapes],
+            "shapes": [(shape.rows, shape.length) for shape in shapes],
             "compile": compiling,
         }
-        (job_file := Path(scratch, "job.json")).write_text(json.dumps(job))
+        job_file = Path(scratch, "job.json")
+        job_file.write_text(json.dumps(job))
         say("Tracing the update.")
         _run("tracing", job_file)
         programs = {}
-        for name, elsewhere in json.loads(job_file.with_suffix(".programs").read_text()).items():
+        traced = json.loads(job_file.with_suffix(".traced").read_text())
+        for name, other_state in traced["other_state"].items():
             file = Path(scratch, f"{name}.json")
             if compiling:
                 say(f"Compiling {name} for {tpu.name}. A large model takes minutes.")
                 _run("compiler", file)
-                programs[name] = json.loads(file.with_suffix(".costs").read_text()) | {"other_state": elsewhere}
+                programs[name] = json.loads(file.with_suffix(".costs").read_text()) | {"other_state": other_state}
             if dump and "jax" not in missing:
                 if not compiling:
                     _run("compiler", file)  # which only converts the program
                 shutil.copyfile(file.with_suffix(".stablehlo"), dump / f"{name}.stablehlo")
-        return Update(json.loads(job_file.with_suffix(".state").read_text()), programs)
+        return Update(traced["state_bytes"], programs)
 
 
 def _run(module: str, job_file: Path) -> None:
@@ -130,8 +132,9 @@ def _run(module: str, job_file: Path) -> None:
 
 
 def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, price: float | None) -> dict[str, Any]:
-    """Figures are for one device and one update, unless their names say otherwise."""
-    micro_batches, limit = config.optimization.micro_batches, tpu.generation.gib * GIB
+    """Return the plan's figures. They are for one device and one update, unless their names say otherwise."""
+    micro_batches = config.optimization.micro_batches
+    limit = tpu.generation.gib * GIB
     steps = Share(tpu.devices).steps(micro_batches)
     model_flops = steps * sum(shape.share * shape.rows * _clip_flops(config, shape.length) for shape in shapes)
     plan: dict[str, Any] = {
@@ -194,21 +197,23 @@ def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, p
 
 
 def _bytes_in_use(costs: Costs) -> float:
-    """While this program runs. The compiler does not know of the state that only other programs use."""
+    """Return the device's bytes in use while this program runs, with the state that only other programs use."""
     if "out_of_memory" in costs:
         return costs["out_of_memory"] + costs["other_state"]
     return costs["arguments"] + costs["results"] + costs["temporaries"] + costs["other_state"]
 
 
 def _advice(config: Config, shape: Shape, programs: dict[str, Costs], peak: float, limit: float) -> str:
-    """Activations grow with the rows, and the rest of the memory does not."""
+    """Return settings that should fit in memory, given that only the activations grow with the rows."""
     state = _bytes_in_use(list(programs.values())[-1])
     if state >= 0.9 * limit:
         return NO_ROOM_FOR_STATE
-    rows = min(shape.rows - 1, int(shape.rows * (0.9 * limit - state) / max(1, peak - state)))
+    room = 0.9 * limit - state
+    activations = max(1, peak - state)
+    rows = min(shape.rows - 1, int(shape.rows * room / activations))
     recompute = "" if config.model.checkpoint_activations else " model.checkpoint_activations=true also saves memory."
     if rows < 1:
-        samples = int(shape.length * shape.rows * min(0.9 / shape.rows, (0.9 * limit - state) / max(1, peak - state)))
+        samples = int(shape.length * shape.rows * min(0.9 / shape.rows, room / activations))
         return f"Not even one row fits. Try task.max_sample_size={samples} dataset.max_tokens={samples}.{recompute}"
     micro_batches = math.ceil(config.optimization.micro_batches * shape.rows / rows)
     return (
@@ -223,7 +228,9 @@ def _clip_flops(config: Config, samples: int) -> float:
 
 
 def _describe(origin: str, program: str) -> tuple[str, str]:
-    """The model's part and torch's operation, from a label such as `attention.8/aten__einsum`."""
+    """Return the model's part and torch's operation, from a label such as `attention.8/aten__einsum`."""
     labels = re.findall(r"(?:^|/)(?!aten__|xla__|accumulate)([a-z_]+)\.[0-9]+", origin)
-    part = "optimizer" if program == "apply" else labels[0] if labels else "copies"
-    return part, re.sub(r".*(aten|xla)__", "", origin) or "copy"
+    operation = re.sub(r".*(aten|xla)__", "", origin) or "copy"
+    if program == "apply":
+        return "optimizer", operation
+    return labels[0] if labels else "copies", operation

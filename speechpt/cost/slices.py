@@ -14,7 +14,7 @@ class Generation(NamedTuple):
     gib: float  # that the compiler allows one device
     named_cores: int  # a slice's name counts this many for each chip
     devices: int  # on each chip
-    axes: int
+    axes: int  # of the interconnect
     most_chips: int
 
 
@@ -40,11 +40,11 @@ class Slice(NamedTuple):
 
     @property
     def peak_flops(self) -> float:
-        """Of one device."""
+        """The peak bf16 FLOP/s of one device."""
         return peak_flops(f"TPU {self.kind}")
 
     def compiler_target(self) -> dict:
-        """The compiler knows no less than a host's four chips. One device of those is the same as one alone."""
+        """Return the slice as the compiler names it. Its smallest topology, four chips, also serves for one device."""
         sides = [2, 2, 1][: self.generation.axes]
         while math.prod(sides) < (self.chips if self.devices > 1 else 1):
             smallest = min(sides)
@@ -67,6 +67,7 @@ def parse_slice(name: str) -> Slice:
     chips = [2**power for power in range(generation.most_chips.bit_length()) if power != 1]
     sizes = [count * generation.named_cores for count in chips if count > 1 or generation.named_cores == 1]
     if int(match[2]) not in sizes:
-        raise UserError(f"--tpu-type {name}: the sizes of {match[1]} that can be planned are {str(sizes)[1:-1]}.")
+        listed = ", ".join(map(str, sizes))
+        raise UserError(f"--tpu-type {name}: the sizes of {match[1]} that can be planned are {listed}.")
     count = int(match[2]) // generation.named_cores
     return Slice(match[0], match[1], count, count * generation.devices)

@@ -1,6 +1,6 @@
 """Trace the trainer's own update for a slice, in a process of its own: `python -m speechpt.cost.tracing JOB.json`.
 
-XLA's number of devices is fixed when it starts, which is why this is not a function of the caller's.
+XLA's number of devices is fixed when it starts, so this cannot run in the caller's process.
 """
 
 import bisect
@@ -34,23 +34,24 @@ PARTS = {
 
 def label_parts(step: TrainStep, label: Callable[[str], None]) -> None:
     """Name every operation after the part of the model that it belongs to, in the backward pass too."""
-    stack, starts, parts = ["loss"], [0], ["loss"]
+    stack = ["loss"]
+    starts, parts = [0], ["loss"]  # parts[i] made the autograd nodes from sequence number starts[i] on
 
-    def now_in(part: str) -> None:
+    def switch_to(part: str) -> None:
         starts.append(torch.autograd._get_sequence_nr())
         parts.append(part)
         label(part)
 
     def enter(module: nn.Module, _inputs: object) -> None:
         stack.append(PARTS.get(type(module).__name__, "projections"))
-        now_in(stack[-1])
+        switch_to(stack[-1])
 
     def leave(*_: object) -> None:
         stack.pop()
-        now_in(stack[-1])
+        switch_to(stack[-1])
 
-    def loss(*arguments: Any, own: Callable = step.task.loss) -> dict[str, Tensor]:
-        statistics = own(*arguments)
+    def loss(*arguments: Any, unlabelled: Callable = step.task.loss) -> dict[str, Tensor]:
+        statistics = unlabelled(*arguments)
         waiting, seen = [statistics["loss"].grad_fn], set()
         while waiting:
             if (node := waiting.pop()) is not None and node not in seen:
@@ -73,7 +74,8 @@ def main(job_file: Path) -> None:
     os.environ.update(PJRT_DEVICE="CPU", CPU_NUM_DEVICES=devices, XLA_IR_DEBUG="1", XLA_HLO_DEBUG="1")
     from speechpt.backend.xla_tracing import TracingBackend
 
-    backend, config = TracingBackend(), build_config(job["config"])
+    backend = TracingBackend()
+    config = build_config(job["config"])
     config.common.compile = False
     task = make_task(config)
     with torch.device("meta"):
@@ -86,11 +88,11 @@ def main(job_file: Path) -> None:
 
     names = [*(f"accumulate_{rows}x{length}" for rows, length in job["shapes"]), "apply"]
     moments = sum(x.nbytes for kind in step.optimizer.moments.values() for x in kind.values())
-    # With the bytes that are on the device meanwhile, and are none of the program's arguments.
-    job_file.with_suffix(".programs").write_text(json.dumps({name: moments * (name != "apply") for name in names}))
     weights = sum(x.nbytes for x in step.model.state_dict().values())
     gradients = sum(x.nbytes for x in step.optimizer.parameters.values())
-    job_file.with_suffix(".state").write_text(json.dumps(weights + gradients + moments))
+    other_state = dict.fromkeys(names, moments) | {"apply": 0}  # bytes on the device that are not a program's arguments
+    summary = {"state_bytes": weights + gradients + moments, "other_state": other_state}
+    job_file.with_suffix(".traced").write_text(json.dumps(summary))
     for name, traced in zip(names, backend.traced, strict=True):
         details = traced._asdict() | {"target": job["target"], "compile": job["compile"]}
         job_file.with_name(f"{name}.hlo").write_bytes(details.pop("hlo"))

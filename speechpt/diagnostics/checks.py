@@ -7,11 +7,10 @@ from functools import partial
 from speechpt.backend.base import Backend
 from speechpt.backend.ranks import Ranks
 from speechpt.config.schema import Config
-from speechpt.diagnostics.agreement import run_on_every_rank
 from speechpt.diagnostics.gradients import check_gradient
 from speechpt.diagnostics.machine import check_hosts, check_row_order, check_save_dir, check_versions
 from speechpt.diagnostics.objectives import for_ctc, for_pretraining
-from speechpt.diagnostics.report import Report, Result, failure
+from speechpt.diagnostics.report import Report, Result, failure, run_on_every_rank
 from speechpt.diagnostics.speed import SpeedChecks
 from speechpt.errors import JobError
 from speechpt.train.watchdog import Watchdog
@@ -25,7 +24,8 @@ def run_checks(
     config: Config, device: str | None, open_backend: Callable[[], Backend]
 ) -> Iterator[tuple[Report, bool]]:
     """Yield the report, and whether this rank is the one to print it. The other ranks wait until it has."""
-    report, ranks = Report(), Ranks()
+    report = Report()
+    ranks = Ranks()
 
     def run(name: str, check: Callable[[], Result]) -> None:
         say(f"Checking {name}.")

@@ -27,7 +27,7 @@ def generated_batches(config: Config, lengths: Sequence[int], rows: int, share: 
     with tempfile.TemporaryDirectory(prefix="speechpt_") as folder:
         manifest, words = f"{folder}\n", ""
         for index, samples in enumerate(lengths):
-            soundfile.write(Path(folder, f"{index}.wav"), _babble(samples, rng), SAMPLE_RATE)
+            soundfile.write(Path(folder, f"{index}.wav"), _speech_like_noise(samples, rng), SAMPLE_RATE)
             manifest += f"{index}.wav\t{samples}\n"
             words += "".join(rng.choice(LETTERS, config.model.geometry.frames(samples) // FRAMES_PER_SYMBOL)) + "\n"
         Path(folder, "train.tsv").write_text(manifest, "utf-8")
@@ -57,7 +57,7 @@ def training_loader(config: Config, share: Share, updates: int) -> Loader:
     return Loader.for_training(corpus, targets, config, sampler, share, range(1, updates + 1))
 
 
-def _babble(samples: int, rng: np.random.Generator) -> np.ndarray:
+def _speech_like_noise(samples: int, rng: np.random.Generator) -> np.ndarray:
     """Return syllables of noise, each with a resonance and a loudness of its own."""
     hertz = np.fft.rfftfreq(SYLLABLE_SAMPLES, 1 / SAMPLE_RATE)
     syllables = []

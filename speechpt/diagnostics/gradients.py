@@ -4,17 +4,17 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.nn.utils import get_total_norm
 
 from speechpt.backend.base import Backend
 from speechpt.config.load import changed
 from speechpt.config.schema import Config
 from speechpt.data.batch import Batch, arrays_of, map_arrays
 from speechpt.data.sampler import Share
-from speechpt.diagnostics.agreement import barrier
 from speechpt.diagnostics.generated import generated_batches
 from speechpt.diagnostics.objectives import compared_tasks, is_like_base
-from speechpt.diagnostics.report import Result
+from speechpt.diagnostics.report import Result, barrier
 from speechpt.model.layers import Compute
 from speechpt.model.noise import Noise
 from speechpt.train.step import TrainStep
@@ -22,7 +22,7 @@ from speechpt.train.task import Task, Tensors
 
 SAMPLES = 24_000  # in a row
 ROWS = 3  # in a micro-batch. The last is a dummy.
-NARROWEST = 128  # transformer. In a narrower one, rounding errors do not average out, and may exceed the bounds.
+MIN_WIDTH = 128  # in a narrower transformer, rounding errors do not average out, and may exceed the bounds
 
 
 class Bounds(NamedTuple):
@@ -72,11 +72,12 @@ def check_gradient(config: Config, backend: Backend) -> Result:
 
     # A TPU rounds the inputs of fp32 matmuls, and a recent GPU those of convolutions. Both prefer bf16.
     exact = compute.dtype == torch.float32 and not backend.prefers_bf16
-    bounds = FP32 if exact else BF16_BASE if is_like_base(config) else BF16_LARGE
+    bf16_bounds = BF16_BASE if is_like_base(config) else BF16_LARGE
+    bounds = FP32 if exact else bf16_bounds
     differences = {name: (gradients[name] - expected[name]).norm() for name in expected}
     errors = Bounds(
         loss=abs(float(sums["loss"]) / expected_sums["loss"] - 1),
-        gradient=float(_norm(differences) / _norm(expected)),
+        gradient=float(get_total_norm(differences.values()) / get_total_norm(expected.values())),
         flipped=expected_sums["flipped"] / max(1, expected_sums["choices"]),
     )
     detail = (
@@ -99,14 +100,14 @@ def _compared_config(config: Config, device_dropout: bool) -> Config:
         "model.encoder_layerdrop": 0.0,
         "optimization.clip_norm": 0.0,
     }
-    if config.model.encoder_embed_dim < NARROWEST:
-        layers = [(NARROWEST // 2, kernel, stride) for _, kernel, stride in config.model.conv_layers]
+    if config.model.encoder_embed_dim < MIN_WIDTH:
+        layers = [(MIN_WIDTH // 2, kernel, stride) for _, kernel, stride in config.model.conv_layers]
         settings |= {
             "model.conv_feature_layers": str(layers),
-            "model.encoder_embed_dim": NARROWEST,
+            "model.encoder_embed_dim": MIN_WIDTH,
             "model.encoder_attention_heads": 2,
             "model.conv_pos_groups": 4,
-            "model.final_dim": NARROWEST,
+            "model.final_dim": MIN_WIDTH,
             "model.latent_dim": 64 * getattr(config.model, "latent_groups", 0),
         }
     return changed(shrunk(config), settings)
@@ -148,7 +149,3 @@ def _on_the_cpu(task: Task, model: nn.Module, batch: Batch) -> tuple[Counter[str
         statistics["loss"].backward()
         sums.update({name: value.item() for name, value in statistics.items() if value.ndim == 0})
     return sums, {name: x.grad / sums["sample_size"] for name, x in model.named_parameters() if x.grad is not None}
-
-
-def _norm(tensors: dict[str, Tensor]) -> Tensor:
-    return torch.stack([tensor.norm() for tensor in tensors.values()]).norm()

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import secrets
+from contextlib import suppress
 from importlib import metadata
 from typing import NamedTuple
 
@@ -12,12 +13,12 @@ from torch import Tensor
 
 import speechpt
 from speechpt.backend.base import Backend, Program
+from speechpt.backend.choose import matches_torch
 from speechpt.backend.ranks import Ranks
 from speechpt.checkpoint.lock import claim
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.schema import Config
-from speechpt.diagnostics.agreement import barrier
-from speechpt.diagnostics.report import Result
+from speechpt.diagnostics.report import Result, barrier
 from speechpt.train.start import shared_settings
 from speechpt.util.console import count
 from speechpt.util.paths import locate
@@ -26,13 +27,13 @@ TRIAL_BYTES = 1 << 20
 
 
 def check_versions(device: str | None) -> Result:
-    """With `--tpu`, torch_xla must be built for this torch, and libtpu must be the one that torch_xla asks for."""
+    """List the versions. With `--tpu`, check that torch_xla matches torch, and that libtpu matches torch_xla."""
     versions = _versions()
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
     if device != "tpu":
         return Result(True, listed)
     fix = "In the checkout, run pip install '.[tpu]', or '.[xla]' to rehearse."
-    if versions.get("torch_xla", "").split(".")[:2] != versions["torch"].split(".")[:2]:
+    if not matches_torch(versions.get("torch_xla", "")):
         return Result(False, f"{listed}: --tpu needs the torch_xla that was built for this torch. {fix}")
     wanted = re.search(r"^libtpu ?==([\d.]*\d)", "\n".join(metadata.requires("torch_xla") or []), re.M)
     if wanted and "libtpu" in versions and versions["libtpu"].split(".")[:3] != wanted[1].split(".")[:3]:
@@ -43,13 +44,13 @@ def check_versions(device: str | None) -> Result:
 def _versions() -> dict[str, str]:
     versions = {"speechpt": speechpt.__version__, "Python": platform.python_version(), "torch": str(torch.__version__)}
     for package in ("torch_xla", "libtpu"):
-        if installed := next(iter(metadata.distributions(name=package)), None):
-            versions[package] = installed.version
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
     return versions
 
 
 def check_hosts(config: Config, backend: Backend) -> Result:
-    """Every device belongs to one process, and all processes have the same versions and settings."""
+    """Check that every device belongs to one process, and that all processes have the same versions and settings."""
     ranks = backend.ranks
     ours = _versions() | shared_settings(config)
     barrier(ranks)
@@ -91,13 +92,14 @@ def check_row_order(backend: Backend) -> Result:
 
 def check_save_dir(config: Config, ranks: Ranks) -> Result:
     """Lock, write, rename and read in a hidden folder of its own, which a run in `save_dir` never looks at."""
-    place = locate(config.checkpoint.save_dir)
     barrier(ranks)
-    trial = place / ranks.gather(f".doctor-{secrets.token_hex(4)}")[0]
+    trial = locate(config.checkpoint.save_dir) / ranks.gather(f".doctor-{secrets.token_hex(4)}")[0]
     with claim(trial, ranks):  # fails unless every host sees the folder, and removes the folders that it made
         if not ranks.leader:
             return Result(True, "visible")
-        data, file, run = os.urandom(TRIAL_BYTES), trial / "data", RunFolder(trial)
+        data = os.urandom(TRIAL_BYTES)
+        file = trial / "data"
+        run = RunFolder(trial)
         try:
             run.check_saving_works()
             file.stream([data])

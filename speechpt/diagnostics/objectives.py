@@ -1,4 +1,4 @@
-"""All that the comparison of gradients knows about particular objectives."""
+"""The parts of the gradient check that depend on the objective."""
 
 import torch
 from torch import nn
@@ -52,7 +52,7 @@ class _ReportsCodes(Wav2Vec2Task):
 
 
 class _TakesCodes(Wav2Vec2Task):
-    """Rounding may flip a near tie in the quantizer, so this takes the device's codes, and counts those that differ."""
+    """Uses the device's codes, and counts those that differ from its own: rounding may flip a near tie."""
 
     def __init__(self, config: Config, device_sums: Tensors) -> None:
         super().__init__(config)

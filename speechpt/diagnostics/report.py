@@ -1,4 +1,4 @@
-"""The results of the checks, in a form that is safe to publish."""
+"""The results of the checks: gathered from every rank, and in a form that is safe to publish."""
 
 import getpass
 import os
@@ -6,11 +6,14 @@ import re
 import socket
 import textwrap
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from speechpt.backend.ranks import Ranks
 from speechpt.config.schema import Config, flatten
 from speechpt.errors import UserError
 
@@ -56,6 +59,35 @@ class Report:
         return "\n".join([*lines, "", f"Failed: {', '.join(failed)}." if failed else "Every check passed."])
 
 
+class _AnotherRankCrashed(Exception):
+    pass
+
+
+def barrier(ranks: Ranks) -> None:
+    """Wait for the other ranks, and leave the check if one has crashed. Call it before each collective."""
+    if ranks.anyone(False):
+        raise _AnotherRankCrashed
+
+
+def run_on_every_rank(check: Callable[[], Result], ranks: Ranks, config: Config) -> Result:
+    """Run a check so that a crash leaves no rank waiting. Return the first failure, or else the leader's result."""
+    result = None
+    try:
+        result = check()
+        barrier(ranks)
+    except _AnotherRankCrashed:
+        pass
+    except Exception as error:
+        result = failure(error, config)
+        ranks.anyone(True)  # meets the others at their next barrier
+    results = ranks.gather(result)
+    for rank, theirs in enumerate(results):
+        if theirs and not theirs.ok:
+            return Result(False, f"rank {rank}: {theirs.detail}") if rank else theirs
+    assert results[0]
+    return results[0]
+
+
 def failure(error: Exception, config: Config) -> Result:
     """Return a failed result with the error's cause and, for a crash, the last line of speechpt that it passed."""
     cause = without_private_names(str(error).strip().partition("\n")[0], config)
@@ -78,14 +110,14 @@ def without_private_names(text: str, config: Config) -> str:
 
     text = _replace_words(text, paths | {os.getcwd(): "<path>", os.path.expanduser("~"): "<path>"})
     for pattern, placeholder in _PRIVATE.items():
-        text = re.sub(pattern, lambda found, other=placeholder: _key_in(found[0]) or other, text)  # type: ignore[misc]
+        text = re.sub(pattern, partial(_key_or, placeholder), text)
     return _replace_words(text, names)
 
 
-def _key_in(path: str) -> str:
-    """Return the config key that a path begins with, which tells the user what to change, or nothing."""
-    found = re.search(r"<\w+\.\w+>", path)
-    return found[0] if found else ""
+def _key_or(placeholder: str, private: re.Match) -> str:
+    """Return the config key that a path begins with, which tells the user what to change, or else the placeholder."""
+    key = re.search(r"<\w+\.\w+>", private[0])
+    return key[0] if key else placeholder
 
 
 def _replace_words(text: str, placeholders: dict[str, str]) -> str:

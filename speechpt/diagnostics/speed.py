@@ -13,10 +13,9 @@ from speechpt.backend.base import Backend
 from speechpt.config.schema import Config, TaskConfig
 from speechpt.data.batch import Batch, map_arrays
 from speechpt.data.loader import Loader
-from speechpt.diagnostics.agreement import barrier
 from speechpt.diagnostics.generated import generated_batches, training_loader
 from speechpt.diagnostics.gradients import shrunk
-from speechpt.diagnostics.report import Result
+from speechpt.diagnostics.report import Result, barrier
 from speechpt.errors import UserError
 from speechpt.tasks import make_task
 from speechpt.train.preflight import advice_on_memory
@@ -31,10 +30,11 @@ MOST_BATCHES = 400
 
 
 class SpeedChecks:
-    """`check_step_time` comes first. The other two use what it measured."""
+    """The three checks of speed. Call `check_step_time` first: the other two use what it measured."""
 
     def __init__(self, config: Config, backend: Backend) -> None:
-        self.config, self.backend = config, backend
+        self.config = config
+        self.backend = backend
         self.steps = backend.share.steps(config.optimization.micro_batches)  # of accumulation, in an update
         self.step_ms: float | None = None
         self._after_warm_up: dict[str, int] = {}
@@ -76,9 +76,9 @@ class SpeedChecks:
         loader_ms, unread = self._time_loader(self._loader)
         if unread > 0.5:
             return Result(False, f"{unread:.0%} of the clips could not be read. `speechpt manifest --check` says why.")
-        found = f"{loader_ms:,.1f} ms to load an update" + (
-            f" ({unread:.1%} of its clips unreadable)" if unread else ""
-        )
+        found = f"{loader_ms:,.1f} ms to load an update"
+        if unread:
+            found += f" ({unread:.1%} of its clips unreadable)"
         if self.step_ms is None:
             return Result(False, f"{found}; not compared, because `step_time` failed")
         found += f", and {self.step_ms:,} ms to compute it"
@@ -126,7 +126,8 @@ class SpeedChecks:
 
     def _run_update(self, step: TrainStep, batches: list[Batch], steps: int) -> float:
         """Run an update of this many accumulation steps, and return the slowest rank's seconds."""
-        ranks, began = self.backend.ranks, perf_counter()
+        ranks = self.backend.ranks
+        began = perf_counter()
         step.begin(self._updates + 1)
         for batch in itertools.islice(itertools.cycle(batches), steps):
             step.accumulate(batch)
@@ -142,14 +143,14 @@ class SpeedChecks:
 
     def _time_loader(self, loader: Loader) -> tuple[float, float]:
         """Return the milliseconds that this rank takes to load an update, and the share of clips that it lost."""
-        share, micro_batches = self.backend.share, self.config.optimization.micro_batches
+        micro_batches = self.config.optimization.micro_batches
         arrivals, unread = [], []
         with closing(iter(loader)) as batches:
             for number, batch in enumerate(itertools.islice(batches, MOST_BATCHES)):
                 if loader.failure:
                     raise UserError(loader.failure)
                 arrivals.append(perf_counter())
-                planned = [index < micro_batches for index in share.of_step(number % self.steps)]
+                planned = [index < micro_batches for index in self.backend.share.of_step(number % self.steps)]
                 unread += (batch.lengths[torch.tensor(planned)] == 0).flatten().tolist()
                 if len(arrivals) >= 4 * max(1, loader.workers) and arrivals[-1] - arrivals[0] > SECONDS:
                     break

@@ -13,13 +13,15 @@ from speechpt.model.noise import Noise, Site
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float, compute: Compute) -> None:
         super().__init__()
-        self.heads, self.dropout, self.fused = heads, dropout, compute.fused
+        self.heads = heads
+        self.dropout = dropout
+        self.fused = compute.fused
         self.query, self.key, self.value, self.output = (bert_linear(width, width, compute) for _ in range(4))
 
     def forward(self, x: Tensor, real: Tensor, noise: Noise | None = None) -> Tensor:
         prob = self.dropout if noise else 0.0
         if self.fused and (not noise or not prob or noise.from_device):
-            return self._with_torchs_kernel(x, real, prob)
+            return self._fused_attention(x, real, prob)
         query, key, value = (self._project(x, linear) for linear in (self.query, self.key, self.value))
         mixed = SoftmaxAttention.apply(query, key, value, real, prob, noise and noise.at(Site.ATTENTION))
         if self.fused:
@@ -28,13 +30,13 @@ class Attention(nn.Module):
         return torch.einsum("rhdt,ohd->rto", mixed, output) + self.output.bias.to(x.dtype)
 
     def _project(self, x: Tensor, linear: Linear) -> Tensor:
-        """To [R, H, D / H, T]. Time is the last axis: a head is 64 wide, and would fill half of a TPU's 128 lanes."""
+        """Return linear(x) as [R, H, D / H, T]. Time is last: a head of 64 would fill half of a TPU's 128 lanes."""
         if self.fused:
             return linear(x).transpose(1, 2).unflatten(1, (self.heads, -1)).contiguous()
         weight = linear.weight.to(x.dtype).reshape(self.heads, -1, x.shape[-1])
         return torch.einsum("rti,hdi->rhdt", x, weight) + linear.bias.to(x.dtype).reshape(self.heads, -1, 1)
 
-    def _with_torchs_kernel(self, x: Tensor, real: Tensor, prob: float) -> Tensor:
+    def _fused_attention(self, x: Tensor, real: Tensor, prob: float) -> Tensor:
         query, key, value = [
             linear(x).unflatten(-1, (self.heads, -1)).transpose(1, 2) for linear in (self.query, self.key, self.value)
         ]
@@ -44,10 +46,12 @@ class Attention(nn.Module):
 
 
 class SoftmaxAttention(torch.autograd.Function):
-    """Softmax, dropout and the weighted sum, over [R, H, D / H, T] queries, keys and values.
+    """Scaled dot-product attention over [R, H, D / H, T] queries, keys and values. For each head:
+
+        output = value @ dropout(softmax(key.T @ query / sqrt(D / H), over the real keys))
 
     Autograd would keep the [R, H, key, query] weights in fp32, and their dropout mask. This keeps only the scores, in
-    the activations' type, and makes both again. Divisions are applied to tensors that are T / 64 times smaller.
+    the activations' type, and recomputes both. Divisions are applied to tensors that are T / 64 times smaller.
     """
 
     @staticmethod
@@ -74,21 +78,25 @@ class SoftmaxAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        # With P the softmax and G the gradient: d scores = P * (dropout(value.T @ G) - sum(G * output, over D / H)).
         query, key, value, scores, peak, total, mixed = ctx.saved_tensors
-        gradient, weights = gradients[0].float(), _weights(scores, peak)
+        gradient = gradients[0].float()
+        weights = _weights(scores, peak)
         divided = (gradient / (total * (1 - ctx.prob))).to(value.dtype)
-        to_weights = torch.einsum("rhds,rhdt->rhst", value, divided).float()
+        grad_weights = torch.einsum("rhds,rhdt->rhst", value, divided).float()
         if ctx.prob:
             dropped = ctx.noise.below(ctx.prob, scores.shape)
-            to_weights.masked_fill_(dropped, 0)
-        to_total = (gradient * mixed.float()).sum(2, keepdim=True) / total
-        to_scores = to_weights.sub_(to_total).mul_(weights).to(value.dtype)
+            grad_weights.masked_fill_(dropped, 0)
+        grad_total = (gradient * mixed.float()).sum(2, keepdim=True) / total
+        grad_scores = grad_weights.sub_(grad_total).mul_(weights).to(value.dtype)
         kept = weights.masked_fill_(dropped, 0) if ctx.prob else weights
         return (
-            _scaled(torch.einsum("rhds,rhst->rhdt", key, to_scores)),
-            torch.einsum("rhdt,rhst->rhds", query, to_scores),
+            _scaled(torch.einsum("rhds,rhst->rhdt", key, grad_scores)),
+            torch.einsum("rhdt,rhst->rhds", query, grad_scores),
             torch.einsum("rhdt,rhst->rhds", divided, kept.to(value.dtype)),
-            *[None] * 3,
+            None,
+            None,
+            None,
         )
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from speechpt.config.encoder import EncoderConfig
 from speechpt.data.batch import Batch
 from speechpt.model.feature_encoder import FeatureEncoder
-from speechpt.model.layers import Compute, Linear, Norm, ScaleGradient, windows_inside
+from speechpt.model.layers import Compute, Linear, Norm, ScaleGradient, positions
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.model.transformer import FINAL, Transformer
 
@@ -63,11 +63,12 @@ class Encoder(nn.Module):
 
         In `layers`, n asks for the output of transformer layer n, counted from 1, and 0 for the first one's input.
         """
-        config, geometry = self.config, self.feature_encoder.geometry
+        config = self.config
         features = self.feature_encoder(waveform, lengths)
         if config.feature_grad_mult not in (0, 1):
             features = ScaleGradient.apply(features, config.feature_grad_mult)
-        real = windows_inside(lengths, features.shape[1], geometry.window, geometry.hop)
+        hop, window = self.feature_encoder.geometry
+        real = positions(features.shape[1], lengths) * hop + window <= lengths[:, None]  # frames that read no padding
         normed = self.feature_norm(features)
         x = dropout(self.projection(normed), config.dropout_input, noise, Site.INPUT)
         if masks is not None:
@@ -76,10 +77,10 @@ class Encoder(nn.Module):
         return Encoded(features, normed, self.transformer(x, real, gates, noise, layers), real)
 
     def _mask(self, x: Tensor, masks: Masks) -> Tensor:
-        hidden = masks.channels[:, None]
+        channels = masks.channels[:, None]
         if self.config.mask_channel_prob > 0 and self.config.mask_channel_before:
-            x = x.masked_fill(hidden, 0)
+            x = x.masked_fill(channels, 0)
         x = torch.where(masks.time[..., None], self.mask_embedding.to(x.dtype), x)
         if self.config.mask_channel_prob > 0 and not self.config.mask_channel_before:
-            x = x.masked_fill(hidden, 0)
+            x = x.masked_fill(channels, 0)
         return x

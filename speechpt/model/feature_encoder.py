@@ -9,6 +9,7 @@ Each row is cut into `n` overlapping pieces, which are computed side by side: ac
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -27,27 +28,33 @@ MAX_FOLDED_KERNEL = 32  # a folded norm costs the kernel's square for each frame
 class FeatureEncoder(nn.Module):
     def __init__(self, config: EncoderConfig, compute: Compute) -> None:
         super().__init__()
-        self.geometry, self.compute = config.geometry, compute
-        layers, layer_norms = config.conv_layers, config.extractor_mode == "layer_norm"
-        self.layers = layers
-        self.blocks = nn.ModuleList([FirstBlock(layers[0], config.conv_bias, layer_norms, compute)])
-        for before, layer in itertools.pairwise(layers):
+        self.geometry = config.geometry
+        self.compute = compute
+        self.layers = config.conv_layers
+        layer_norms = config.extractor_mode == "layer_norm"
+        self.blocks = nn.ModuleList([FirstBlock(self.layers[0], config.conv_bias, layer_norms, compute)])
+        for before, layer in itertools.pairwise(self.layers):
             self.blocks.append(Block(before.channels, layer, config.conv_bias, layer_norms, compute))
 
     def forward(self, waveform: Tensor, lengths: Tensor) -> Tensor:
-        """From [R, N] samples and [R] lengths to [R, T, C] features."""
-        hop, (_, kernel, stride), samples = self.geometry.hop, self.layers[0], waveform.shape[1]
-        pieces = 1 if not self.compute.in_pieces else 16 if samples >= 256 * hop else 8  # whole bf16 or fp32 registers
-        frames = -(-samples // (hop * pieces))  # in a piece
+        """Return [R, T, C] features for [R, N] samples, of which `lengths` [R] are real."""
+        hop = self.geometry.hop
+        _, kernel, stride = self.layers[0]
+        samples = waveform.shape[1]
+        pieces = 1
+        if self.compute.in_pieces:
+            pieces = 16 if samples >= 256 * hop else 8  # whole bf16 or fp32 registers
+        frames = math.ceil(samples / (hop * pieces))  # in a piece
         own = frames * hop // stride  # first-layer steps in a piece, before its overlap with the next
-        steps = own if pieces == 1 else _steps_under(frames, self.layers[1:])
+        steps = own if pieces == 1 else _input_steps(frames, self.layers[1:])
 
         step = positions(steps, lengths)[:, None].expand(-1, pieces)
         starts = (step + positions(pieces, lengths) * own).flatten() * stride
         real = starts + kernel <= lengths[:, None]  # [R, steps * n]
         windows = sliding_windows(waveform, kernel, stride, pieces, own, steps)
+        counted = real & (step.flatten() < own)  # leaves out each piece's overlap with the next
         first, *rest = self.blocks
-        x = first(windows, real.float(), (real & (step.flatten() < own)).float()).unflatten(1, (steps, pieces))
+        x = first(windows, real.float(), counted.float()).unflatten(1, (steps, pieces))
         for block in rest:
             x = block(x)
         return x[:, :frames].transpose(1, 2).flatten(1, 2)[:, : self.geometry.frames(samples)]
@@ -69,16 +76,17 @@ class Block(nn.Module):
 
 
 class FirstBlock(nn.Module):
-    """Its output is the step's largest tensor. With the norm folded into the convolution, it is never held in fp32."""
+    """gelu(norm(conv(x))), with the norm folded into the convolution, so the step's largest tensor is never fp32."""
 
     def __init__(self, layer: ConvLayer, bias: bool, layer_norm: bool, compute: Compute) -> None:
         super().__init__()
         self.conv = _conv(1, layer, bias)
         self.norm = Norm(layer.channels, compute)  # for GroupNorm, only its weights are used
-        self.layer_norm, self.dtype = layer_norm, compute.dtype
+        self.layer_norm = layer_norm
+        self.dtype = compute.dtype
 
     def forward(self, windows: Tensor, real: Tensor, counted: Tensor) -> Tensor:
-        """From [R, kernel, time] to [R, time, C]. `counted` is 1 once for each `real` window: pieces overlap."""
+        """Map [R, kernel, time] to [R, time, C]. `counted` is `real` without the windows that two pieces repeat."""
         if windows.shape[1] > MAX_FOLDED_KERNEL:
             x = F.linear(windows.transpose(1, 2), self.conv.weight[:, 0], self.conv.bias)
             x = self.norm(x) if self.layer_norm else group_norm(x, counted, self.norm)
@@ -89,10 +97,10 @@ class FirstBlock(nn.Module):
         return F.gelu(x.to(self.dtype))
 
 
-def _steps_under(frames: int, layers: tuple[ConvLayer, ...]) -> int:
-    """How long an input these layers need, in whole strides at each of them."""
+def _input_steps(frames: int, layers: tuple[ConvLayer, ...]) -> int:
+    """Return the input length that these layers need for `frames` outputs, in whole strides at each layer."""
     for _, kernel, stride in reversed(layers):
-        frames = (frames + -(-kernel // stride) - 1) * stride
+        frames = (frames + math.ceil(kernel / stride) - 1) * stride
     return frames
 
 
@@ -103,7 +111,10 @@ def _conv(width: int, layer: ConvLayer, bias: bool) -> nn.Conv1d:
 
 
 def conv_as_matmuls(x: Tensor, conv: nn.Conv1d, linear: Callable[..., Tensor] = F.linear) -> Tensor:
-    """From [R, time, in] to [R, time / stride, out], with one matmul for each `stride` taps of the kernel."""
+    """Convolve [R, time, in] to [R, time / stride, out], with one matmul for each `stride` taps of the kernel.
+
+    y[t] = bias + sum over k of weight[:, :, k] @ x[t * stride + k]
+    """
     rows, time, width = x.shape
     (stride,) = conv.stride
     x = x.reshape(rows, time // stride, stride * width)
@@ -116,13 +127,13 @@ def conv_as_matmuls(x: Tensor, conv: nn.Conv1d, linear: Callable[..., Tensor] = 
 
 
 def conv_over_pieces(x: Tensor, conv: nn.Conv1d) -> Tensor:
-    """Along the time of [R, time, n, C], which is a multiple of the stride."""
+    """Return conv(x) along the time axis of [R, time, n, C]. Its length must be a multiple of the stride."""
     y = _StridedConv.apply(x, conv.weight[:, :, None].to(x.dtype), conv.stride[0])
     return y if conv.bias is None else y + conv.bias.to(x.dtype)
 
 
 class _StridedConv(torch.autograd.Function):
-    """XLA moves no data for these permutations, which make n the batch and R the height of an image."""
+    """A strided conv1d as a conv2d, with n as the batch and R as the height. XLA moves no data to permute them."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
@@ -132,20 +143,27 @@ class _StridedConv(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
-        """The usual gradient of the input spreads zeros between the steps, and takes a TPU v3 five times as long.
+        """Return the gradients. The input's is a transposed convolution, with `s`, the place in a stride, as an axis:
 
-        Here the position within a stride is one more axis of the result.
+            grad_x[t * stride + s] = sum over j of weight[:, :, j * stride + s].T @ gradient[t - j]
+
+        The usual form spreads zeros between the steps, and takes a TPU v3 five times as long.
         """
-        (x, weight), stride, gradient = ctx.saved_tensors, ctx.stride, gradients[0].permute(2, 3, 0, 1)
+        x, weight = ctx.saved_tensors
+        stride = ctx.stride
+        gradient = gradients[0].permute(2, 3, 0, 1)
         taps = F.pad(weight, (0, -weight.shape[-1] % stride)).unflatten(3, (-1, stride)).flip(3, 4).transpose(0, 1)
-        to_x = F.conv3d(gradient[..., None], taps, padding=(0, taps.shape[3] - 1, stride - 1))
-        to_weight = conv2d_weight(x.permute(2, 3, 0, 1), weight.shape, gradient, stride=(1, stride))
-        return to_x.permute(2, 3, 4, 0, 1).flatten(1, 2), to_weight, None
+        grad_x = F.conv3d(gradient[..., None], taps, padding=(0, taps.shape[3] - 1, stride - 1))
+        grad_weight = conv2d_weight(x.permute(2, 3, 0, 1), weight.shape, gradient, stride=(1, stride))
+        return grad_x.permute(2, 3, 4, 0, 1).flatten(1, 2), grad_weight, None
 
 
 def sliding_windows(waveform: Tensor, kernel: int, stride: int, pieces: int, own: int, steps: int) -> Tensor:
-    """[R, kernel, steps * pieces]: the samples under the kernel. Each piece starts `own` steps after the last."""
-    reach = -(-kernel // stride)
+    """Return the samples under the first kernel at each step of each piece, as [R, kernel, steps * pieces].
+
+    windows[r, k, t * pieces + p] = waveform[r, (p * own + t) * stride + k]
+    """
+    reach = math.ceil(kernel / stride)
     size = steps + reach - 1
     padded = F.pad(waveform, (0, ((pieces - 1) * own + size) * stride - waveform.shape[1]))
     cut = torch.stack([padded[:, piece * own * stride : (piece * own + size) * stride] for piece in range(pieces)], -1)
@@ -167,8 +185,14 @@ def group_norm(x: Tensor, counted: Tensor, norm: Norm) -> Tensor:
 def conv_with_group_norm(
     windows: Tensor, real: Tensor, counted: Tensor, conv: nn.Conv1d, norm: Norm, dtype: torch.dtype
 ) -> Tensor:
-    """A channel's variance over time is w' S w, with S the windows' covariance. The convolution's bias cancels."""
-    weight, counted = conv.weight[:, 0], counted[:, None]  # [C, kernel], [R, 1, time]
+    """Return GroupNorm(conv(x)), one group for each channel, as one matmul. The convolution's bias cancels.
+
+    With w a channel's kernel, and m and S the mean and covariance of the windows x over time:
+
+        y = norm.weight * w @ (x - m) / sqrt(w @ S @ w + eps) + norm.bias
+    """
+    weight = conv.weight[:, 0]  # [C, kernel]
+    counted = counted[:, None]  # [R, 1, time]
     steps = counted.sum(-1, keepdim=True).clamp(min=1)
     centred = (windows - (windows * counted).sum(-1, keepdim=True) / steps) * real[:, None]
     covariance = ((centred * counted)[:, :, None] * centred[:, None]).sum(-1) / steps  # [R, kernel, kernel]
@@ -179,7 +203,12 @@ def conv_with_group_norm(
 
 
 def conv_with_layer_norm(windows: Tensor, conv: nn.Conv1d, norm: Norm, dtype: torch.dtype) -> Tensor:
-    """A step's variance over channels is x' A x, with A the covariance of the weights over channels."""
+    """Return LayerNorm(conv(x)) as one matmul.
+
+    With x a window, W the kernels minus their mean over channels, and A their covariance over channels:
+
+        y = norm.weight * (W @ x) / sqrt(x @ A @ x + eps) + norm.bias
+    """
     weight = conv.weight[:, 0]  # [C, kernel]
     if conv.bias is not None:
         weight, windows = torch.cat([weight, conv.bias[:, None]], dim=1), _with_ones(windows)
@@ -192,20 +221,24 @@ def conv_with_layer_norm(windows: Tensor, conv: nn.Conv1d, norm: Norm, dtype: to
 
 
 def _precise_product(windows: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """[R, time, C], to 16 bits where a matmul's inputs are rounded to 8.
+    """Return weight @ windows as [R, time, C], exact to 16 bits where a matmul's inputs are rounded to 8.
+
+        (w + w_rest) @ (x + x_rest) ~= w @ x + w @ x_rest + w_rest @ x
 
     A channel that filters out the loud low frequencies would otherwise be left with their rounding noise, which its
     norm then amplifies. The three products lie side by side in a matrix unit that the kernel leaves almost empty.
     """
-    (x, x_rest), (w, w_rest) = _split_mantissa(windows), _split_mantissa(weight)
-    windows, weight = torch.cat([x, x_rest, x], 1).to(dtype), torch.cat([w, w, w_rest], -1).to(dtype)
+    x, x_rest = _split_mantissa(windows)
+    w, w_rest = _split_mantissa(weight)
+    windows = torch.cat([x, x_rest, x], 1).to(dtype)
+    weight = torch.cat([w, w, w_rest], -1).to(dtype)
     return torch.einsum("rkt,rck->rtc" if weight.ndim == 3 else "rkt,ck->rtc", windows, weight)
 
 
 def _split_mantissa(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Its first 8 bits, which take the gradient, and the rest. XLA would remove a cast to bf16 and back.
+    """Return x rounded to 8 significant bits, which takes the gradient, and the remainder.
 
-    The product is exact, so a compiler that fuses it with the sum gets the same result.
+    XLA would remove a cast to bf16 and back. The product below is exact, so fusing it with the sum changes nothing.
     """
     plain = x.detach()
     large = plain * 2**16
@@ -214,5 +247,5 @@ def _split_mantissa(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _with_ones(windows: Tensor) -> Tensor:
-    """One more tap, over a constant input. A bias then needs no pass of its own over the output, or its gradient."""
+    """Append a tap whose input is 1, so that a bias is part of the matmul and needs no pass over the output."""
     return F.pad(windows, (0, 0, 0, 1), value=1)

@@ -5,7 +5,8 @@ from speechpt.config.encoder import EncoderConfig
 
 def encoder_flops(model: EncoderConfig, samples: int, frozen: bool = False) -> float:
     """Count two for each multiply-add in the matmuls and convolutions, and twice that again for the gradients."""
-    convolutions, frames, channels = 0, samples, 1
+    convolutions = 0
+    frames, channels = samples, 1
     for layer in model.conv_layers:
         frames = max(0, (frames - layer.kernel) // layer.stride + 1)
         convolutions += frames * channels * layer.kernel * layer.channels

@@ -17,7 +17,7 @@ NORM_EPS = 1e-5
 EXCLUDED = -(2.0**100)
 
 
-def _recompute(function: Callable[[Tensor], Tensor], x: Tensor, _parameters: list[nn.Parameter]) -> Tensor:
+def _recompute(function: Callable[[Tensor], Tensor], x: Tensor, *_parameters: Tensor) -> Tensor:
     return checkpoint(function, x, use_reentrant=False)
 
 
@@ -30,7 +30,7 @@ class Compute(NamedTuple):
     fused: bool = False  # torch's kernels for LayerNorm and attention
     device_dropout: bool = False  # torch's kernels for dropout, which draw from the device's generator
     linear: Callable[..., Tensor] = F.linear  # for the large matmuls
-    recompute: Callable[..., Tensor] = _recompute  # calls a function, and again in the backward pass
+    recompute: Callable[..., Tensor] = _recompute  # activation checkpointing of `function(x)`, given its parameters
     scan: Callable[..., Any] | None = None  # a loop inside the program, for our CTC; without one, torch's CTC kernel
 
 
@@ -51,7 +51,7 @@ def bert_linear(inputs: int, outputs: int, compute: Compute) -> Linear:
 
 
 class Norm(nn.Module):
-    """LayerNorm over the last axis. Under SPMD, torch's own gathers the whole activation on every device."""
+    """LayerNorm over the last axis. Under SPMD, torch's kernel all-gathers the whole activation on every device."""
 
     def __init__(self, width: int, compute: Compute) -> None:
         super().__init__()
@@ -62,6 +62,7 @@ class Norm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.fused:
             return F.layer_norm(x, self.weight.shape, self.weight.to(x.dtype), self.bias.to(x.dtype), NORM_EPS)
+        # (x - mean) / sqrt(variance + eps) * weight + bias, in fp32
         wide = x.float()
         centred = wide - wide.mean(-1, keepdim=True)
         scale = torch.rsqrt((centred * centred).mean(-1, keepdim=True) + NORM_EPS)
@@ -84,10 +85,5 @@ def positions(size: int, like: Tensor) -> Tensor:
 
 
 def one_hot(indices: Tensor, size: int) -> Tensor:
-    """As booleans. Multiplying by it replaces a gather, which is dense on a TPU."""
+    """Return a boolean one-hot encoding. Multiplying by it replaces a gather, which is slow on a TPU."""
     return indices[..., None] == positions(size, indices)
-
-
-def windows_inside(lengths: Tensor, count: int, size: int, stride: int) -> Tensor:
-    """[R, count] bool: which of the first `count` sliding windows lie wholly in each row's real samples."""
-    return positions(count, lengths) * stride + size <= lengths[:, None]

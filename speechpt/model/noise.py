@@ -42,14 +42,14 @@ class Noise(NamedTuple):
         return Noise(self.seeds, self.from_device, self.site + offset)
 
     def bits(self, shape: torch.Size) -> Tensor:
-        """Uniform int32 of the shape [R, ..., last]."""
+        """Return uniform int32 of the shape [R, ..., last]."""
         rows, *middle, last = shape
         first = self.site << _SITE_BITS
         across = self._odd_numbers(first, last).reshape(rows, *[1] * len(middle), last)
         return (_wide(self._odd_numbers(first + last, math.prod(middle))).reshape(rows, *middle, 1) * across).int()
 
     def below(self, prob: float, shape: torch.Size) -> Tensor:
-        """True with this probability."""
+        """Return booleans that are true with this probability."""
         # A tensor, because torch_xla compares with a Python integer in 64 bits, which a TPU emulates.
         threshold = self.seeds.new_full((), round(prob * (2**32 - 1)) - 2**31)
         return self.bits(shape) < threshold
@@ -59,16 +59,16 @@ class Noise(NamedTuple):
         return -torch.log(-torch.log(uniform))
 
     def _odd_numbers(self, first: int, count: int) -> Tensor:
-        """[R, count] of each row's stream: a Weyl sequence through MurmurHash3's finaliser."""
+        """Return [R, count] of each row's stream: a Weyl sequence through MurmurHash3's finaliser."""
         steps = _wide(torch.arange(count, dtype=torch.int32, device=self.seeds.device)) + _int32(first)
         x = (self.seeds[:, None] + steps * _int32(0x9E3779B9)).int()
-        x = (_wide(_fold(x, 16)) * _int32(0x85EBCA6B)).int()
-        x = (_wide(_fold(x, 13)) * _int32(0xC2B2AE35)).int()
-        return _fold(x, 16) | 1
+        x = (_wide(_xorshift(x, 16)) * _int32(0x85EBCA6B)).int()
+        x = (_wide(_xorshift(x, 13)) * _int32(0xC2B2AE35)).int()
+        return _xorshift(x, 16) | 1
 
 
 def dropout(x: Tensor, prob: float, noise: Noise | None, site: int) -> Tensor:
-    """Without noise, as in evaluation, it does nothing."""
+    """Zero each element with probability `prob`, and divide the rest by 1 - prob. Without noise, return `x`."""
     if noise is None or prob == 0:
         return x
     if noise.from_device:
@@ -78,12 +78,12 @@ def dropout(x: Tensor, prob: float, noise: Noise | None, site: int) -> Tensor:
 
 
 def _wide(x: Tensor) -> Tensor:
-    """Before arithmetic that wraps. torch.compile writes C++, where an int32's overflow can corrupt memory."""
+    """Widen to int64 under torch.compile, which writes C++, where an int32's overflow can corrupt memory."""
     return x.long() if torch.compiler.is_compiling() else x
 
 
-def _fold(x: Tensor, shift: int) -> Tensor:
-    """x ^ (x >> shift), unsigned. torch_xla shifts by dividing, which is right below zero only with no remainder."""
+def _xorshift(x: Tensor, shift: int) -> Tensor:
+    """Return x ^ (x >> shift), unsigned. torch_xla shifts by dividing, so the low bits are cleared first."""
     return x ^ (((x & -(1 << shift)) >> shift) & ((1 << 32 - shift) - 1))
 
 

@@ -34,5 +34,6 @@ class Quantizer(nn.Module):
         if temperature is not None:
             soft = torch.softmax(noisy / temperature, -1)
             choice = choice + (soft - soft.detach())
+        # vectors[r, k, g] = codebook[g, codes[r, k, g]]
         vectors = torch.einsum("rkgv,gvd->rkgd", choice, self.codebook.reshape(self.groups, self.entries, -1))
         return Quantized(vectors.flatten(2), codes, logits)

@@ -49,7 +49,7 @@ class Transformer(nn.Module):
         for index in range(len(self.layers) if FINAL in layers else max(layers)):
             layer = self.layers[index]
             run = partial(layer, real=real, noise=noise and noise.at(index * SITES_PER_LAYER))
-            y = self.recompute(run, x, list(layer.parameters())) if self.recompute and x.requires_grad else run(x)
+            y = self.recompute(run, x, *layer.parameters()) if self.recompute and x.requires_grad else run(x)
             # Skipping in Python would compile one program for each pattern of layers.
             x = y if gates is None else torch.where(gates[:, index, None, None], y, x)
             if index + 1 in layers:
@@ -60,7 +60,7 @@ class Transformer(nn.Module):
 
 
 class PositionalConv(nn.Module):
-    """Weight norm is written out, because torch's falls back to the CPU on XLA."""
+    """gelu(grouped conv(x)), with weight = gain * direction / |direction|. torch's weight norm falls back on XLA."""
 
     def __init__(self, width: int, kernel: int, groups: int, compute: Compute) -> None:
         super().__init__()
@@ -74,12 +74,12 @@ class PositionalConv(nn.Module):
         weight = self.direction * (self.gain * torch.rsqrt((self.direction * self.direction).sum((0, 1), keepdim=True)))
         kernel = weight.shape[-1]
         padded = F.pad(x.transpose(1, 2), (kernel // 2, (kernel - 1) // 2))  # [R, D, T + kernel - 1]
-        return F.gelu(
-            self.convolve(padded, weight.to(x.dtype), groups=self.groups).transpose(1, 2) + self.bias.to(x.dtype)
-        )
+        convolved = self.convolve(padded, weight.to(x.dtype), groups=self.groups).transpose(1, 2)
+        return F.gelu(convolved + self.bias.to(x.dtype))
 
 
 def conv_by_group(x: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """Return F.conv1d(x, weight, groups=groups), as one plain convolution for each group."""
     pairs = zip(x.chunk(groups, dim=1), weight.chunk(groups), strict=True)
     return torch.cat([F.conv1d(inputs, filters) for inputs, filters in pairs], dim=1)
 
