@@ -23,9 +23,9 @@ def mentions_audio(text: str) -> bool:
 class AudioError(Exception):
     """A file that cannot be used. The message says why."""
 
-    def __init__(self, cause: str, may_pass: bool = False) -> None:
+    def __init__(self, cause: str, transient: bool = False) -> None:
         super().__init__(cause)
-        self.may_pass = may_pass  # the disk or the network failed, so another try may succeed
+        self.transient = transient  # the disk or the network failed, so another try may succeed
 
 
 class Clip(NamedTuple):

@@ -7,9 +7,10 @@ import numpy as np
 
 from speechpt.audio.clips import AudioError
 
-MAX_CHANNELS, MIN_RATE, MAX_RATE = 256, 1000, 768_000
+MAX_CHANNELS = 256
+MIN_RATE, MAX_RATE = 1000, 768_000
 BLOCK_VALUES = 1 << 21  # frames times channels
-LEAD_IN = 0.5  # seconds to decode after a seek, until a lossy decoder gives the same samples as without one
+LEAD_IN = 0.5  # seconds to decode and drop after a seek, while a lossy decoder warms up
 _LOUDEST = 2.0**32  # floats at the scale of 32-bit integers are still audio
 
 
@@ -25,9 +26,10 @@ class Decoder(ABC):
             raise AudioError(f"its sample rate, {rate:,} Hz, is outside {MIN_RATE:,} to {MAX_RATE:,}")
         if channels > MAX_CHANNELS:
             raise AudioError(f"it has {channels:,} channels, and the limit is {MAX_CHANNELS}")
-        self.rate, self.channels = rate, channels
-        self.frames = frames  # None if the header does not tell
-        self.cut = cut  # the header promises more than the file holds
+        self.rate = rate
+        self.channels = channels
+        self.frames = frames  # None if the header gives no length
+        self.cut = cut  # truncated: the header states more audio than the file holds
 
     @abstractmethod
     def blocks(self, first: int = 0, frames: int | None = None, seek: bool = True) -> Iterator[np.ndarray]:

@@ -23,10 +23,10 @@ _SIZE_FIELDS = {  # by magic number: the struct format of the size fields, and t
 
 
 class Header(NamedTuple):
-    trusted: bool = True  # the file has no audio after the length that it states
-    cut: bool = False  # it promises more than the file holds
+    trusted: bool = True  # the header states a length, and no audio follows that length
+    cut: bool = False  # truncated: it states more audio than the file holds
     lame: bool = False  # an MP3 with the encoder's delay and padding in a LAME tag, so that av knows its length
-    ignore_length: bool = False  # FFmpeg too would stop at that length, unless given this option
+    ignore_length: bool = False  # FFmpeg needs its option of this name to read past the stated length
 
 
 def check_header(file: BinaryIO, name: str) -> Header:
@@ -42,9 +42,9 @@ def check_header(file: BinaryIO, name: str) -> Header:
         return _flac(file, head, size)
     if head.startswith(b"OggS"):
         return _ogg(head, _read(file, max(0, size - _LARGEST_OGG_PAGE), _LARGEST_OGG_PAGE))
-    if promised := _promised_bytes(file, head):
-        trusted = size - promised <= _SLACK or head.startswith(b"FORM")  # AIFF may end with tags
-        return Header(trusted, cut=promised - size > 8, ignore_length=not trusted and head.startswith(b"RF64"))
+    if stated := _stated_size(file, head):
+        trusted = size - stated <= _SLACK or head.startswith(b"FORM")  # AIFF may end with tags
+        return Header(trusted, cut=stated - size > 8, ignore_length=not trusted and head.startswith(b"RF64"))
     if first or _MPEG_SYNC.match(head) or name.lower().endswith((".mp3", ".mp2")):
         return _mp3(head, size - first)
     return Header()
@@ -65,14 +65,14 @@ def _wav(file: BinaryIO, position: int, size: int) -> Header:
             return Header(trusted=False)
         position += 8 + claimed
         if kind == b"data":
-            goes_on = size - position > _SLACK and not _CHUNK_OR_TAG.match(_read(file, position, 9))
-            trusted = claimed > 0 and not goes_on
+            more_audio = size - position > _SLACK and not _CHUNK_OR_TAG.match(_read(file, position, 9))
+            trusted = claimed > 0 and not more_audio
             return Header(trusted, cut=position > size and claimed < _OPEN_ENDED, ignore_length=not trusted)
         position += claimed % 2
     return Header()
 
 
-def _promised_bytes(file: BinaryIO, head: bytes) -> int:
+def _stated_size(file: BinaryIO, head: bytes) -> int:
     """Return the file size that an AIFF, RF64, Wave64, AU or uncompressed SPHERE header states, or else 0."""
     if len(head) < 32:
         return 0
@@ -82,13 +82,13 @@ def _promised_bytes(file: BinaryIO, head: bytes) -> int:
         return 1024 + math.prod(map(int, numbers)) if len(numbers) == 3 and b"shorten" not in text else 0
     if head[:4] not in _SIZE_FIELDS:
         return 0
-    layout, more = _SIZE_FIELDS[head[:4]]
+    layout, uncounted = _SIZE_FIELDS[head[:4]]
     sizes = struct.unpack_from(layout, head)
-    return 0 if sizes[-1] == 2**32 - 1 else sum(sizes) + more
+    return 0 if sizes[-1] == 2**32 - 1 else sum(sizes) + uncounted
 
 
 def _ogg(head: bytes, tail: bytes) -> Header:
-    """Check that the last page is whole, and has the first page's serial number, which a chained stream has not."""
+    """Check that the last page is whole, and belongs to the first stream. A chained file has several."""
     page = tail[max(0, tail.rfind(b"OggS\0")) :]
     if len(page) < 27 or not page.startswith(b"OggS"):
         return Header(cut=page.startswith(b"OggS"))
@@ -97,7 +97,7 @@ def _ogg(head: bytes, tail: bytes) -> Header:
 
 
 def _flac(file: BinaryIO, head: bytes, size: int) -> Header:
-    """Check that the file ends with the block that the stated length implies. Blocks are numbered, in UTF-8."""
+    """Check that the file ends with the block that the stated length implies. Block numbers are coded as UTF-8."""
     block_size = int.from_bytes(head[10:12], "big")
     last = (int.from_bytes(head[21:26], "big") % 2**36 - 1) // max(1, block_size)
     if not 0 <= last < sys.maxunicode:
@@ -113,7 +113,7 @@ def _flac(file: BinaryIO, head: bytes, size: int) -> Header:
 
 
 def _mp3(head: bytes, size: int) -> Header:
-    """Check the size in the Xing frame. Without one there is no length, and in joined files it covers the first."""
+    """Check the size in the Xing frame, an MP3's only stated length. In joined files it covers only the first."""
     xing = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", head[:64], re.DOTALL)
     if not xing:
         return Header(trusted=False)

@@ -37,7 +37,7 @@ def open_bytes(clip: Clip) -> Iterator[BinaryIO]:
     except FileNotFoundError:
         raise AudioError(MISSING) from None
     except OSError as error:
-        raise AudioError(f"it cannot be read ({error.strerror})", may_pass=error.errno not in _PERMANENT) from None
+        raise AudioError(f"it cannot be read ({error.strerror})", transient=error.errno not in _PERMANENT) from None
     except UserError as error:
         raise AudioError(str(error).rstrip(".")) from None
 
@@ -71,7 +71,7 @@ def retry(read: Callable[[], T]) -> T:
         try:
             return read()
         except AudioError as error:
-            if not error.may_pass:
+            if not error.transient:
                 raise
         time.sleep(seconds)
     return read()

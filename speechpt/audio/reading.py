@@ -15,14 +15,14 @@ from speechpt.config.geometry import SAMPLE_RATE
 NORMALIZE_EPS = 1e-5
 _RESAMPLER_REACH = 1024  # samples at 16 kHz, on each side of a crop; longer than the resampler's filter
 _SHORT = 60 * SAMPLE_RATE  # a clip up to this long is cheap to decode whole
-_HELD = 600 * SAMPLE_RATE  # and up to this long, cheap to keep in memory
+_HELD = 600 * SAMPLE_RATE  # a clip up to this long is cheap to keep in memory
 
 
 class AudioInfo(NamedTuple):
     samples: int  # counted at 16 kHz
     rate: int
     channels: int
-    cut: bool = False  # its header promises more
+    cut: bool = False  # truncated: its header states more audio than it holds
 
 
 class Crop(NamedTuple):
@@ -60,17 +60,19 @@ def read_crop(clip: Clip, limit: int, position: float, normalize: bool) -> Crop:
     if not normalize and (crop := _decode_crop(clip, limit, position)):
         return crop
     held = []
-    samples, total, squares = 0, 0.0, 0.0
+    samples = 0
+    total = squares = 0.0
     for block in stream(clip):
         samples += len(block)
         if normalize:
             precise = block.astype(np.float64)
-            total, squares = total + precise.sum(), squares + np.square(precise).sum()
+            total += precise.sum()
+            squares += np.square(precise).sum()
         if samples <= _HELD:
             held.append(block)
     start = _crop_start(samples, limit, position)
     wave = _joined(part_of(iter(held) if samples <= _HELD else stream(clip), start, limit))
-    if normalize:  # the recipe takes the statistics of the whole clip
+    if normalize:  # with the whole clip's statistics, as in fairseq
         mean = float(total) / samples
         wave = (wave - mean) / math.sqrt(max(0.0, squares / samples - mean**2) + NORMALIZE_EPS)
     return Crop(wave, samples)
@@ -106,6 +108,7 @@ def check_channel(channel: int | None, channels: int) -> None:
 
 
 def at_16k(frames: int, rate: int) -> int:
+    """Convert a length to samples at 16 kHz, rounding up."""
     return -(-frames * SAMPLE_RATE // rate)
 
 
@@ -128,7 +131,7 @@ def _decode_crop(clip: Clip, limit: int, position: float) -> Crop | None:
 
 
 def _check_whole(decoder: Decoder, clip: Clip, samples: int) -> None:
-    """Raise if the clip is empty or has lost audio. A file that was listed with its cut length is accepted."""
+    """Raise if the clip is empty or has lost audio. Accept a truncated file if the manifest has its true length."""
     if (decoder.cut or decoder.damaged) and samples < (clip.samples or 0) - CODEC_PADDING:
         raise AudioError(f"it is cut short, to {samples} of the manifest's {clip.samples} samples")
     if decoder.cut and decoder.damaged and clip.samples is None:
@@ -156,12 +159,13 @@ def _resampled(blocks: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
         yield from blocks
         return
     resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1, quality="HQ")
-    taken = given = 0
+    frames_in = samples_out = 0
     for block in blocks:
         wave = resampler.resample_chunk(block)
-        taken, given = taken + len(block), given + len(wave)
+        frames_in += len(block)
+        samples_out += len(wave)
         yield wave
-    missing = at_16k(taken, rate) - given
+    missing = at_16k(frames_in, rate) - samples_out
     yield np.pad(resampler.resample_chunk(np.zeros(0, np.float32), True), (0, missing))[:missing]
 
 

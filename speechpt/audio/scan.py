@@ -9,7 +9,7 @@ LeftOut = dict[str, list[str]]  # names by reason
 
 
 class Found(NamedTuple):
-    """Sorted paths, relative to the folder."""
+    """The files under a folder, as sorted relative paths."""
 
     audio: list[str]
     others: list[str]
@@ -21,12 +21,12 @@ def find_files(root: Path, extensions: frozenset[str]) -> Found:
     found = Found([], [], defaultdict(list))
     seen = {str(parent) for parent in root.resolve().parents}
 
-    def unlisted(error: OSError) -> None:
+    def note_error(error: OSError) -> None:
         found.left_out[f"the folder cannot be listed ({error.strerror})"].append(os.path.relpath(error.filename, root))
 
     tops = [str(root)]
     for top in tops:  # links come last, so that a folder is listed under its own name
-        for folder, folders, files in os.walk(top, onerror=unlisted):
+        for folder, folders, files in os.walk(top, onerror=note_error):
             if (real := os.path.realpath(folder)) in seen:
                 folders.clear()
                 continue

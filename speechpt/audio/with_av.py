@@ -21,36 +21,38 @@ _ANCHOR = 2  # the piece that timestamps are counted from. Earlier ones are trim
 
 
 class AvDecoder(Decoder):
-    """Decodes piece by piece. A piece is an `av.AudioFrame`: the samples of one packet."""
+    """A decoder over an av container. A piece is an `av.AudioFrame`: the samples of one packet."""
 
     seeks_by_time = True
 
     def __init__(self, file: BinaryIO, header: Header, stack: ExitStack) -> None:
-        self._file, self._stack = file, stack
+        self._file = file
+        self._stack = stack
         # No protocol is allowed, because FFmpeg would follow a playlist's entry as a URL.
         self._options = {"protocol_whitelist": "none"}
         if header.ignore_length:
             self._options["ignore_length"] = "1"
         self._pieces = self._from_the_start()
-        self._opening = list(itertools.islice(self._pieces, _ANCHOR + 1))
-        if not self._opening:
+        self._first_pieces = list(itertools.islice(self._pieces, _ANCHOR + 1))
+        if not self._first_pieces:
             raise AudioError("it cannot be decoded" if self.damaged else "it holds no samples")
-        anchor = self._opening[-1]
+        anchor = self._first_pieces[-1]
         super().__init__(anchor.sample_rate, len(anchor.layout.channels), None, header.cut)
         stream = self._container.streams.audio[0]
         self._layout = anchor.layout
         self._tick = float(stream.time_base or 0) * self.rate  # frames per unit of a timestamp
         if header.lame and header.trusted:
             self.frames = round((stream.duration or 0) * self._tick)
-        self._anchor = anchor.pts or 0, sum(piece.samples for piece in self._opening[:-1])
+        self._anchor_pts = anchor.pts or 0
+        self._anchor_frame = sum(piece.samples for piece in self._first_pieces[:-1])
         self._step = anchor.samples if self._tick > 1 else 1  # Matroska counts milliseconds, which must be rounded
 
     def blocks(self, first: int = 0, frames: int | None = None, seek: bool = True) -> Iterator[np.ndarray]:
         position = 0
-        pieces = self._checked(self._filled(itertools.chain(self._opening, self._pieces)))
+        pieces = self._check_timestamps(self._fill_gaps(itertools.chain(self._first_pieces, self._pieces)))
         decoded_through = 4 * LEAD_IN if self.frames else DECODED_THROUGH  # only an MP3 has `frames`
         if seek and first > decoded_through * self.rate:
-            position, pieces = self._seek(first) or (0, self._filled(self._from_the_start()))
+            position, pieces = self._seek(first) or (0, self._fill_gaps(self._from_the_start()))
         return map(check_values, _in_blocks(part_of(self._as_floats(pieces), first - position, frames)))
 
     def count(self) -> int:
@@ -58,7 +60,7 @@ class AvDecoder(Decoder):
         if self.frames or not 0 < self._tick <= 1 or self._container.format.name not in ("mp3", "aac", _MP4):
             return super().count()
         ticks = sum(packet.duration or 0 for packet in self._container.demux(audio=0))
-        return sum(piece.samples for piece in self._opening) + round(ticks * self._tick)
+        return sum(piece.samples for piece in self._first_pieces) + round(ticks * self._tick)
 
     def _from_the_start(self) -> Iterator[av.AudioFrame]:
         self._file.seek(0)
@@ -81,10 +83,11 @@ class AvDecoder(Decoder):
             last = pieces[-1] if pieces else last
 
     def _position(self, piece: av.AudioFrame) -> int:
-        pts, position = self._anchor
-        return position + round(((piece.pts or 0) - pts) * self._tick / self._step) * self._step
+        """Return the piece's first frame, according to its timestamp."""
+        frames = ((piece.pts or 0) - self._anchor_pts) * self._tick
+        return self._anchor_frame + round(frames / self._step) * self._step
 
-    def _filled(self, pieces: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    def _fill_gaps(self, pieces: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
         """Fill gaps in the timestamps with silence, so that later audio stays at its time."""
         end = 0
         for index, piece in enumerate(pieces):
@@ -95,8 +98,8 @@ class AvDecoder(Decoder):
             end += gap + piece.samples
             yield piece
 
-    def _checked(self, pieces: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-        """Pass the pieces on, and note uneven timestamps and missing audio."""
+    def _check_timestamps(self, pieces: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+        """Yield the pieces unchanged, and record uneven timestamps and missing audio."""
         position = 0
         for index, piece in enumerate(pieces):
             misplaced = piece.pts is not None and self._position(piece) != position
@@ -117,13 +120,12 @@ class AvDecoder(Decoder):
 
     def _seek(self, first: int) -> tuple[int, Iterator[av.AudioFrame]] | None:
         """Seek to shortly before frame `first`. Return that position and the pieces from it, or None on failure."""
-        pts, position = self._anchor
         try:
-            target = pts + int((first - 2 * LEAD_IN * self.rate - position) / self._tick)
+            target = self._anchor_pts + int((first - 2 * LEAD_IN * self.rate - self._anchor_frame) / self._tick)
             self._container.seek(target, stream=self._container.streams.audio[0])
         except (av.FFmpegError, ZeroDivisionError, OverflowError):
             return None
-        pieces = self._filled(self._decoded())
+        pieces = self._fill_gaps(self._decoded())
         piece = next(itertools.islice(pieces, _ANCHOR, None), None)
         if piece is None or piece.pts is None or not 0 <= self._position(piece) <= first:
             return None
@@ -149,15 +151,14 @@ def _silence(like: av.AudioFrame, samples: int, pts: int | None) -> av.AudioFram
 
 
 def _in_blocks(pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    held, values = [], 0
+    """Concatenate the pieces into blocks of about BLOCK_VALUES values."""
     for piece in pieces:
-        held.append(piece)
-        values += piece.size
-        if values >= BLOCK_VALUES:
-            yield np.concatenate(held)
-            held, values = [], 0
-    if held:
-        yield np.concatenate(held)
+        block = [piece]
+        values = piece.size
+        while values < BLOCK_VALUES and (following := next(pieces, None)) is not None:
+            block.append(following)
+            values += following.size
+        yield np.concatenate(block)
 
 
 @contextmanager

@@ -59,5 +59,5 @@ def open_with_soundfile(source: str | BinaryIO, cut: bool) -> Iterator[Decoder |
             yield SoundfileDecoder(file, cut) if 0 < file.frames < _UNKNOWN_LENGTH else None
     except soundfile.SoundFileError as error:
         if getattr(error, "code", None) == _SYSTEM_ERROR:
-            raise AudioError(f"it cannot be read ({error})", may_pass=True) from None
+            raise AudioError(f"it cannot be read ({error})", transient=True) from None
         raise AudioError(f"it is damaged or cut short ({error})") from None

@@ -10,7 +10,8 @@ import numpy as np
 
 from speechpt.errors import UserError
 from speechpt.util.console import count, say
-from speechpt.util.text_files import read_text, write_text
+from speechpt.util.paths import Place
+from speechpt.util.text_files import read_text
 
 SOURCES = ".sources.json"  # by file name, the recording behind it; so that a later command does not take its name
 
@@ -32,7 +33,7 @@ def claim_names(paths: Sequence[str], folder: Path) -> list[Path]:
             f"Warning: numbering the result of {count(len(renamed), 'recording')} whose name another one has. "
             f"{renamed[0]} goes to {names[renamed[0]]}."
         )
-    write_text(folder / SOURCES, json.dumps({name: source for source, name in names.items()}, indent=0))
+    Place(str(folder / SOURCES)).write(json.dumps({name: source for source, name in names.items()}, indent=0).encode())
     return [folder / names[source] for source in sources]
 
 

@@ -32,8 +32,8 @@ def list_source(options: Options) -> tuple[Path, Listing]:
         root, listing = _list_folder(source, extensions or EXTENSIONS)
     if _UNWRITABLE.search(str(root)):
         raise UserError(f"{str(root)!a} has a tab, a line break or bytes that are not UTF-8. Rename it or link to it.")
-    entries, listing.entries = listing.entries, []
-    for entry in entries:
+    kept = []
+    for entry in listing.entries:
         name = name_under(root, entry.path)
         if extensions and extension(name) not in extensions:
             listing.left_out[OTHER_EXTENSION].append(name)
@@ -42,7 +42,8 @@ def list_source(options: Options) -> tuple[Path, Listing]:
         elif _UNWRITABLE.search(name) or Clip.named(name, 0).file != name:
             listing.left_out["a manifest cannot hold its name, as with a tab or a line break"].append(ascii(name))
         else:
-            listing.entries.append(entry)
+            kept.append(entry)
+    listing.entries = kept
     if options.spans:
         _cut_to_spans(listing, root, read_spans(absolute(options.spans)))
     return root, listing
@@ -58,7 +59,8 @@ def _list_folder(source: Path, extensions: frozenset[str]) -> tuple[Path, Listin
         audio, others, left_out = find_files(source, extensions)
     else:
         root = source.parent
-        audio, left_out = [source.name], defaultdict(list)
+        audio = [source.name]
+        left_out = defaultdict(list)
         others = [name for name in os.listdir(root) if extension(name) in ("txt", "lab")]
     texts = transcripts_beside(root, audio, others)
     tables = [name for name in others if "/" not in name and extension(name) in ("csv", "tsv", "jsonl")]
@@ -72,13 +74,13 @@ def _list_folder(source: Path, extensions: frozenset[str]) -> tuple[Path, Listin
 def _cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[float, float]]]) -> None:
     """Replace the entries with spans, which name a recording by the end of its path, with or without extension."""
     recordings = {(entry.path, entry.channel): entry for entry in listing.entries}
-    by_name: dict[str, dict[tuple, None]] = defaultdict(dict)
+    by_name: dict[str, set[tuple]] = defaultdict(set)
     for key in recordings:
         for name in _suffixes(key[0]):
-            by_name[name][key] = None
+            by_name[name].add(key)
     found: dict[tuple, list[tuple[float, float]]] = defaultdict(list)
     for name, times in spans.items():
-        matches = next((by_name[tail] for tail in _suffixes(name, stems=False) if tail in by_name), {})
+        matches = next((by_name[tail] for tail in _suffixes(name, stems=False) if tail in by_name), set())
         if len(paths := sorted({path for path, _ in matches})) > 1:
             raise UserError(f"--spans: {name} could be {paths[0]} or {paths[1]}. Give more of its path there.")
         if not matches:

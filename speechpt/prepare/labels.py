@@ -1,25 +1,25 @@
-"""Decide which rows get labels, and format fairseq's `.wrd`, `.ltr` and `dict.ltr.txt`."""
+"""Decide which rows get labels, and format fairseq's `dict.ltr.txt`."""
 
 from collections import Counter
 from collections.abc import Iterable
 
-from speechpt.data.label_files import spell
 from speechpt.errors import UserError
 from speechpt.prepare.options import Options
-from speechpt.prepare.survey import Row, Survey
+from speechpt.prepare.survey import Survey
 from speechpt.text.normalise import normalise
 from speechpt.util.console import count, say
 
 
-def settle_transcripts(survey: Survey, options: Options, from_a_list: bool) -> Counter[str]:
-    """Normalise the transcripts, and leave every row with one or none with one. Count the characters removed."""
-    rows, removed = survey.rows, Counter[str]()
+def clean_transcripts(survey: Survey, options: Options, from_a_list: bool) -> Counter[str]:
+    """Normalise the transcripts, so that all rows or none have one. Return counts of the characters removed."""
+    rows = survey.rows
+    removed: Counter[str] = Counter()
     texts = [" ".join((row.text or "").split()) for row in rows]
     if not options.raw_text:
         texts, removed = normalise(texts, options.text_case)
-    elif barred := next((row for row, text in zip(rows, texts, strict=True) if "|" in text), None):
+    elif with_bar := next((row for row, text in zip(rows, texts, strict=True) if "|" in text), None):
         raise UserError(
-            f"the transcript of {barred.clip.name} has a `|`, which marks the end of a word in label files. Remove "
+            f"the transcript of {with_bar.clip.name} has a `|`, which marks the end of a word in label files. Remove "
             "it, or leave out --raw-text."
         )
     missing = [row.clip.name for row, text in zip(rows, texts, strict=True) if not text]
@@ -36,13 +36,6 @@ def settle_transcripts(survey: Survey, options: Options, from_a_list: bool) -> C
         survey.left_out["it has no transcript"] += missing
     survey.rows = [row._replace(text=text) for row, text in zip(rows, texts, strict=True) if text]
     return removed
-
-
-def label_files(split: str, rows: list[Row]) -> dict[str, str]:
-    """Return the text of the split's `.wrd` and `.ltr` files, by file name."""
-    words = "".join(f"{row.text}\n" for row in rows if row.text)
-    letters = "".join(f"{spell(row.text)}\n" for row in rows if row.text)
-    return {f"{split}.wrd": words, f"{split}.ltr": letters} if words else {}
 
 
 def format_dictionary(transcripts: Iterable[str]) -> str:

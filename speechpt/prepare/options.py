@@ -13,7 +13,7 @@ CASES = ("auto", "lower", "upper", "keep")
 
 
 class Options(NamedTuple):
-    """Each is the flag of that name."""
+    """The command's arguments, each under its flag's name."""
 
     source: str
     dest: str
@@ -49,13 +49,13 @@ def absolute(path: str) -> Path:
 
 
 def check_options(options: Options) -> None:
-    source, share = options.source, options.valid_percent
+    source = options.source
     if "://" in source:
         raise UserError(f"{source} is a URL. Mount it, or list a local copy and give --pack --dest URL.")
     if not absolute(source).exists():
         raise UserError(f"{source} is not a folder or a file. Give the recordings' folder, or the corpus's list.")
-    if not 0 <= share < 1:
-        raise UserError(f"--valid-percent {share:g} must be a fraction from 0 to below 1: 0.05 is 5%.")
+    if not 0 <= options.valid_percent < 1:
+        raise UserError(f"--valid-percent {options.valid_percent:g} must be a fraction from 0 to below 1: 0.05 is 5%.")
     if options.seed < 0:
         raise UserError(f"--seed {options.seed} must be 0 or more.")
     if options.split is not None and not re.fullmatch(r"[^/\\\t\r\n]+", options.split):

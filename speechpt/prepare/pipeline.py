@@ -5,7 +5,7 @@ import os
 from speechpt.errors import UserError
 from speechpt.prepare import summary
 from speechpt.prepare.inputs import list_source
-from speechpt.prepare.labels import settle_transcripts
+from speechpt.prepare.labels import clean_transcripts
 from speechpt.prepare.options import Options, absolute, check_options
 from speechpt.prepare.shards import pack
 from speechpt.prepare.splits import choose_splits
@@ -27,7 +27,7 @@ def write_manifests(options: Options) -> str:
     survey = survey_recordings(root, listing, options)
     if options.cuts and any(entry.text for entry in listing.entries) and any(row.text is None for row in survey.rows):
         say("A clip that was cut from a longer one has no transcript.")
-    removed = settle_transcripts(survey, options, from_a_list=bool(listing.kind))
+    removed = clean_transcripts(survey, options, from_a_list=bool(listing.kind))
     if not survey.rows:
         source = absolute(options.source)
         problem = f"found no usable audio in {source}. Check that path, --ext and --path-must-contain."

@@ -15,12 +15,12 @@ from speechpt.config.geometry import SAMPLE_RATE
 
 FULL_SCALE = 0.99  # a little below 1, for 8-bit audio
 BELOW_SPEECH = 35  # dB under the nearby speech at which silence begins
-STEPS_PER_SECOND = 50  # loudness is measured in steps, and so are the lengths below
-NEARBY = 30 * STEPS_PER_SECOND  # so that a loud passage does not silence a quiet speaker elsewhere
+STEPS_PER_SECOND = 50  # of the loudness curve. The lengths below count these steps.
+NEARBY = 30 * STEPS_PER_SECOND  # the speech level is local, so that a loud passage does not hide a quiet speaker
 LONGEST_PAUSE = 3 * STEPS_PER_SECOND // 2  # a longer pause is dropped
 MARGIN = STEPS_PER_SECOND // 5  # kept around speech
 PAUSE = STEPS_PER_SECOND // 5  # a cut goes in the quietest window of this length
-LEAST_SOUND = STEPS_PER_SECOND // 4  # less than this is a click
+MIN_SOUND = STEPS_PER_SECOND // 4  # a shorter sound is a click
 
 Span = tuple[int, int]  # the first sample at 16 kHz, and the one after the last
 
@@ -28,13 +28,13 @@ Span = tuple[int, int]  # the first sample at 16 kHz, and the one after the last
 class Analysis(NamedTuple):
     samples: int  # at 16 kHz
     loudness: np.ndarray  # [steps] dBFS, without any DC offset
-    step: float  # samples at 16 kHz
+    step: float  # the length of a step, in samples at 16 kHz
     clipped: float  # the share of samples that are at full scale
     digest: bytes  # of the samples
 
 
 def analyse(decoder: Decoder, channel: int | None) -> Analysis:
-    """Decode a whole recording once, block by block."""
+    """Measure a recording's length, loudness, clipping and digest, in one pass."""
     hop = decoder.rate // STEPS_PER_SECOND
     digest = hashlib.sha256()
     frames = clipped = 0
@@ -70,9 +70,9 @@ def speech_in(audio: Analysis, span: Span, floor: float, shortest: int) -> Itera
     speech = np.concatenate([np.full(len(part), np.percentile(part, 95)) for part in parts])
     loud = first + np.flatnonzero(loudness > np.maximum(floor, speech - BELOW_SPEECH))
     for run in np.split(loud, np.flatnonzero(np.diff(loud) > LONGEST_PAUSE) + 1):
-        if len(run) >= LEAST_SOUND:
+        if len(run) >= MIN_SOUND:
             start, end = round((run[0] - MARGIN) * audio.step), round((run[-1] + 1 + MARGIN) * audio.step)
-            # A short utterance takes more of the pauses around it, up to half of each.
+            # Extend a short utterance to `shortest`, by at most half of the pause on each side.
             spare = int((LONGEST_PAUSE // 2 - MARGIN) * audio.step)
             lowest, highest = max(span[0], start - spare), min(span[1], end + spare)
             start, end = max(span[0], start), min(span[1], end)
@@ -85,13 +85,14 @@ def cut_at_pauses(audio: Analysis, span: Span, shortest: int, longest: int) -> l
     cuts = [span[0]]
     while span[1] - cuts[-1] > longest:
         latest = min(cuts[-1] + longest, span[1] - shortest)
-        first, last = math.ceil((cuts[-1] + longest // 2) / audio.step), int(latest / audio.step)
+        first = math.ceil((cuts[-1] + longest // 2) / audio.step)
+        last = int(latest / audio.step)
         if last <= first or first < PAUSE:
             cuts.append(latest)
             continue
         power = 10 ** (audio.loudness[first - PAUSE // 2 : last + PAUSE // 2].astype(np.float64) / 10)
         around = np.convolve(power, np.ones(PAUSE), "valid")[: last - first + 1]
-        # Of the pauses that are about as quiet as the best, the last makes the longest clip.
+        # Of the pauses within 3 dB of the quietest, take the last, for the longest clip.
         quiet = np.flatnonzero(around <= 2 * around.min())
         pause = np.split(quiet, np.flatnonzero(np.diff(quiet) > 1) + 1)[-1]
         cuts.append(int((first + pause[len(pause) // 2]) * audio.step))

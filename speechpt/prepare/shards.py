@@ -30,27 +30,28 @@ _UPLOAD_BYTES = 1 << 22
 def pack(survey: Survey, split: str, rows: list[Row], dest: str) -> list[Row]:
     """Copy the rows' audio into shards in `dest`, and return rows that point into them."""
     packed = []
-    jobs = list(enumerate(_batches(rows)))
-    for results in in_parallel(partial(_write_shard, survey.root, split, dest), jobs, f"Packing {split}", 1):
-        for row, cause in results:
-            if cause:
-                survey.left_out[cause].append(row.clip.name)
-            else:
-                packed.append(row)
+    jobs = list(enumerate(_rows_by_shard(rows)))
+    shards = in_parallel(partial(_write_shard, survey.root, split, dest), jobs, f"Packing {split}", 1)
+    for row, result in zip(rows, itertools.chain.from_iterable(shards), strict=True):
+        if isinstance(result, str):
+            survey.left_out[result].append(row.clip.name)
+        else:
+            packed.append(row._replace(clip=result))
     return packed
 
 
-def _batches(rows: list[Row]) -> Iterator[list[Row]]:
-    first, samples = 0, 0
+def _rows_by_shard(rows: list[Row]) -> Iterator[list[Row]]:
+    first = samples = 0
     for index, row in enumerate(rows, 1):
         samples += row.samples
         if samples >= SHARD_SAMPLES or index == len(rows):
             yield rows[first:index]
-            first, samples = index, 0
+            first = index
+            samples = 0
 
 
-def _write_shard(root: Path, split: str, folder: str, job: tuple[int, list[Row]]) -> list[tuple[Row, str]]:
-    """Write one shard. Return each row with the reason why it could not be packed, or with an empty one."""
+def _write_shard(root: Path, split: str, folder: str, job: tuple[int, list[Row]]) -> list[Clip | str]:
+    """Write one shard. Return each row's clip in it, or the reason why the row could not be packed."""
     number, rows = job
     dest = locate(folder)
     digest = hashlib.sha256()  # goes in the name, so that a shard of an older manifest is never replaced
@@ -71,8 +72,8 @@ def _write_shard(root: Path, split: str, folder: str, job: tuple[int, list[Row]]
         shard = dest / f"{split}-{number:05}-{digest.hexdigest()[:8]}.zip"
         _move_into_place(file, shard)
     return [
-        (row, x) if isinstance(x, str) else (row._replace(clip=Clip(shard.name, row.samples, member=x)), "")
-        for row, x in zip(rows, members, strict=True)
+        member if isinstance(member, str) else Clip(shard.name, row.samples, member=member)
+        for row, member in zip(rows, members, strict=True)
     ]
 
 
@@ -97,19 +98,24 @@ def _contents(run: list[Clip]) -> Iterator[tuple[str, bytes]]:
             data = file.read()
         yield Path(first.file).name, data
         return
-    position, held = first.start or 0, np.zeros(0, np.float32)  # `held` begins at `position`
+    position = first.start or 0
+    buffer = np.zeros(0, np.float32)  # the decoded samples from `position` on
     blocks = stream(first._replace(samples=(run[-1].start or 0) + (run[-1].samples or 0) - position))
     for clip in run:
         start, size = clip.start or 0, clip.samples or 0
-        while position + len(held) < start + size and (block := next(blocks, None)) is not None:
-            passed = min(len(held), start - position)
-            position, held = position + passed, np.concatenate([held[passed:], block])
-        if len(wave := held[start - position :][:size]) < max(1, size - CODEC_PADDING):
+        while position + len(buffer) < start + size and (block := next(blocks, None)) is not None:
+            dropped = min(len(buffer), start - position)
+            position += dropped
+            buffer = np.concatenate([buffer[dropped:], block])
+        wave = buffer[start - position :][:size]
+        if len(wave) < max(1, size - CODEC_PADDING):
             raise AudioError("it ends before this segment does")
-        loud = np.abs(wave).max() > 2  # floats at the scale of integers
-        samples = wave if loud else (wave * 32768).round().clip(-32768, 32767).astype(np.int16)
-        kind, subtype = ("wav", "FLOAT") if loud else ("flac", "PCM_16")
-        soundfile.write(encoded := io.BytesIO(), samples, SAMPLE_RATE, subtype, format=kind)
+        if np.abs(wave).max() > 2:  # floats at the scale of integers, which FLAC would clip
+            kind, subtype = "wav", "FLOAT"
+        else:
+            kind, subtype = "flac", "PCM_16"
+            wave = (wave * 32768).round().clip(-32768, 32767).astype(np.int16)
+        soundfile.write(encoded := io.BytesIO(), wave, SAMPLE_RATE, subtype, format=kind)
         yield f"{Path(first.file).stem}.{kind}", encoded.getvalue()
 
 

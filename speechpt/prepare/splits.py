@@ -42,11 +42,11 @@ def _train_and_valid(rows: list[Row], valid_share: float, unit: str, seed: int) 
         groups[key].append(index)
     if len(groups) == 1:
         raise UserError(f"--valid-by {unit}: all the clips have one {unit}. Choose another of: {', '.join(UNITS)}.")
-    keys, members = list(groups), list(groups.values())
+    members = list(groups.values())
     order = [members[index] for index in np.random.default_rng(seed).permutation(len(members))]
     wanted = max(1, round(valid_share * len(rows)))
     order.sort(key=lambda group: len(group) if len(group) > 2 * wanted else 0)  # large groups are held out last
-    # Pretraining leaves short clips out, so give each side one that is long enough.
+    # Pretraining leaves short clips out, so give each split a group with a clip that is long enough.
     usable = [group for group in order if any(rows[index].samples >= TaskConfig.min_sample_size for index in group)]
     if len(usable) > 1:
         first, last = usable[0], usable[-1]
@@ -56,11 +56,10 @@ def _train_and_valid(rows: list[Row], valid_share: float, unit: str, seed: int) 
         if len(valid) < wanted:
             valid.update(group)
     if unit in ("folder", "speaker"):
-        held = sorted(key for key, group in zip(keys, members, strict=True) if group[0] in valid)
+        held = sorted(key for key, group in groups.items() if group[0] in valid)
         names = ", ".join(held[:5]) + (", ..." if len(held) > 5 else "")
-        say(
-            f"Holding out {count(len(held), unit)} of {len(keys):,}, {len(valid) / len(rows):.0%} of the clips: {names}"
-        )
+        share = len(valid) / len(rows)
+        say(f"Holding out {count(len(held), unit)} of {len(groups):,}, {share:.0%} of the clips: {names}")
     return {
         "train": [row for index, row in enumerate(rows) if index not in valid],
         "valid": [rows[index] for index in sorted(valid)],
@@ -69,8 +68,10 @@ def _train_and_valid(rows: list[Row], valid_share: float, unit: str, seed: int) 
 
 def _keys(rows: list[Row], unit: str) -> list:
     """Return each row's group: rows with the same key stay in one split."""
-    if unit in ("clip", "file"):
-        return [index if unit == "clip" else row.clip.file for index, row in enumerate(rows)]
+    if unit == "clip":
+        return list(range(len(rows)))
+    if unit == "file":
+        return [row.clip.file for row in rows]
     if all(row.speaker for row in rows):  # a folder is only a stand-in for the speaker
         return [row.speaker for row in rows]
     if unit == "speaker":

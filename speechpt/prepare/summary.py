@@ -13,7 +13,8 @@ from speechpt.prepare.survey import Row, Survey
 from speechpt.util.console import count
 from speechpt.util.paths import Place
 
-EXAMPLES, REMOVED_SHOWN = 5, 30
+EXAMPLES = 5  # names shown for each reason
+REMOVED_SHOWN = 30
 PERCENTILES = {"shortest": 0, "10%": 10, "median": 50, "90%": 90, "longest": 100}
 
 
@@ -67,7 +68,7 @@ def full_report(survey: Survey) -> str:
     groups = [("left out", survey.left_out), ("listed", survey.remarks)]
     if all(len(names) <= EXAMPLES for _, reasons in groups for names in reasons.values()):
         return ""
-    return "".join(f"{name}\t{fate}\t{why}\n" for fate, group in groups for why in group for name in group[why])
+    return "".join(f"{name}\t{status}\t{why}\n" for status, group in groups for why in group for name in group[why])
 
 
 def _examples(names: list[str]) -> str:

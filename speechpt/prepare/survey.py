@@ -1,4 +1,4 @@
-"""Open every recording, and turn its entries into rows: measured, and if asked, checked and cut."""
+"""Turn a listing's entries into manifest rows: measure each recording, and check and cut it if asked."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -17,13 +17,13 @@ from speechpt.prepare.options import Options
 from speechpt.prepare.segments import Analysis, analyse, cut_at_pauses, is_silent, speech_in
 from speechpt.util.workers import in_parallel
 
-MOST_CLIPPED = 0.001  # of a file's samples
+MAX_CLIPPED = 0.001  # of a file's samples
 OVERSHOOT = SAMPLE_RATE // 2  # a segment may end this far past its recording, as in Kaldi
 ROUNDING = SAMPLE_RATE // 64  # an entry that ends this near the file's end is the whole file
 LONGEST_LABELLED = 40 * SAMPLE_RATE  # a labelled clip up to this long is not cut, which would lose its transcript
 SLOW = "slow to seek in, which --pack cures"
 _NO_INDEX = ("mp3", "mp2", "aac", "amr")  # a seek in these reads all that comes before
-_FAR = 1800 * SAMPLE_RATE  # from here on, that is slow
+_SLOW_OFFSET = 1800 * SAMPLE_RATE  # past this offset, such a seek is slow
 
 
 class Row(NamedTuple):
@@ -52,7 +52,7 @@ def survey_recordings(root: Path, listing: Listing, options: Options) -> Survey:
         by_recording[entry.path, -1 if entry.channel is None else entry.channel].append(entry)
     jobs = [by_recording[key] for key in sorted(by_recording)]
     result = Survey(root, listing.left_out)
-    first_with: dict[tuple, str] = {}  # the first clip that has each stretch of samples
+    first_seen: dict[tuple, str] = {}  # the name of the first clip with given samples, to find duplicates
     for part, digest in in_parallel(partial(_examine, root, options), jobs, "Scanning", 1 if options.cuts else 32):
         result.recordings += part.recordings
         for reason, names in part.left_out.items():
@@ -61,11 +61,11 @@ def survey_recordings(root: Path, listing: Listing, options: Options) -> Survey:
             result.remarks[remark] += names
         for row in sorted(part.rows, key=lambda row: row.clip.start or 0):
             audio = digest, row.clip.start, row.samples
-            if audio in first_with:
-                result.left_out["it is a duplicate"].append(f"{row.clip.name} (of {first_with[audio]})")
+            if audio in first_seen:
+                result.left_out["it is a duplicate"].append(f"{row.clip.name} (of {first_seen[audio]})")
                 continue
             if options.check:
-                first_with[audio] = row.clip.name
+                first_seen[audio] = row.clip.name
             result.rows.append(row)
     return result
 
@@ -101,11 +101,11 @@ def _examine_with(root: Path, options: Options, entries: list[Entry], read: str)
             part = whole._replace(start=start, samples=end - start, read=read if decoder.even else "through")
             clip = whole if end - start == info.samples and not read else part
             survey.rows.append(Row(clip, text, entry.speaker, entry.split))
-    far = max((row.clip.start or 0 for row in survey.rows), default=0) > _FAR
+    far = max((row.clip.start or 0 for row in survey.rows), default=0) > _SLOW_OFFSET
     remarks = {
         "cut off, so only what is there counts": decoder.cut,
         "damaged in places, which are read as silence": decoder.damaged or read,
-        "clipped": options.check and analysis and analysis.clipped > MOST_CLIPPED,
+        "clipped": options.check and analysis and analysis.clipped > MAX_CLIPPED,
         SLOW: any(row.clip.read == "through" for row in survey.rows) or (far and extension(name) in _NO_INDEX),
     }
     survey.remarks = {remark: [name] for remark, applies in remarks.items() if applies and survey.rows}
@@ -122,19 +122,23 @@ def _parts(
         return []
 
     samples = whole.samples or 0
-    shortest, longest = round(options.min_seconds * SAMPLE_RATE), round(options.max_seconds * SAMPLE_RATE)
+    shortest = round(options.min_seconds * SAMPLE_RATE)
+    longest = round(options.max_seconds * SAMPLE_RATE)
     start = round((entry.start or 0) * SAMPLE_RATE)
     end = round(entry.end * SAMPLE_RATE) if entry.end else samples
     if start >= min(end, samples) or (entry.text and end > samples + OVERSHOOT):
         return leave_out("its times are not within the recording")
-    span = start, samples if end > samples - (0 if start else ROUNDING) else end
+    if end > samples or (not start and end > samples - ROUNDING):
+        end = samples
+    span = start, end
     if analysis and (options.check or options.drops_silence) and is_silent(analysis, span, options.silence_floor):
         return leave_out(f"it is silent: never above {options.silence_floor:g} dB (--silence-floor)")
-    if not analysis or not options.cuts or (entry.text and span[1] - start <= max(longest, LONGEST_LABELLED)):
-        return [(*span, entry.text)]
+    if not analysis or not options.cuts or (entry.text and end - start <= max(longest, LONGEST_LABELLED)):
+        return [(start, end, entry.text)]
     kept = list(speech_in(analysis, span, options.silence_floor, shortest)) if options.drops_silence else [span]
-    if span[1] - start <= longest and 2 * sum(last - first for first, last in kept) >= span[1] - start:
-        return [(*span, None)]
+    mostly_speech = 2 * sum(last - first for first, last in kept) >= end - start
+    if end - start <= longest and mostly_speech:
+        return [(start, end, None)]
     if not kept:
         return leave_out("it has no quarter of a second of sound")
     parts: list[tuple[int, int, str | None]] = []

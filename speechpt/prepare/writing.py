@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
+from speechpt.data.label_files import spell
 from speechpt.data.manifest import format_manifest, read_manifest
 from speechpt.errors import UserError
 from speechpt.prepare.importers.table import HEADER_LINES, columns, find_header
-from speechpt.prepare.labels import format_dictionary, label_files
+from speechpt.prepare.labels import format_dictionary
 from speechpt.prepare.survey import Row
 from speechpt.text.vocabulary import DICTIONARY
 from speechpt.util.console import count, say
@@ -29,7 +30,11 @@ def check_replaceable(file: Place) -> None:
 
 def write_split(dest: Place, split: str, root: str, rows: list[Row]) -> None:
     file = dest / f"{split}.tsv"
-    labels = label_files(split, rows)
+    texts = [row.text for row in rows if row.text]
+    labels = {}  # the text of each label file, by name
+    if texts:
+        labels[f"{split}.wrd"] = "".join(f"{text}\n" for text in texts)
+        labels[f"{split}.ltr"] = "".join(f"{spell(text)}\n" for text in texts)
     manifest = format_manifest(root, (row.clip for row in rows)).encode()
     same_rows = file.exists() and _names(file.read()) == _names(manifest)
     old_labels = [dest / f"{split}.{suffix}" for suffix in LABEL_SUFFIXES]
@@ -41,7 +46,7 @@ def write_split(dest: Place, split: str, root: str, rows: list[Row]) -> None:
         _back_up(file, None)
     file.write(manifest)
     if labels and (split == "train" or (split.startswith("train") and not (dest / DICTIONARY).exists())):
-        labels[DICTIONARY] = format_dictionary(row.text or "" for row in rows)
+        labels[DICTIONARY] = format_dictionary(texts)
         _back_up(dest / DICTIONARY, labels[DICTIONARY])
     for name, text in labels.items():
         (dest / name).write(text.encode(errors="replace"))
@@ -60,6 +65,7 @@ def warn_of_overlap(dest: Place, written: Collection[str]) -> None:
 
 
 def _is_foreign(file: Place) -> bool:
+    """Return whether the file begins unlike the manifests that this command writes."""
     with file.open() as data:
         return not re.match(rb"[^\t\n]+\n[^\t\n]+\t[0-9]+\n", data.read(1 << 16))
 

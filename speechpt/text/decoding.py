@@ -1,4 +1,4 @@
-"""From a CTC model's scores to words."""
+"""Decode a CTC model's scores into words."""
 
 import itertools
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ class Word(NamedTuple):
     text: str
     start: int  # its first frame
     end: int  # the frame after its last
-    spaces: int = 1  # before it. A model may end a word twice, and transformers and fairseq then print two.
+    spaces: int = 1  # spaces before it: one for each `|` that the model emits, as in transformers and fairseq
 
 
 def text_of(words: Iterable[Word]) -> str:

@@ -55,8 +55,9 @@ def _in_words(character: str) -> bool:
 
 
 def _replacement(line: str, at: int) -> str:
+    """Return what repositions the non-letter at `at`: a space, nothing, or for a needed joiner, itself."""
     before, character, after = line[at - 1 : at], line[at], line[at + 1 : at + 2]
-    if character in _JOINERS:  # after a virama, one also shapes the last letter of a word
+    if character in _JOINERS:  # kept inside a word, and after a virama, where it shapes the word's last letter
         needed = _in_words(before) and (_in_words(after) or unicodedata.combining(before) == _VIRAMA)
         return character if needed else ""
     invisible = unicodedata.category(character) == "Cf" and character != "\u200b"  # U+200B separates Khmer words
@@ -66,21 +67,22 @@ def _replacement(line: str, at: int) -> str:
 
 def _apostrophes(line: str, removed: Counter[str]) -> str:
     """Straighten apostrophes and remove single quotes. At a word's edge, only a paired mark is a quote."""
-    places = [match.start() for match in _APOSTROPHE.finditer(line)]
-    if not places or _LIBRISPEECH.fullmatch(line):  # LibriSpeech has 'TIS and BOYS', and no quotes
+    positions = [match.start() for match in _APOSTROPHE.finditer(line)]
+    if not positions or _LIBRISPEECH.fullmatch(line):  # LibriSpeech has 'TIS and BOYS', and no quotes
         return line
-    quotes, opened = set(), None
-    for at in places:
+    quotes = set()
+    opened = None  # the index of an opening quote that is not yet closed
+    for at in positions:
         ends_word, begins_word = _in_words(line[at - 1 : at]), _in_words(line[at + 1 : at + 2])
         if not (ends_word or begins_word):
             quotes.add(at)
         if opened is not None and not begins_word:
             quotes |= {opened, at}
             opened = None
-        elif not ends_word and (begins_word or not line[at - 1 : at].strip()):
-            opened = at if opened is None else opened
+        elif opened is None and not ends_word and (begins_word or not line[at - 1 : at].strip()):
+            opened = at
     characters = list(line)
-    for at in places:
+    for at in positions:
         characters[at] = " " if at in quotes else "'"
     removed.update(line[at] for at in quotes)
     return "".join(characters)
@@ -93,7 +95,8 @@ def _recasing(lines: list[str], case: str) -> Callable[[str], str]:
         capitals = [line.replace("ß", "").isupper() for line in lines if line.lower() != line or line.islower()]
         case = "upper" if sum(capitals) >= 0.9 * len(capitals) > 0 else "lower"
     # Turkic languages pair I with a dotless i. The threshold keeps a few Turkish names from triggering that.
-    turkic, common = (sum(line.count(a) + line.count(b) for line in lines) for a, b in ("İ\u0131", "Ii"))
+    turkic = sum(line.count("İ") + line.count("\u0131") for line in lines)
+    common = sum(line.count("I") + line.count("i") for line in lines)
     small_i, capital_i = ("\u0131", "İ") if turkic > 0.1 * common else ("i", "I")
     if case == "lower":
         return lambda line: line.replace("I", small_i).replace("İ", "i").lower()

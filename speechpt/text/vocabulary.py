@@ -17,7 +17,7 @@ _SPECIAL = re.compile(r"<.+>|\[.+\]")
 _ENTRY = re.compile(
     r"""("(?:[^"]|"")+"|[,;]|[^\s,;]+|\S+)(?:\s+|[,;] ?)"?[0-9][0-9.,' ]{0,20}"?( #fairseq:overwrite)?"""
 )
-_TITLE = re.compile(r"[^\W\d]{3}\W+[^\W\d]{3}")  # two words
+_TITLE = re.compile(r"[^\W\d]{3}\W+[^\W\d]{3}")  # two words: a header above the entries
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,18 @@ class Vocabulary:
 
     @cached_property
     def unknown(self) -> int | None:
-        """The id that stands for any other symbol."""
+        """The id of the unknown symbol, if there is one."""
         return next((index for symbol, index in self.ids.items() if symbol.lower() in ("<unk>", "[unk]")), None)
 
     def encode(self, line: str) -> list[int | None]:
-        """The ids of a `.ltr` line, with None for a symbol that is not here. The blank is never a target."""
+        """Return the ids of a `.ltr` line, with None for an unknown symbol and for the blank, which is no target."""
         found = (self.ids[x] if x in self.ids else self._composed.get(composed(x)) for x in line.split())
         return [None if index == self.blank else index for index in found]
 
     def join(self, symbols: Iterable[str]) -> str:
-        """`A | C A T |` becomes `A CAT`."""
-        return " ".join((" " if self.symbols_are_words else "").join(symbols).replace(WORD_END, " ").split())
+        """Join symbols into words: `A | C A T |` becomes `A CAT`."""
+        separator = " " if self.symbols_are_words else ""
+        return " ".join(separator.join(symbols).replace(WORD_END, " ").split())
 
     @cached_property
     def _composed(self) -> dict[str, int]:
@@ -57,7 +58,7 @@ class Vocabulary:
 
 
 def composed(text: str) -> str:
-    """Systems differ in whether an accent is a character of its own."""
+    """Return the text in Unicode NFC, so that composed and decomposed accents compare equal."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -66,7 +67,7 @@ def is_special(symbol: str) -> bool:
 
 
 def from_fairseq_symbols(symbols: Sequence[str]) -> Vocabulary:
-    """`symbols` are those of a fairseq `Dictionary`, with its four special ones."""
+    """Build the vocabulary from a fairseq `Dictionary`'s symbols, which begin with its four special ones."""
     return Vocabulary((*SPECIALS, *symbols[len(SPECIALS) :]))
 
 
@@ -93,11 +94,12 @@ def read_dictionary(file: Readable) -> Vocabulary:
 
 
 def from_tokens(ids: Mapping[str, int], size: int, blank: int, word_end: str, lower_case: bool) -> Vocabulary:
-    """From a transformers tokenizer, for a head of `size` outputs. Its options become part of the symbols."""
+    """Build the vocabulary for a head of `size` outputs from a transformers tokenizer's ids and options."""
     by_id = {index: token for token, index in ids.items()}
     symbols = [by_id.get(index, f"<unused{index}>") for index in range(size)]
-    if word_end != WORD_END and word_end in symbols:  # a literal bar would end words, so it takes its look-alike
-        symbols = [WORD_END if x == word_end else "\N{BROKEN BAR}" if x == WORD_END else x for x in symbols]
+    if word_end != WORD_END and word_end in symbols:
+        renamed = {word_end: WORD_END, WORD_END: "\N{BROKEN BAR}"}  # a literal `|` would end words
+        symbols = [renamed.get(x, x) for x in symbols]
     elif WORD_END not in symbols:
         symbols = [WORD_END if x == " " else x for x in symbols]
     lowered = [x if is_special(x) else x.lower() for x in symbols]

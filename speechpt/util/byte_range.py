@@ -10,13 +10,16 @@ BLOCK = 1 << 20  # the smallest request in a longer one
 
 
 class ByteRange(io.RawIOBase):
-    """A failed read looks like the end of the file, and is raised on leaving `with`: C decoders would swallow it."""
+    """Reads through `fetch(start, end)`. Its errors are raised on leaving `with`, as C decoders would swallow them."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], offset: int, size: int) -> None:
-        self._fetch, self._offset, self._size = fetch, offset, size
+        self._fetch = fetch
+        self._offset = offset
+        self._size = size
         self._position = 0
-        self._cache_start, self._cache = 0, b""
-        self._failure: OSError | None = None
+        self._cache_start = 0
+        self._cache = b""
+        self._failure: OSError | None = None  # after one, every read looks like the end of the file
 
     def readable(self) -> bool:
         return True
@@ -45,7 +48,8 @@ class ByteRange(io.RawIOBase):
         if self._size <= FETCHED_WHOLE:
             first, end = 0, self._size
         try:
-            self._cache_start, self._cache = first, self._fetch(self._offset + first, self._offset + end)
+            self._cache = self._fetch(self._offset + first, self._offset + end)
+            self._cache_start = first
             if len(self._cache) != end - first:
                 raise OSError(errno.ENODATA, "it is cut short")
         except OSError as error:

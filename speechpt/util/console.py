@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 _muted = False
-_bars: list[Any] = []  # those on the screen
+_bars: list[Any] = []  # the progress bars that are on the screen
 
 
 def mute() -> None:
@@ -24,18 +24,20 @@ def say(message: str, on_any_rank: bool = False) -> None:
         if bars := _bars[-1:]:
             bars[0].console.out(message, highlight=False)  # above the bar
         else:
-            print(f"{message}\n", end="", file=sys.stderr, flush=True)  # in one piece, among other threads and ranks
+            print(f"{message}\n", end="", file=sys.stderr, flush=True)  # one write, so that lines do not interleave
 
 
 def abort(message: str, status: int) -> NoReturn:
-    """End the process from any thread, even if the main one is stuck. It is as safe for a run as a kill."""
-    threading.Timer(5, os._exit, [status]).start()  # stderr may be what is stuck
+    """End the process from any thread, even if the main one is stuck. Checkpoints survive it, as they do a kill."""
+    threading.Timer(5, os._exit, [status]).start()  # in case writing to stderr blocks
     say(message, on_any_rank=True)
     os._exit(status)
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+    """Format a number with its noun, as in `1 clip` and `2,000 batches`."""
+    plural = f"{noun}es" if noun.endswith("ch") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Literal, cast
 
 from speechpt.errors import StoreError, UserError
 from speechpt.util.byte_range import ByteRange
-from speechpt.util.text_files import user_path, write_file
+from speechpt.util.text_files import flush_to_disk, user_path
 
 _DRIVERS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}  # the extra to install for each scheme
 
@@ -42,7 +42,9 @@ class Place:
         return Path(self.path)
 
     def same_as(self, other: "Place") -> bool:
-        return bool(other.on_disk) and os.path.realpath(self.path) == os.path.realpath(other.path)
+        if self.on_disk and other.on_disk:
+            return os.path.realpath(self.path) == os.path.realpath(other.path)
+        return self == other
 
     def exists(self) -> bool:
         return os.path.exists(self.path)
@@ -70,9 +72,17 @@ class Place:
         self.stream([data])
 
     def stream(self, chunks: Iterable[bytes | memoryview]) -> None:
-        """Write a large file. After a failure, a remote store may hold a part of it."""
-        Path(self.path).parent.mkdir(parents=True, exist_ok=True)
-        write_file(Path(self.path), chunks)
+        """Write a large file: atomically on a disk, while a remote store may keep a part of it after a failure."""
+        path = Path(self.path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.writelines(chunks)
+            flush_to_disk(partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def move(self, to: "Place") -> None:
         Path(self.path).rename(to.path)
@@ -111,9 +121,6 @@ class Remote(Place):
     @property
     def on_disk(self) -> None:
         return None
-
-    def same_as(self, other: Place) -> bool:
-        return self == other
 
     def exists(self) -> bool:
         with suppress(FileNotFoundError), self._os_errors():  # fsspec's `exists` returns False on any error
@@ -162,7 +169,7 @@ class Remote(Place):
         with suppress(FileNotFoundError), self._os_errors():
             for path in self.store.find(self.path):
                 self.store.rm_file(path)
-            # Hierarchical buckets keep empty folders, as a disk does. Each goes before its parent.
+            # Hierarchical buckets keep empty folders, as a disk does. Remove each before its parent.
             if self.store.isdir(self.path):
                 for folder in sorted({self.path, *self.store.find(self.path, withdirs=True)}, reverse=True):
                     with suppress(FileNotFoundError):
@@ -199,7 +206,7 @@ def locate(text: str | Path) -> Place:
         if scheme in ("gs", "gcs"):
             from aiohttp import ClientTimeout
 
-            # Older gcsfs waits for ever. A plain number would limit a whole transfer, and not only a stalled one.
+            # Older gcsfs has no timeout. A plain number would limit a whole transfer, not only a stalled one.
             options["requests_timeout"] = ClientTimeout(total=None, sock_connect=30, sock_read=60)
         store, path = fsspec.url_to_fs(str(text), **options)
     except ImportError as error:

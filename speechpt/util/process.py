@@ -10,19 +10,19 @@ STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT",
 
 
 @contextmanager
-def on_stop_signals(ask_to_stop: Callable[[int], None]) -> Iterator[None]:
-    """Ctrl-C, SIGTERM and a closed terminal call `ask_to_stop`. A second Ctrl-C interrupts at once."""
+def on_stop_signals(request_stop: Callable[[int], None]) -> Iterator[None]:
+    """Call `request_stop` on Ctrl-C, SIGTERM or a closed terminal. A second Ctrl-C interrupts at once."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
 
     def handle(number: int, _frame: object) -> None:
-        ask_to_stop(number)
+        request_stop(number)
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    heard = (number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN)  # as under nohup
-    before = {number: signal.signal(number, handle) for number in heard}
+    handled = (number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN)  # respects nohup
+    before = {number: signal.signal(number, handle) for number in handled}
     try:
         yield
     finally:
@@ -31,7 +31,7 @@ def on_stop_signals(ask_to_stop: Callable[[int], None]) -> Iterator[None]:
 
 
 def ask_for_huge_pages() -> None:
-    """A large CPU tensor is fresh memory each time, with a fault for each page. torch reads this at its first one."""
+    """Have torch use transparent huge pages, for fewer page faults. Call it before the first large CPU tensor."""
     if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 

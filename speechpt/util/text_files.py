@@ -1,9 +1,9 @@
-"""Read text files as people save them, and write files atomically."""
+"""Read text files as people save them, create folders, and sync writes to the disk."""
 
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal, Protocol
@@ -18,7 +18,7 @@ class Readable(Protocol):
 
 
 def user_path(text: str | Path) -> Path:
-    """Expand `~`. Unlike `Path.expanduser`, accept a name such as `~notes` that is no user's."""
+    """Expand `~`. Unlike `Path.expanduser`, accept a name such as `~notes` where no such user exists."""
     return Path(os.path.expanduser(text))
 
 
@@ -67,22 +67,6 @@ def _clean_line(line: str, path: Readable, number: int) -> str:
 def unquote(field: str) -> str:
     """Remove the quotes that a spreadsheet puts around a field."""
     return field[1:-1].replace('""', '"') if len(field) > 1 and field[0] == field[-1] == '"' else field
-
-
-def write_text(path: Path, text: str) -> None:
-    write_file(path, [text.encode("utf-8", "surrogateescape")])
-
-
-def write_file(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
-    """Create or replace a file atomically."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(chunks)
-        flush_to_disk(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def flush_to_disk(path: Path) -> None:

@@ -30,10 +30,10 @@ from speechpt.util.process import STOP_SIGNALS, usable_cores
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-ATTEMPTS = 3  # at one job, each in a new process
-START_SECONDS = 30  # that a new process gets on top of the timeout, for its imports
-MOST_WORKERS = 32
-SHARED_BYTES = 1 << 16  # an array of this size is shared by the workers, not copied to each
+ATTEMPTS = 3  # tries of one job, each in a new process
+START_SECONDS = 30  # added to a new process's timeout, for its imports
+MAX_WORKERS = 32
+SHARED_BYTES = 1 << 16  # an array of at least this size is shared by the workers, not copied to each
 
 _CONTEXT: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
 _starting = threading.Lock()
@@ -80,13 +80,18 @@ class Workers:
         raise JobError(f"a worker process {fault} {ATTEMPTS} times in a row. Check the free memory and the storage.")
 
     def _call(self, job: object) -> tuple[Any, Exception | None]:
+        timeout = self._timeout
         try:
-            connection, timeout = self._idle.get_nowait(), self._timeout
+            connection = self._idle.get_nowait()
         except queue.Empty:
-            connection, timeout = self._start(), self._timeout and self._timeout + START_SECONDS
+            connection = self._start()
+            if timeout:
+                timeout += START_SECONDS
         try:
             connection.send(job)
-            reply = _receive(connection, timeout)
+            if not connection.poll(timeout):
+                raise TimeoutError
+            reply = connection.recv()
         except BaseException:
             with _starting:
                 self._processes.pop(connection).kill()
@@ -112,12 +117,6 @@ class Workers:
         return ours
 
 
-def _receive(connection: Connection, timeout: float | None) -> Any:
-    if not connection.poll(timeout):
-        raise TimeoutError
-    return connection.recv()
-
-
 def _pickle_with_shared_arrays(value: object) -> tuple[bytes, list]:
     """Return the pickle, and a copy in shared memory of each large numpy array that it leaves out."""
     arrays = []
@@ -134,7 +133,7 @@ def _pickle_with_shared_arrays(value: object) -> tuple[bytes, list]:
 
 def _serve(parent: Connection, pickled: bytes, arrays: list, memory: Sequence, environment: dict, stores: dict) -> None:
     """Run in a worker: answer each job with its result or its error."""
-    for number in STOP_SIGNALS:  # they reach every process, but the trainer needs its workers until it has saved
+    for number in STOP_SIGNALS:  # sent to the whole process group, but training needs its workers until it has saved
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_the_parent, daemon=True).start()
     os.environ.clear()
@@ -162,7 +161,7 @@ def _exit_with_the_parent() -> None:
 
 def in_parallel(work: Callable[[Job], Result], jobs: Sequence[Job], label: str, chunk: int = 32) -> Iterator[Result]:
     """Yield `work(job)` for each job in order, using every core and showing a progress bar."""
-    count = max(1, min(usable_cores(), MOST_WORKERS, len(jobs)))
+    count = max(1, min(usable_cores(), MAX_WORKERS, len(jobs)))
     chunk = max(1, min(chunk, len(jobs) // (8 * count)))
     with closing(Workers(partial(_each, work), count)) as workers, progress_bar(label, len(jobs)) as advance:
         chunks = (workers.submit(jobs[first : first + chunk]) for first in range(0, len(jobs), chunk))

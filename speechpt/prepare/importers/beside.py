@@ -20,14 +20,14 @@ def transcripts_beside(root: Path, audio: Sequence[str], others: Sequence[str]) 
     folders = {posixpath.dirname(name) for name in audio}
     listed: dict[str, tuple[str, str]] = {}  # by a clip's stem: its `*.trans.txt` file and its words
     files = defaultdict(list)  # by a clip's stem or name
-    faults = []
+    errors = []
     for name in others:
         if name.lower().endswith(".trans.txt") and posixpath.dirname(name) in folders:
             try:
                 for utterance, (words, _) in read_keyed(root / name).items():
                     listed[posixpath.join(posixpath.dirname(name), utterance)] = name, " ".join(words.split())
             except UserError as error:
-                faults.append(str(error))
+                errors.append(str(error))
         elif name.lower().endswith((".txt", ".lab")):
             files[name[:-4].removesuffix(".normalized")].append(name)
 
@@ -45,9 +45,9 @@ def transcripts_beside(root: Path, audio: Sequence[str], others: Sequence[str]) 
             if words := next(iter(found.values()), ""):
                 transcripts[name] = words
         except UserError as error:
-            faults.append(str(error))
-    if faults:
-        say(f"Warning: {count(len(faults), 'transcript')} cannot be used. The first: {faults[0]}")
+            errors.append(str(error))
+    if errors:
+        say(f"Warning: {count(len(errors), 'transcript')} cannot be used. The first: {errors[0]}")
     return transcripts
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from speechpt.errors import UserError
-from speechpt.prepare.importers.listing import Entry, Listing
-from speechpt.prepare.importers.paths import with_full_paths
+from speechpt.prepare.importers.listing import Entry, Listing, with_full_paths
 from speechpt.prepare.importers.pipes import NotReproduced, resolve
 from speechpt.prepare.importers.times import span
 from speechpt.util.text_files import read_text
@@ -23,16 +22,19 @@ def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
     segments = scp.with_name("segments")
     utterances = _segments(segments) if os.path.isfile(segments) else ((name, name, None, None) for name in recordings)
     for utterance, recording, times, channel in utterances:
-        text, speaker = texts.pop(utterance, None), speakers.get(utterance)
+        text = texts.pop(utterance, None)
         try:
             if recording not in recordings:
                 raise NotReproduced(f"its recording is not in {scp.name}")
             audio = resolve(recordings[recording][0])
-            audio = audio if times is None else audio.cut(*times)
-            audio = audio if channel is None else audio.pick(channel)
+            if times is not None:
+                audio = audio.cut(*times)
+            if channel is not None:
+                audio = audio.pick(channel)
         except NotReproduced as reason:
             listing.left_out[str(reason)].append(utterance)
         else:
+            speaker = speakers.get(utterance)
             listing.entries.append(Entry(audio.path, audio.start, audio.end, audio.channel, text, speaker))
     if texts:
         listing.left_out["it has a line in `text` but no audio"] += texts

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from speechpt.audio.clips import mentions_audio
 from speechpt.errors import UserError
-from speechpt.prepare.importers.listing import Entry, Listing
-from speechpt.prepare.importers.paths import with_full_paths
+from speechpt.prepare.importers.listing import Entry, Listing, with_full_paths
 from speechpt.prepare.importers.table import (
     HEADER_LINES,
     HEADER_WIDTH,
@@ -29,7 +28,7 @@ _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 
 
 def list_header(path: Path, lines: Sequence[str], audio_root: Path | None) -> Header | None:
-    """Find the list's header, or make one up for a known layout that has none."""
+    """Find the list's header, or infer it for a known layout that has none."""
     header = find_header(lines)
     named = columns(header.names) if header else {}
     if "path" in named:
@@ -39,8 +38,8 @@ def list_header(path: Path, lines: Sequence[str], audio_root: Path | None) -> He
     if not os.path.isdir(folder):
         return _path_and_words(lines)
     if header and "recording" in named and "text" in named:  # LJSpeech's layout under a header
-        place = named["recording"]
-        return header._replace(names=(*header.names[:place], "path", *header.names[place + 1 :]))
+        index = named["recording"]
+        return header._replace(names=(*header.names[:index], "path", *header.names[index + 1 :]))
     return _ljspeech_header(lines, folder)
 
 
@@ -60,10 +59,11 @@ def _ljspeech_header(lines: Sequence[str], folder: Path) -> Header | None:
         clips = [row for row in rows if any(row[1:]) and os.path.isfile(f"{folder}/{row[0]}.wav")]
         if clips and (separator == "|" or all(" " in row[1] for row in clips[:3])):
             # A third column that is far shorter than the second is a speaker, not the normalised text.
-            written, spoken = (sum(len("".join(row[place : place + 1])) for row in clips) for place in (1, 2))
-            names = ("path", "transcript", "text") if 2 * spoken >= written else ("path", "text", "speaker")
+            second = sum(len(row[1]) for row in clips)
+            third = sum(len(row[2]) for row in clips if len(row) > 2)
+            names = ("path", "transcript", "text") if 2 * third >= second else ("path", "text", "speaker")
             body = next(index for index, row in enumerate(rows) if any(row[1:]))
-            return Header(body, separator, names if spoken else ("path", "text"))
+            return Header(body, separator, names if third else ("path", "text"))
     return None
 
 
@@ -76,7 +76,7 @@ def read_list(path: Path, audio_root: Path | None) -> Listing:
             "or write one JSON object with an `audio_filepath` on each line."
         )
     listing = Listing("a JSON-lines list" if header.separator == "json" else "a table")
-    used = {header.names[place] for place in columns(header.names).values()}
+    used = {header.names[index] for index in columns(header.names).values()}
     if ignored := [name for name in header.names if name and name not in used]:
         say(f"{path}: using the columns {', '.join(sorted(used))}, and not {', '.join(ignored)[:200]}.")
     entries, splits, channels = [], [], []

@@ -21,7 +21,7 @@ _FFMPEG_FORMAT = r"-(f|ar|ac|ab|b:a|acodec|(c|codec)(:a)?|sample_fmt|v|loglevel|
 
 
 class NotReproduced(Exception):
-    """The reason why an utterance is left out."""
+    """A `wav.scp` entry cannot be resolved. The message says why its utterances are left out."""
 
 
 class Audio(NamedTuple):
@@ -103,7 +103,8 @@ def _flac_or_cat(words: Iterator[str], piped: Audio | None) -> Audio:
 
 
 def _sph2pipe(words: Iterator[str], piped: Audio | None) -> Audio:
-    files, options = [], {}
+    files = []
+    options = {}
     for word in words:
         if not _is_option(word):
             files.append(word)
@@ -129,7 +130,8 @@ def _sox(words: Iterator[str], piped: Audio | None) -> Audio:
         if not _is_option(word):
             files.append(word)
         elif match := re.fullmatch(_SOX_OPTION, word):
-            option, value = (match[1] or match[2])[0], match[3] or next(words, "")
+            option = (match[1] or match[2])[0]  # a long option by its first letter
+            value = match[3] or next(words, "")
             if not files and (option == "r" or value == "raw"):  # these overrule the input's header
                 raise _unknown(f"-{option} on its input")
             mixed |= bool(files) and (option, value) == ("c", "1")
@@ -145,21 +147,24 @@ def _sox(words: Iterator[str], piped: Audio | None) -> Audio:
             audio = audio._replace(mono=True)
         elif match := re.fullmatch(r"trim =?(\S+)(?: (=?)(\S+))?", effect):
             start = seconds(match[1], "")
-            audio = audio.cut(start, seconds(match[3], "") + (0 if match[2] else start) if match[3] else None)
+            origin = 0 if match[2] else start  # `=` marks a position, not a length
+            audio = audio.cut(start, origin + seconds(match[3], "") if match[3] else None)
         elif not re.fullmatch(r"|dither( -[sSa])?|rate( -[a-zA-Z])*( [\d.]+k?)?|(speed|vol) 1(\.0*)?", effect):
             raise _unknown(effect.partition(" ")[0])
     return audio._replace(mono=audio.mono or mixed)
 
 
 def _ffmpeg(words: Iterator[str], piped: Audio | None) -> Audio:
-    audio, mixed = None, False
+    audio = None
+    mixed = False
     times: dict[str, float] = {}
     for word in words:
         if word in _STREAM or re.fullmatch(_FFMPEG_FLAG, word):
             continue
         value = next(words, "")
         if word == "-i" and audio is None:
-            audio, times = _ffmpeg_cut(_input([value], piped), times), {}
+            audio = _ffmpeg_cut(_input([value], piped), times)
+            times = {}  # later ones apply to the output
         elif word in ("-ss", "-t", "-to"):
             times[word] = seconds(value, "")
         elif audio is None and (word == "-ar" or (word == "-f" and re.fullmatch(r"concat|lavfi|[suf]\d+\w?e?", value))):
@@ -176,8 +181,10 @@ def _ffmpeg(words: Iterator[str], piped: Audio | None) -> Audio:
 
 
 def _ffmpeg_cut(audio: Audio, times: dict[str, float]) -> Audio:
+    if not times:
+        return audio
     start = times.get("-ss", 0.0)
-    return audio.cut(start, start + times["-t"] if "-t" in times else times.get("-to")) if times else audio
+    return audio.cut(start, start + times["-t"] if "-t" in times else times.get("-to"))
 
 
 def _ffmpeg_channel(option: str, value: str) -> int | None:

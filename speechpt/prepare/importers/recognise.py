@@ -7,9 +7,8 @@ from pathlib import Path
 from speechpt.audio.clips import mentions_audio
 from speechpt.errors import UserError
 from speechpt.prepare.importers.kaldi import read_kaldi
-from speechpt.prepare.importers.listing import Entry, Listing
+from speechpt.prepare.importers.listing import AudioNotFound, Entry, Listing
 from speechpt.prepare.importers.lists import SPLITS, list_header, read_list
-from speechpt.prepare.importers.paths import AudioNotFound
 from speechpt.prepare.importers.table import columns
 
 _LIST_EXTENSIONS = (".csv", ".tsv", ".psv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".manifest")
@@ -61,6 +60,7 @@ def _describes_clips(path: Path, audio_root: Path | None) -> bool:
 
 
 def _folder(folder: Path, audio_root: Path | None) -> Listing | None:
+    """Read the folder's `wav.scp` or metadata file, if it has one."""
     files = _children(folder)
     if "wav.scp" in files:
         return read_kaldi(files["wav.scp"], audio_root)
@@ -109,7 +109,7 @@ def _join(kind: str, parts: dict[str, Listing]) -> Listing:
 def _without_repeats(listing: Listing) -> Listing:
     """Keep one entry for each stretch of audio, and none if its rows have different transcripts."""
     first: dict[tuple[object, ...], Entry] = {}
-    disputed = set()
+    conflicting = set()
     for entry in listing.entries:
         if entry.end is not None and entry.end <= (entry.start or 0):
             listing.left_out["its span has no length"].append(entry.path)
@@ -117,8 +117,8 @@ def _without_repeats(listing: Listing) -> Listing:
             first[key] = entry
         elif first[key].text == entry.text:
             listing.left_out["it repeats an earlier row"].append(entry.path)
-        elif key not in disputed:
-            disputed.add(key)
+        elif key not in conflicting:
+            conflicting.add(key)
             listing.left_out["it is listed again with another transcript"].append(entry.path)
-    listing.entries = [entry for key, entry in first.items() if key not in disputed]
+    listing.entries = [entry for key, entry in first.items() if key not in conflicting]
     return listing

@@ -48,7 +48,8 @@ def _rows(path: Path) -> Iterator[Cells]:
 
 def _rttm_rows(path: Path, lines: list[str]) -> Iterator[Cells]:
     for number, line in enumerate(lines, 1):
-        where, fields = f"{path}, line {number}", line.split()
+        where = f"{path}, line {number}"
+        fields = line.split()
         if not fields or re.fullmatch(_OTHER_RTTM, fields[0]):
             continue
         # A space in the name shifts the fields, so that the sixth is a number.

@@ -44,7 +44,7 @@ def columns(names: tuple[str, ...]) -> dict[str, int]:
     }
     if "onset" in plain and "offset" in plain:  # phoneticians' names for the start and the end
         found |= {"start": [plain.index("onset")], "end": [plain.index("offset")]}
-    return {column: places[0] for column, places in found.items() if places}
+    return {column: indices[0] for column, indices in found.items() if indices}
 
 
 def _plain(name: str) -> str:
@@ -60,10 +60,10 @@ def find_header(lines: Sequence[str]) -> Header | None:
         for separator in "\t|;,":
             names = split_line(line[:HEADER_WIDTH], separator)
             if len(found := columns(tuple(names))):
-                rank = (len(found), -index, len(names))
+                score = (len(found), -index, len(names))
                 while not names[-1]:
                     names.pop()
-                candidates.append((rank, Header(index + 1, separator, tuple(names))))
+                candidates.append((score, Header(index + 1, separator, tuple(names))))
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
 
 
@@ -76,7 +76,9 @@ def read_rows(path: Path, lines: Sequence[str], header: Header) -> Iterator[Cell
         yield from _json_rows(path, lines)
         return
     _check_names(f"{path}, line {header.body}", header.names)
-    places, width, index = columns(header.names), len(header.names), header.body
+    indices = columns(header.names)
+    width = len(header.names)
+    index = header.body
     while index < len(lines):
         where = f"{path}, line {index + 1}"
         cells, taken = _record(lines, index, header)
@@ -86,44 +88,49 @@ def read_rows(path: Path, lines: Sequence[str], header: Header) -> Iterator[Cell
             continue
         if cells[0].lower() in ("total", "total:") and not any(map(mentions_audio, cells)):  # a spreadsheet's sums
             continue
-        cut_short = len(cells) <= max(places.values()) and not any(map(mentions_audio, cells))
+        cut_short = len(cells) <= max(indices.values()) and not any(map(mentions_audio, cells))
         if cut_short or any(cells[width:]):
             raise UserError(
                 f"{where}: {len(cells)} fields, where the table has {width} columns. Give each column one field, "
                 f"with double quotes around any that holds {header.separator!r} or a line break."
             )
-        yield where, {column: cells[place] if place < len(cells) else "" for column, place in places.items()}
+        yield where, {column: cells[at] if at < len(cells) else "" for column, at in indices.items()}
 
 
 @lru_cache(maxsize=64)
-def _misnamed(names: tuple[str, ...]) -> str | None:
-    """Say what is ambiguous in the columns' names, if anything."""
-    plain, places = [_plain(name) for name in names], columns(names)
-    for place in places.values():
-        if plain.count(plain[place]) > 1:
-            return f"two columns are named {names[place]!r}. Rename one."
+def _ambiguity(names: tuple[str, ...]) -> str | None:
+    """Return a message if the columns' names are ambiguous."""
+    plain = [_plain(name) for name in names]
+    indices = columns(names)
+    for at in indices.values():
+        if plain.count(plain[at]) > 1:
+            return f"two columns are named {names[at]!r}. Rename one."
     for name, key in zip(names, plain, strict=True):
-        if "start" not in places and key.startswith(("start", "begin", "offset")):
+        if "start" not in indices and key.startswith(("start", "begin", "offset")):
             return f"{name!r} is not known to be in seconds. Give the times in seconds, in columns named start and end."
     return None
 
 
 def _check_names(where: str, names: tuple[str, ...]) -> None:
-    if fault := _misnamed(names):
-        raise UserError(f"{where}: {fault}")
+    if problem := _ambiguity(names):
+        raise UserError(f"{where}: {problem}")
 
 
 def _record(lines: Sequence[str], index: int, header: Header) -> tuple[list[str], int]:
     """Return a row's cells and its number of lines. Quotes that break CSV's rules are kept as text."""
-    line, separator, width = lines[index], header.separator, len(header.names)
+    line = lines[index]
+    separator = header.separator
+    width = len(header.names)
     bare = line.split(separator)
     if '"' not in line:
         return bare, 1
     if cells := _unquote([line], separator):
-        return bare if separator in "\t|" and len(cells) < width == len(bare) else cells, 1
+        quotes_are_text = separator in "\t|" and len(cells) < width == len(bare)
+        return (bare if quotes_are_text else cells), 1
     for last in range(index + 1, min(index + _CELL_LINES, len(lines))):
-        # An open quote never takes in a line that could be a row.
-        if mentions_audio(lines[last]) if mentions_audio(line) else lines[last].count(separator) >= width - 1:
+        # A quoted cell never extends over a line that could be a row.
+        is_row = mentions_audio(lines[last]) if mentions_audio(line) else lines[last].count(separator) >= width - 1
+        if is_row:
             break
         if '"' in lines[last] and (cells := _unquote(lines[index : last + 1], separator)):
             return cells, last + 1 - index
@@ -152,7 +159,7 @@ def _json_rows(path: Path, lines: Sequence[str]) -> Iterator[Cells]:
             raise UserError(f"{where}: this is not a JSON object. Write one whole object on each line.")
         names, values = tuple(record), list(record.values())
         _check_names(where, names)
-        row = {column: "" if values[place] is None else values[place] for column, place in columns(names).items()}
+        row = {column: "" if values[at] is None else values[at] for column, at in columns(names).items()}
         if isinstance(audio := row.get("path"), dict):  # as transformers' datasets write it
             row["path"] = audio.get("path", "")
         for column, value in row.items():

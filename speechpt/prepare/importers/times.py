@@ -21,7 +21,7 @@ def seconds(text: str, where: str) -> float:
     )
 
 
-def span(where: str, start: str = "", end: str = "", duration: str = "") -> tuple[float, float | None]:
+def span(where: str, start: str, end: str, duration: str = "") -> tuple[float, float | None]:
     """Parse a start and an end. An empty start is 0. The end is None if it is -1, or if nothing gives it."""
     first = seconds(start or "0", where)
     length = seconds(duration, where) if duration else None
