@@ -16,11 +16,11 @@ from speechpt.checkpoint.format import Progress, Snapshot
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.load import load_config
 from speechpt.data.dataset import Dataset
-from speechpt.data.label_files import spell
 from speechpt.data.loader import as_tensors
 from speechpt.data.manifest import read_manifest
 from speechpt.data.open_split import open_split
 from speechpt.data.sampler import BatchSampler
+from speechpt.data.transcripts import spell
 from speechpt.model.noise import Noise
 from speechpt.tasks import make_task
 from speechpt.train.step import TrainStep, build_model

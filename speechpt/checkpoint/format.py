@@ -36,8 +36,8 @@ Moments = dict[str, dict[str, Tensor]]  # by kind of moment, then by our paramet
 
 class DamagedError(UserError):
     def __init__(self, file: Place, cause: str) -> None:
-        self.finding = f"{file} is damaged: {cause}"
-        super().__init__(f"{self.finding}. Restore it from a copy, or use another checkpoint.")
+        self.problem = f"{file} is damaged: {cause}"
+        super().__init__(f"{self.problem}. Restore it from a copy, or use another checkpoint.")
 
 
 @dataclass
@@ -65,11 +65,11 @@ class Snapshot:
         vocabulary: Vocabulary | None = None,
     ) -> None:
         self.update = progress.update
-        weights = {name: _host_copy(tensor) for name, tensor in model.state_dict().items()}
+        weights = _host_copies(model.state_dict())
         self._model = Pretrained("", config, {name: Stored.of(x) for name, x in weights.items()}, vocabulary)
         family = family_of(config.model)
         self._task_tensors = {name: x for name, x in weights.items() if not family.rename(name, "ours", "transformers")}
-        self._moments = {name: _host_copy(x) for name, x in _by_stored_name(moments, config).items()}
+        self._moments = _host_copies(_by_stored_name(moments, config))
         self._state = {"format_version": FORMAT_VERSION, "progress": asdict(progress), "config": flatten(config)}
         if vocabulary:
             self._state["vocabulary"] = asdict(vocabulary)
@@ -97,8 +97,8 @@ def _by_stored_name(moments: Moments, config: Config) -> dict[str, Tensor]:
     }
 
 
-def _host_copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
+def _host_copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: x.detach().clone() if x.is_cpu else x.detach().cpu() for name, x in tensors.items()}
 
 
 def _chunks(tensors: dict[str, Tensor]) -> Iterator[bytes | memoryview]:
@@ -189,7 +189,7 @@ class Checkpoint(Pretrained):
             raise DamagedError(self.folder / name, f"its checksum is not the one in {CHECKSUMS}")
 
     def _read(self, name: str) -> bytes:
-        """Only a missing file counts as damage. Any other failure may pass, as a network's does."""
+        """Read a small file. Only a missing one counts as damage, since any other failure may be temporary."""
         try:
             return (self.folder / name).read()
         except FileNotFoundError:

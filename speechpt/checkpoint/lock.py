@@ -121,7 +121,7 @@ def _lease(run: Place, file_lock: str | None) -> Iterator[str]:
 
 
 def _wait_for_expiry(run: Place, file_lock: str | None) -> None:
-    """Raise if the lease is still being renewed. Watching for a change needs no synchronised clocks."""
+    """Wait for another run's lease to expire, and raise if it is renewed. This needs no synchronised clocks."""
     holder = _read_lease(run)
     if not holder or (file_lock and holder.get("file_lock") == file_lock):  # we have its file lock, so it has ended
         return

@@ -36,9 +36,8 @@ def open_pretrained(checkpoint: str | Path) -> Pretrained:
         if _could_be_on_the_hub(text):
             return _from_hub(text)
         raise UserError(f"{place} does not exist.{_suggestion(place)} Give {CHECKPOINTS}.")
-    folder = place.parent
     if place.name in (*WEIGHT_FILES, "config.json"):
-        return _from_folder(folder, folder.names())
+        return _from_folder(place.parent, place.parent.names())
     return read_fairseq(place)
 
 
@@ -53,7 +52,7 @@ def _from_folder(folder: Place, names: list[str]) -> Pretrained:
 
 
 def _could_be_on_the_hub(text: str) -> bool:
-    """`runs/pretrain_bsae` has the form of a hub name, but its first part is a folder here."""
+    """Return whether a missing path may be a hub name. A typo such as `runs/bsae` is not, if `runs` is a folder."""
     owner, _, name = text.partition("/")
     is_ours = name.endswith(_FILE_SUFFIXES) or re.fullmatch(r"checkpoint_\d+", name)
     return bool(_HUB_NAME.fullmatch(text)) and not is_ours and not os.path.isdir(owner)
@@ -62,14 +61,13 @@ def _could_be_on_the_hub(text: str) -> bool:
 def _suggestion(place: Place) -> str:
     if not place.on_disk:
         return ""
-    parent = place.parent
-    near = difflib.get_close_matches(place.name, parent.names(), n=1)
-    return f" Did you mean {parent / near[0]}?" if near else ""
+    near = difflib.get_close_matches(place.name, place.parent.names(), n=1)
+    return f" Did you mean {place.parent / near[0]}?" if near else ""
 
 
 def _from_hub(name: str) -> Pretrained:
     folder = _download(name, _HUB_SETTINGS)
-    read_settings(folder, name)  # refuses another architecture before its gigabytes come
+    read_settings(folder, name)  # refuses an unsupported architecture before the weights are downloaded
     for weights in WEIGHT_FILES:
         stem, _, suffix = weights.partition(".")
         folder = _download(name, [*_HUB_SETTINGS, weights, f"{weights}.index.json", f"{stem}-*-of-*.{suffix}"])
@@ -82,19 +80,18 @@ def _download(name: str, patterns: list[str]) -> Place:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm
 
-    class OnTerminals(tqdm):
+    class TerminalOnlyBar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"leave": False, "disable": not sys.stderr.isatty()})
 
     try:
-        return Place(snapshot_download(name, allow_patterns=patterns, tqdm_class=OnTerminals))
+        return Place(snapshot_download(name, allow_patterns=patterns, tqdm_class=TerminalOnlyBar))
     except Exception as error:  # each version's HTTP client has errors of its own
         status = getattr(getattr(error, "response", None), "status_code", None)
-        hub = (
-            "has no such public model (a private one needs `hf auth login`)"
-            if status in (401, 403, 404)
-            else f"did not provide it either ({type(error).__name__}; check the name, the network and HF_HUB_OFFLINE)"
-        )
+        if status in (401, 403, 404):
+            hub = "has no such public model (a private one needs `hf auth login`)"
+        else:
+            hub = f"did not provide it either ({type(error).__name__}; check the name, the network and HF_HUB_OFFLINE)"
         raise UserError(
             f"{name} does not exist as a file or folder, and the Hugging Face hub {hub}. Give {CHECKPOINTS}."
         ) from None

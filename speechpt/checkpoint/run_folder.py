@@ -28,16 +28,17 @@ _NAME = re.compile(r"checkpoint_(0|[1-9][0-9]*)")
 
 class RunFolder:
     def __init__(self, place: Place) -> None:
-        self.place, self._unfinished = place, place / UNFINISHED
+        self.place = place
+        self._unfinished = place / UNFINISHED
 
     def checkpoints(self) -> dict[int, Place]:
-        """By update, oldest first."""
+        """Return the checkpoint folders by update, oldest first."""
         names = set(self.place.names()) - {self._unfinished_name()}
         found = sorted(int(match[1]) for name in names if (match := _NAME.fullmatch(name)))
         return {update: self._folder(update) for update in found}
 
     def newest_whole(self, with_moments: bool) -> Checkpoint | None:
-        """Damaged checkpoints are named and passed over. None if there is no checkpoint at all."""
+        """Open the newest checkpoint that is not damaged. Return None if the run has no checkpoint at all."""
         folders = list(self.checkpoints().values())
         for folder in reversed(folders):
             try:
@@ -45,14 +46,14 @@ class RunFolder:
             except DamagedError as error:
                 if folder == folders[0]:
                     raise UserError(
-                        f"{error.finding}, and there is no earlier checkpoint. Restore it from a copy; to start the "
+                        f"{error.problem}, and there is no earlier checkpoint. Restore it from a copy; to start the "
                         "run over, set checkpoint.save_dir to a new folder."
                     ) from None
-                say(f"Warning: {error.finding}. Going back to the checkpoint before it.")
+                say(f"Warning: {error.problem}. Going back to the checkpoint before it.")
         return None
 
     def best(self) -> dict[int, dict[str, float]]:
-        """The scores of the best validation on record, by its update. Empty if there is none."""
+        """Return `{update: scores}` for the best validation on record, or an empty dictionary."""
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             record = json.loads((self.place / BEST).read())
             scores = {name: float(x) for name, x in record.items() if name not in ("checkpoint", "num_updates")}
@@ -88,7 +89,7 @@ class RunFolder:
                 try:
                     checkpoint = Checkpoint(self._folder(update))
                 except DamagedError as error:
-                    say(f"Warning: {error.finding}. Taking the run's newest checkpoint instead of its best.")
+                    say(f"Warning: {error.problem}. Taking the run's newest checkpoint instead of its best.")
                     return None
                 say(f"Taking {checkpoint.folder}, the run's best by {name.upper()} ({scores[name]:.2f}%).")
                 return checkpoint
@@ -97,7 +98,7 @@ class RunFolder:
     def add(self, snapshot: Snapshot) -> Place:
         folder = self._folder(snapshot.update)
         self.sweep()
-        if folder.names():  # a write that seemed to fail had arrived
+        if folder.names():  # an earlier save reported a failure, but had written it
             self._delete(folder)
         try:
             if self.place.on_disk:
@@ -117,15 +118,18 @@ class RunFolder:
 
     def retire(self, keep: int, spare: Container[int | None] = ()) -> None:
         """Delete all but the newest `keep` and the updates in `spare`. As in fairseq, 0 or less keeps them all."""
-        for update, folder in list(self.checkpoints().items())[:-keep] if keep > 0 else []:
+        if keep <= 0:
+            return
+        for update, folder in list(self.checkpoints().items())[:-keep]:
             if update not in spare:
                 self._delete(folder)
 
     def set_aside_after(self, update: int) -> None:
-        """Checkpoints later than the one that a run resumes from are damaged, and their names are needed again."""
+        """Rename the damaged checkpoints after the one that a run resumes from, so that their names are free."""
         for later, folder in self.checkpoints().items():
             if later > update:
-                folder.move(aside := self.place.unused(f"{folder.name}.damaged"))
+                aside = self.place.unused(f"{folder.name}.damaged")
+                folder.move(aside)
                 say(f"Moved {folder} to {aside}, which you may delete.")
 
     def sweep(self) -> None:
@@ -135,7 +139,7 @@ class RunFolder:
         self._unfinished.remove()
 
     def check_saving_works(self) -> None:
-        """Some mounted buckets cannot rename a folder. That must show now, not at the first save."""
+        """Fail now, and not at the first save, if folders cannot be renamed here, as in some mounted buckets."""
         if not self.place.on_disk:
             return
         try:
@@ -153,7 +157,7 @@ class RunFolder:
                 (self.place / name).remove()
 
     def free_bytes(self) -> int | None:
-        """None where the store sets no limit, or does not tell it."""
+        """Return the free space, or None where the storage has no limit or does not report it."""
         usage = shutil.disk_usage(self.place.on_disk) if self.place.on_disk else None
         return usage.free if usage and usage.total else None
 
@@ -176,12 +180,14 @@ class RunFolder:
 
 
 def open_checkpoint(path: str | Path, with_moments: bool = False) -> Checkpoint:
-    """`path` is a checkpoint folder, or a run folder, which stands for its newest whole checkpoint."""
+    """Open a checkpoint folder, or the newest undamaged checkpoint of a run folder."""
     place = locate(path)
     if checkpoint := RunFolder(place).newest_whole(with_moments):
         return checkpoint
     names = place.names()
-    if STATE not in names and CHECKSUMS not in names:
-        problem = f"has no {STATE}" if names else "holds nothing" if place.exists() else "does not exist"
-        raise UserError(f"{place} {problem}. Give a run folder of speechpt's, or a whole checkpoint_<update> folder.")
-    return Checkpoint(place, with_moments)
+    if STATE in names or CHECKSUMS in names:
+        return Checkpoint(place, with_moments)
+    problem = f"has no {STATE}" if names else "holds nothing"
+    if not names and not place.exists():
+        problem = "does not exist"
+    raise UserError(f"{place} {problem}. Give a run folder of speechpt's, or a whole checkpoint_<update> folder.")

@@ -1,6 +1,5 @@
-"""The clips of a split that cannot be read, or not as they were listed. Each is named once."""
+"""Track the clips that cannot be read, or whose length is not the manifest's. Each is reported once."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,9 +10,11 @@ from speechpt.util.console import say
 from speechpt.util.paths import Place
 
 LIST = "bad_files.tsv"
-TOLERATED_FILES, TOLERATED_SHARE = 20, 0.05  # unreadable files stop a run only when they reach both
-LENGTHS_NAMED, LENGTHS_LISTED = 20, 1000
-SKIPPED, USED = "skipped\t", "used\t"  # how the list's entries begin
+TOLERATED_FILES = 20
+TOLERATED_SHARE = 0.05  # unreadable files stop a run only when they reach both limits
+LENGTHS_NAMED = 20  # wrong lengths that get a warning
+LENGTHS_LISTED = 1000
+SKIPPED = "skipped\t"  # how the entry of a skipped file begins
 
 
 class Read(NamedTuple):
@@ -37,7 +38,7 @@ class BadFiles:
         self._unsynced: Reads = {}
 
     def record(self, reads: Reads) -> None:
-        """Note the reads of this rank's loader."""
+        """Merge the reads of this rank's loader, and keep the changes for the other ranks."""
         self._unsynced |= self.merge(reads)
 
     def take_unsynced(self) -> Reads:
@@ -50,12 +51,13 @@ class BadFiles:
         return {row: read for row, read in reads.items() if self._merge(row, read)}
 
     def is_listed(self, clip: Clip) -> bool:
-        """Whether an earlier start of the run had to skip this clip."""
+        """Return whether an earlier start of the run had to skip this clip."""
         return any(self.earlier.get(name, "").startswith(SKIPPED) for name in (clip.file, clip.recording))
 
     def reason_to_stop(self, reads: int) -> str:
         """Return why training should not go on after this many reads of clips, or nothing if it may."""
-        failed, tried = len(self.skipped), min(reads, self.corpus.size)
+        failed = len(self.skipped)
+        tried = min(reads, self.corpus.size)
         recordings = {read.clip.recording for read in self.skipped.values()}
         if (len(recordings) >= TOLERATED_FILES and failed > TOLERATED_SHARE * tried) or failed == self.corpus.size:
             return (
@@ -82,9 +84,8 @@ class BadFiles:
         return True
 
     def _note_recovery(self, row: int, clip: Clip) -> bool:
-        """Forget what this good read disproves. One segment that reads does not clear the rest of its recording."""
-        listed = self.earlier.get(clip.file), self.entries.get(clip.file)
-        if SKIPPED + MISSING in listed:
+        """Unlist a file that reads again. One good segment does not clear the rest of its recording."""
+        if SKIPPED + MISSING in (self.earlier.get(clip.file), self.entries.get(clip.file)):
             name = clip.file
             self.skipped = {row: read for row, read in self.skipped.items() if _name_in_list(read) != name}
         elif row in self.skipped or (clip.start is None and self.is_listed(clip)):
@@ -101,7 +102,7 @@ class BadFiles:
         if not read.problem or row in self._wrong_lengths or len(self._wrong_lengths) >= LENGTHS_LISTED:
             return False
         self._wrong_lengths.add(row)
-        self.entries.setdefault(read.clip.name, USED + read.problem)
+        self.entries.setdefault(read.clip.name, f"used\t{read.problem}")
         if len(self._wrong_lengths) <= LENGTHS_NAMED:
             more = f" Further ones go to {LIST} alone." if len(self._wrong_lengths) == LENGTHS_NAMED else ""
             say(f"Warning: using {read.clip.name}, though {read.problem}.{more}")
@@ -109,16 +110,16 @@ class BadFiles:
 
 
 def _name_in_list(read: Read) -> str:
-    """One name stands for all the rows of a recording, or of a shard that is missing."""
+    """Return the name to list. All the rows of a recording, or of a missing shard, share one."""
     return read.clip.file if read.problem == MISSING else read.clip.recording
 
 
 class BadFileList:
     """`bad_files.tsv`. It keeps what earlier starts of the run have found, until a file reads again."""
 
-    def __init__(self, run: Place, sources: Iterable[BadFiles]) -> None:
+    def __init__(self, run: Place, sources: list[BadFiles]) -> None:
         self._file = run / LIST
-        self._sources = list(sources)
+        self._sources = sources
         self._earlier: dict[str, str] = {}
         with suppress(OSError):
             lines = self._file.read().decode(errors="replace").split("\n")[1:]

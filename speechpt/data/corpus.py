@@ -1,18 +1,23 @@
-"""One split, ready to batch: its usable clips, sorted into buckets."""
+"""One split, ready to batch: its usable clips, sorted into a few buckets by length.
 
+Each bucket is one shape, so one compiled program. A clip with a transcript is never cropped, which would lose words.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config, TaskConfig
-from speechpt.data.buckets import choose_bucket_lengths
 from speechpt.data.manifest import Manifest
 from speechpt.data.transcripts import Transcripts
 from speechpt.errors import UserError
 from speechpt.util.console import count, say
 
-LONG = 120 * SAMPLE_RATE
+LONG = 120 * SAMPLE_RATE  # a recording that should be cut into clips
+ALWAYS_SCORED = 40 * SAMPLE_RATE  # the longest clip that `evaluate` does not cut into windows
+MAX_CANDIDATES = 1024  # bucket lengths to choose from
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Bucket:
     length: int  # samples in a padded row
     rows: int  # in a micro-batch
     clips: np.ndarray  # manifest indices, shortest first
-    targets: int = 0  # places for a transcript's symbols, in fine-tuning
+    targets: int = 0  # symbols in the longest transcript, in fine-tuning
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Corpus:
 
     @property
     def seconds_per_micro_batch(self) -> float:
-        """Of real audio, on average."""
+        """The mean duration of a micro-batch's audio, without padding."""
         return self._cropped_samples() / SAMPLE_RATE / sum(len(bucket.clips) / bucket.rows for bucket in self.buckets)
 
     def _cropped_samples(self) -> int:
@@ -67,6 +72,7 @@ def with_one_bucket(config: Config) -> Config:
 
 
 def make_buckets(manifest: Manifest, config: Config) -> list[Bucket]:
+    """Return the buckets of an unlabelled split. Short clips are left out, and long ones will be cropped."""
     task = config.task
     shortest = max(task.min_sample_size, config.model.min_samples)
     clips = np.flatnonzero(manifest.lengths >= shortest)
@@ -76,17 +82,67 @@ def make_buckets(manifest: Manifest, config: Config) -> list[Bucket]:
             f"task.min_sample_size is {task.min_sample_size}, and the model's masks need {config.model.min_samples}. "
             "Lower task.min_sample_size, or use longer recordings."
         )
-    if (unheard := manifest.lengths.sum(where=manifest.lengths > LONG) / manifest.lengths.sum()) > 0.2:
+    long_share = manifest.lengths.sum(where=manifest.lengths > LONG) / manifest.lengths.sum()
+    if long_share > 0.2:
         say(
-            f"Warning: {unheard:.0%} of the audio in {manifest.file} is in long recordings, and each gives only one "
+            f"Warning: {long_share:.0%} of the audio in {manifest.file} is in long recordings, and each gives only one "
             "crop in a pass. Cut them into clips with `speechpt manifest --segment`."
         )
     lengths = np.minimum(manifest.lengths[clips], task.max_sample_size)
-    check_rows_fit(manifest, lengths, config)
-    return sort_into_buckets(clips, lengths, config)
+    _check_rows_fit(manifest, lengths, config)
+    return _sort_into_buckets(clips, lengths, config)
 
 
-def check_rows_fit(manifest: Manifest, lengths: np.ndarray, config: Config) -> None:
+def training_corpus(config: Config, manifest: Manifest, transcripts: Transcripts, learnable: np.ndarray) -> Corpus:
+    """Return the labelled clips that are marked as `learnable`, and are neither too short nor too long."""
+    task = config.task
+    shortest = max(task.min_sample_size, config.model.geometry.window)
+    usable = learnable & (manifest.lengths >= shortest)
+    clips = np.flatnonzero(usable & _within(task.max_sample_size, manifest))
+    if not len(clips):
+        raise UserError(
+            f"no clip of {manifest.file} has {shortest} to {task.max_sample_size} samples and room for its transcript. "
+            "Lower task.min_sample_size, or raise task.max_sample_size."
+        )
+    if not transcripts.counts[clips].any():
+        raise UserError(f"{transcripts.file} has no text for the clips to train on. Write each clip's transcript.")
+    _check_rows_fit(manifest, manifest.lengths[clips], config)
+    return _labelled_corpus(config, manifest, transcripts, clips)
+
+
+def validation_corpus(config: Config, manifest: Manifest, transcripts: Transcripts) -> Corpus:
+    """Return the labelled clips to score. Short and unlearnable ones stay, so the error rates match `evaluate`'s."""
+    clips = np.flatnonzero(_within(max(config.task.max_sample_size, ALWAYS_SCORED), manifest))
+    if not transcripts.counts[clips].any():
+        raise UserError(
+            f"{transcripts.file} has no text to score. Write each clip's transcript, or set "
+            "dataset.disable_validation=true."
+        )
+    return _labelled_corpus(config, manifest, transcripts, clips)
+
+
+def _within(longest: int, manifest: Manifest) -> np.ndarray:
+    """Return which clips have at most `longest` samples, and warn of the others."""
+    within = manifest.lengths <= longest
+    if not within.all():
+        problem = (
+            f"{manifest.file} has {count(int((~within).sum()), 'clip')} of more than {longest / SAMPLE_RATE:g} s, with "
+            f"{manifest.lengths[~within].sum() / manifest.lengths.sum():.0%} of its audio. A labelled clip cannot be "
+            f"cropped, so they are left out. Cut them up, or raise task.max_sample_size to {manifest.lengths.max()}."
+        )
+        if not within.any():
+            raise UserError(problem)
+        say(f"Warning: {problem}")
+    return within
+
+
+def _labelled_corpus(config: Config, manifest: Manifest, transcripts: Transcripts, clips: np.ndarray) -> Corpus:
+    buckets = _sort_into_buckets(clips, np.maximum(manifest.lengths[clips], config.model.min_samples), config)
+    counts = transcripts.counts
+    return Corpus(manifest, [replace(b, targets=max(1, int(counts[b.clips].max()))) for b in buckets], transcripts)
+
+
+def _check_rows_fit(manifest: Manifest, lengths: np.ndarray, config: Config) -> None:
     if config.dataset.max_tokens < lengths.max():
         raise UserError(
             f"dataset.max_tokens={config.dataset.max_tokens} is less than one row: {manifest.file} has rows of "
@@ -94,15 +150,47 @@ def check_rows_fit(manifest: Manifest, lengths: np.ndarray, config: Config) -> N
         )
 
 
-def sort_into_buckets(clips: np.ndarray, lengths: np.ndarray, config: Config) -> list[Bucket]:
-    """`lengths` are the samples that each of these clips needs in a row."""
-    task, dataset = config.task, config.dataset
+def _sort_into_buckets(clips: np.ndarray, lengths: np.ndarray, config: Config) -> list[Bucket]:
+    """Group clips by `lengths`, the samples that each needs in a row."""
+    dataset = config.dataset
     order = np.argsort(lengths, kind="stable")
     clips, lengths = clips[order], lengths[order]
 
     def rows(length: int) -> int:
         return min(max(1, dataset.max_tokens // length), dataset.batch_size or dataset.max_tokens)
 
-    ends = choose_bucket_lengths(lengths, task.num_batch_buckets or TaskConfig.num_batch_buckets, rows)
+    ends = choose_bucket_lengths(lengths, config.task.num_batch_buckets or TaskConfig.num_batch_buckets, rows)
     members = np.split(clips, np.searchsorted(lengths, ends[:-1], side="right"))
     return [Bucket(end, rows(end), held) for end, held in zip(ends, members, strict=True)]
+
+
+def choose_bucket_lengths(lengths: np.ndarray, most: int, rows: Callable[[int], int]) -> list[int]:
+    """Return at most `most` ascending lengths that minimise padding, with at least `rows(length)` clips in each bucket.
+
+    This dynamic program is exact up to MAX_CANDIDATES distinct lengths. Above that it works on a grid of that many.
+    """
+    ends, counts = np.unique(lengths, return_counts=True)
+    below = np.cumsum(counts)  # [candidate] clips no longer than it
+    if len(ends) > MAX_CANDIDATES:
+        grid = np.linspace(ends[0], ends[-1], MAX_CANDIDATES)
+        kept = np.unique(np.searchsorted(ends, grid, side="right") - 1)
+        ends, below = ends[kept], below[kept]
+
+    # cost[i, j]: the padded samples of a bucket that follows the first i candidates and ends at candidate j.
+    held = below[None, :] - np.concatenate([[0], below[:-1]])[:, None]
+    needed = np.array([max(1, rows(int(end))) for end in ends])
+    cost = np.where(held >= needed, held * ends.astype(float), np.inf)
+
+    best = cost[0]  # [j] the least cost of covering the clips up to candidate j
+    starts = []  # for each further bucket allowed: [j] where the last bucket then begins
+    for _ in range(min(most, len(ends)) - 1):
+        total = np.concatenate([[0], best[:-1]])[:, None] + cost
+        starts.append(total.argmin(axis=0))
+        best = total.min(axis=0)
+
+    chosen = [len(ends) - 1]
+    for start in reversed(starts):
+        if start[chosen[-1]] == 0:  # also where the corpus is too small to fill even one bucket
+            break
+        chosen.append(start[chosen[-1]] - 1)
+    return [int(ends[index]) for index in reversed(chosen)]

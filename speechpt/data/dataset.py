@@ -1,4 +1,4 @@
-"""Turn planned micro-batches into arrays: the audio, the masks, the noise's seeds, and the task's targets."""
+"""Turn the sampler's micro-batches into arrays: the audio, the masks, the noise's seeds, and the task's targets."""
 
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
@@ -52,7 +52,7 @@ class Targets(ABC):
 
     @abstractmethod
     def accepts(self, clip: int, crop: Crop, listed: int) -> bool:
-        """Return whether the audio is of use. It may be longer or shorter than the `listed` samples."""
+        """Return whether the audio can be trained on. It may be longer or shorter than the `listed` samples."""
 
     def most_masked(self, frames: int) -> int:
         """Return how many masked frames a row of this length has room for."""
@@ -82,7 +82,7 @@ def _fetching_threads() -> ThreadPoolExecutor:
 
 
 class Dataset:
-    """With a `probe`, an outage of the storage raises OutageError, and is not blamed on the files."""
+    """Loads micro-batches. With a `probe`, a storage outage raises OutageError, and is not blamed on the files."""
 
     def __init__(self, manifest: Manifest, targets: Targets, config: Config, probe: StorageProbe | None = None) -> None:
         self.manifest = manifest
@@ -111,14 +111,15 @@ class Dataset:
 
     def _fill_audio(self, out: Batch, planned: MicroBatch, reads: Reads) -> list[Row]:
         """Read the clips and draw their masks. Note in `reads` how each read went."""
-        model, seed = self.config.model, self.config.common.seed
+        model = self.config.model
+        seed = self.config.common.seed
         if planned.position:
             rngs = [generator(Stream.TRAIN_ROW, seed, *planned.position, row) for row in range(len(planned.clips))]
         else:
             rngs = [generator(Stream.VALID_ROW, clip) for clip in planned.clips]
         clips = [self.manifest.clip(clip) for clip in planned.clips]
-        each = _fetching_threads().map if any("://" in clip.file for clip in clips) else map
-        crops = each(partial(self._try_to_read, planned.bucket), planned.clips, rngs)
+        map_reads = _fetching_threads().map if any("://" in clip.file for clip in clips) else map
+        crops = map_reads(partial(self._try_to_read, planned.bucket), planned.clips, rngs)
         rows = []
         for place, (clip, rng, crop) in enumerate(zip(planned.clips, rngs, crops, strict=True)):
             if isinstance(crop, AudioError):
@@ -159,8 +160,8 @@ class Dataset:
             return error
 
     def _read(self, clip: int, bucket: Bucket, position: float) -> Crop:
-        normalize, listed = self.config.task.normalize, self.manifest.lengths[clip]
-        crop = retry(partial(read_crop, self.manifest.clip(clip), bucket.length, position, normalize))
+        listed = self.manifest.lengths[clip]
+        crop = retry(partial(read_crop, self.manifest.clip(clip), bucket.length, position, self.config.task.normalize))
         loses_audio = not self.targets.crops and crop.of > bucket.length + CODEC_PADDING
         if loses_audio or not self.targets.accepts(clip, crop, listed):
             raise AudioError(f"it {wrong_length(crop.of, listed)}")

@@ -13,18 +13,16 @@ from speechpt.data.batch import Batch, map_arrays
 from speechpt.data.corpus import Corpus
 from speechpt.data.dataset import Dataset, Targets
 from speechpt.data.outage import OutageError, StorageProbe
-from speechpt.data.prefetch import Prefetcher, StepReader, buffer_bytes
-from speechpt.data.sampler import BatchSampler, MicroBatch, Share, validation_steps
+from speechpt.data.prefetch import Plan, Prefetcher, StepReader, buffer_bytes
+from speechpt.data.sampler import BatchSampler, Share, validation_steps
 from speechpt.errors import JobError
 from speechpt.util.console import say
 from speechpt.util.process import usable_cores
 
 WORKERS_PER_DEVICE = 2  # by default
-FEWEST_WORKERS = 6
+MIN_WORKERS = 6  # by default
 RETRY_SECONDS = 1.0  # in an outage
-SHORTEST_HANG = 5.0  # seconds
-
-Plan = Callable[[int], list[MicroBatch]]  # from a step's number to this process's micro-batches
+MIN_WORKER_TIMEOUT = 5.0  # seconds
 
 
 class Loader:
@@ -42,14 +40,14 @@ class Loader:
         self.interrupted: Callable[[], bool] = lambda: False  # whether to stop waiting for a batch that is late
         wanted = config.dataset.num_workers
         if wanted is None:
-            wanted = max(FEWEST_WORKERS, WORKERS_PER_DEVICE * share.width)
+            wanted = max(MIN_WORKERS, WORKERS_PER_DEVICE * share.width)
         self.workers = min(wanted, max(1, usable_cores() // share.processes_here), len(steps))
         self._dataset = dataset
-        self._reader = StepReader(self._dataset, plan)
+        self._reader = StepReader(dataset, plan)
         self._steps = steps
         self._width = share.width
         # The loader gives up well before the watchdog would end the job unsaved.
-        self._patience = 60 * (config.common.stall_minutes or CommonConfig.stall_minutes) / 3
+        self._outage_seconds = 60 * (config.common.stall_minutes or CommonConfig.stall_minutes) / 3
 
     @classmethod
     def for_training(
@@ -75,7 +73,7 @@ class Loader:
             load: Callable[[int], tuple[Batch, Reads]] = self._reader.load
             if self.workers:
                 size = max(buffer_bytes(self._dataset.dummy(bucket, self._width)) for bucket in self.corpus.buckets)
-                timeout = max(SHORTEST_HANG, self._patience / 2)
+                timeout = max(MIN_WORKER_TIMEOUT, self._outage_seconds / 2)
                 prefetcher = Prefetcher(self._reader, self._steps, size, self.workers, timeout)
                 load = partial(stack.enter_context(closing(prefetcher)).load, interrupted=self.interrupted)
             for step in self._steps:
@@ -86,7 +84,7 @@ class Loader:
         return (as_tensors(self._dataset.dummy(bucket, self._width)) for bucket in reversed(self.corpus.buckets))
 
     def _load_or_give_up(self, load: Callable[[int], tuple[Batch, Reads]], step: int) -> Batch:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._outage_seconds
         outages = 0
         while not self.failure:
             try:
@@ -100,7 +98,7 @@ class Loader:
                 if outages == 1:  # it may have been loaded ahead of time, in an outage that is over
                     continue
                 if outages == 2:
-                    say(f"Warning: {outage}. Waiting up to {self._patience:.0f} s for it.", on_any_rank=True)
+                    say(f"Warning: {outage}. Waiting up to {self._outage_seconds:.0f} s for it.", on_any_rank=True)
                 time.sleep(RETRY_SECONDS)
                 if self.interrupted() or time.monotonic() > deadline:
                     self.failure = f"{outage}, and has not come back."

@@ -27,12 +27,14 @@ _TRIED = 32  # rows, spread over the manifest, that show whether a folder is the
 
 
 class Names:
-    """Compressed into one array, which the loader's workers share. Each would need a copy of a list of strings."""
+    """The clips' names, compressed into one array that the loader's workers share. A list would be copied to each."""
 
     BLOCK = 128  # names that are compressed together
 
     def __init__(self, names: Iterator[str]) -> None:
-        data, ends, digest = bytearray(), [0], hashlib.sha256()
+        data = bytearray()
+        ends = [0]
+        digest = hashlib.sha256()
         while block := list(itertools.islice(names, self.BLOCK)):
             text = "\n".join([*block, ""]).encode()
             digest.update(text.replace(b"\\", b"/"))
@@ -44,7 +46,8 @@ class Names:
 
     def __getitem__(self, index: int) -> str:
         block, row = divmod(int(index), self.BLOCK)
-        return zlib.decompress(self._data[self._ends[block] : self._ends[block + 1]].data).split(b"\n")[row].decode()
+        compressed = self._data[self._ends[block] : self._ends[block + 1]]
+        return zlib.decompress(compressed.data).split(b"\n")[row].decode()
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,14 @@ class Manifest:
         return self.beside(f"{self.file.name.removesuffix('.tsv')}.{suffix}")
 
     def spread(self, most: int) -> list[int]:
+        """Return at most `most` evenly spaced rows."""
         return np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int).tolist()
 
     def audio_is_there(self) -> bool:
         return any(place_of(self.clip(index)).exists() for index in self.spread(_TRIED))
 
     def fingerprint(self) -> str:
-        """Changes with any row, but not when the audio's root folder moves."""
+        """Return a summary that changes with any row, but not when the audio's root folder moves."""
         digest = hashlib.sha256(self.names.digest)
         digest.update(self.lengths.astype("<i8", copy=False).data)
         hours = self.lengths.sum() / SAMPLE_RATE / 3600
@@ -98,7 +102,7 @@ def format_manifest(root: str, clips: Iterable[Clip]) -> str:
 
 
 def read_manifest(file: Place, audio_root: str | None = None, find_audio: bool = True) -> Manifest:
-    """The audio need not be there. `audio_root` replaces the root folder that the file names."""
+    """Read a manifest, whose audio may be missing. `audio_root` replaces the root folder that the file names."""
     roots, rows = parse_manifest(read_lines(file), str(file))
     lengths = array("q")
 
@@ -111,27 +115,29 @@ def read_manifest(file: Place, audio_root: str | None = None, find_audio: bool =
     choices = [
         replace(manifest, root=root, written_root=written)
         for written in sorted(roots or [""], key=lambda text: not _ABSOLUTE.match(text))
-        for root in _places(manifest, written, audio_root)
+        for root in _candidate_roots(manifest, written, audio_root)
     ]
-    found = next((choice for choice in choices if find_audio and choice.audio_is_there()), None)
-    if not found and roots is None and not audio_root and not _ABSOLUTE.match(manifest.names[0]) and find_audio:
-        raise UserError(f"{file}, line 1: this is a clip's row. Put the audio's root folder on a line above it.")
-    return found or replace(choices[0], root=audio_root or choices[0].written_root)
+    if find_audio:
+        if found := next(filter(Manifest.audio_is_there, choices), None):
+            return found
+        if roots is None and not audio_root and not _ABSOLUTE.match(manifest.names[0]):
+            raise UserError(f"{file}, line 1: this is a clip's row. Put the audio's root folder on a line above it.")
+    return replace(choices[0], root=audio_root or choices[0].written_root)
 
 
-def _places(manifest: Manifest, written: str, audio_root: str | None) -> list[str]:
-    """Where the root may be, the likeliest first."""
+def _candidate_roots(manifest: Manifest, written: str, audio_root: str | None) -> list[str]:
+    """Return the folders where the audio may be, the likeliest first."""
     if audio_root:  # splits can have roots of their own, under the one that is given
         parts = [part for part in re.split(r"[/\\]", written) if part][-8:]
-        base = _full(audio_root).rstrip("/")
+        base = _absolute(audio_root).rstrip("/")
         return ["/".join([base, *parts[first:]]) or "/" for first in range(len(parts) + 1)]
-    here = _full(str(manifest.file.parent))
+    here = _absolute(str(manifest.file.parent))
     # As in fairseq, a relative root starts at the working folder. Failing that, it starts at the manifest's.
-    places = [written if _ABSOLUTE.match(written) else _full(written)]
+    places = [written if _ABSOLUTE.match(written) else _absolute(written)]
     if not _ABSOLUTE.match(os.path.expanduser(written)):
         places.append(here if written in ("", ".") else f"{here}/{written.removeprefix('./')}")
-    return [here, *places] if Clip.named(manifest.names[0], 0).member else places  # shards travel with it
+    return [here, *places] if Clip.named(manifest.names[0], 0).member else places  # shards are usually beside it
 
 
-def _full(folder: str) -> str:
+def _absolute(folder: str) -> str:
     return folder if "://" in folder else os.path.abspath(os.path.expanduser(folder))

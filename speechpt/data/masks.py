@@ -45,7 +45,7 @@ class SpanMask:
         )
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """The masked positions out of `size`, ascending."""
+        """Return the masked positions out of `size`, ascending."""
         if self.prob == 0:
             return np.zeros(0, int)
         spans = min(max(self.min_spans, int(self.prob * size / self.length + rng.random())), size - 1)
@@ -71,7 +71,7 @@ class SpanMask:
         return np.full(spans, self.length)
 
     def _place_apart(self, lengths: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-        """Longest first, each anywhere `min_space` away from the others. A span with no room is dropped."""
+        """Place spans at random, longest first and `min_space` apart. A span with no room is dropped."""
         masked = np.zeros(size, bool)
         blocked = np.zeros(size, bool)
         for length in sorted(lengths[(lengths > 0) & (lengths < size)], reverse=True):
@@ -91,7 +91,7 @@ def thin(positions: np.ndarray, keep: int, rng: np.random.Generator) -> np.ndarr
 
 @lru_cache
 def slot_count(mask: SpanMask, frames: int) -> int:
-    """Slots for a row's masked frames: so many that under one row in a million has more and is thinned."""
+    """Return a fixed capacity for a row's masked frames. Under one row in a million has more, and is thinned."""
     rng = generator(Stream.SLOT_COUNT)
     counts = np.array([len(mask.draw(frames, rng)) for _ in range(1000)])
     # One in a million is 4.75 deviations of a normal law. Fixed spans have a lighter upper tail, random ones a heavier.

@@ -1,4 +1,4 @@
-"""Open a split for use: find its manifest and its audio, and hold its lengths to the files' headers."""
+"""Open a split for use: find its manifest and its audio, and check its lengths against the files' headers."""
 
 from dataclasses import replace
 
@@ -15,13 +15,14 @@ from speechpt.util.console import count, say
 from speechpt.util.paths import locate
 from speechpt.util.workers import in_parallel
 
-SAMPLED, SAMPLED_REMOTELY = 256, 16  # headers
+SAMPLED = 256  # headers that are checked
+SAMPLED_REMOTELY = 16
 SAMPLED_IF_LABELLED = 20_000  # a labelled clip that outgrows its bucket cannot be cropped
 MOST_MEASURED = 500_000
 
 
 def open_split(task: TaskConfig, split: str, if_missing: str = "") -> Manifest:
-    """`if_missing` is further advice for the case that the folder has other splits but not this one."""
+    """Return a split's manifest. `if_missing` is the advice to show if the folder has only other splits."""
     folder = locate(task.data)
     file = folder / f"{split}.tsv"
     if not file.exists():
@@ -43,16 +44,17 @@ def open_split(task: TaskConfig, split: str, if_missing: str = "") -> Manifest:
 
 
 def _with_true_lengths(manifest: Manifest, sampled: int) -> Manifest:
-    """fairseq's script counts samples at each file's own rate. A row that is still wrong is reported when read."""
+    """Correct the lengths from a sample of headers. fairseq's script counts samples at each file's own rate."""
     rows = manifest.spread(SAMPLED_REMOTELY if "://" in manifest.clip(0).file else sampled)
     headers = {row: info for row in rows if (info := _header(manifest.clip(row)))}
-    listed, lengths = manifest.lengths, manifest.lengths
-    wrong = {row for row, info in headers.items() if not _near(info.samples, listed[row])}
-    native = {row for row in wrong if _near(headers[row].samples, at_16k(listed[row], headers[row].rate))}
+    lengths = manifest.lengths
+    wrong = {row for row, info in headers.items() if not _near(info.samples, lengths[row])}
+    native = {row for row in wrong if _near(headers[row].samples, at_16k(lengths[row], headers[row].rate))}
     rates = {info.rate for info in headers.values()}
     if len(native) > len(headers) / 2 and len(rates) == 1:
-        say(f"{manifest.file} counts samples at {(rate := rates.pop())} Hz. Taking its lengths to 16 kHz.")
-        lengths = np.ceil(listed * float(SAMPLE_RATE) / rate).astype(np.int64)
+        rate = rates.pop()
+        say(f"{manifest.file} counts samples at {rate} Hz. Taking its lengths to 16 kHz.")
+        lengths = np.ceil(lengths * float(SAMPLE_RATE) / rate).astype(np.int64)
     elif native or len(wrong) > min(SAMPLED, max(1, len(headers) / 2)):
         return _measured(manifest)
     # A clip that is longer than its row says would not fit its bucket.
@@ -73,10 +75,9 @@ def _measured(manifest: Manifest) -> Manifest:
     if len(manifest) > MOST_MEASURED:
         raise UserError(f"{problem} Write it again with `speechpt manifest`.")
     say(f"{problem} Reading the headers of {count(len(manifest), 'file')}; `speechpt manifest` would do that once.")
-    lengths = manifest.lengths.copy()
-    for row, info in enumerate(in_parallel(_header, [manifest.clip(row) for row in range(len(manifest))], "Measuring")):
-        lengths[row] = info.samples if info else lengths[row]
-    return replace(manifest, lengths=lengths)
+    headers = in_parallel(_header, [manifest.clip(row) for row in range(len(manifest))], "Measuring")
+    lengths = [info.samples if info else listed for info, listed in zip(headers, manifest.lengths, strict=True)]
+    return replace(manifest, lengths=np.array(lengths, np.int64))
 
 
 def _near(samples: int, listed: int) -> bool:
@@ -84,7 +85,7 @@ def _near(samples: int, listed: int) -> bool:
 
 
 def _header(clip: Clip) -> AudioInfo | None:
-    """None for a segment, and for a file that is bad or whose length would take decoding."""
+    """Read a file's header. Return None for a segment, a bad file, or one that must be decoded to be measured."""
 
     def read() -> AudioInfo | None:
         with open_decoder(clip, require_length=True) as decoder:

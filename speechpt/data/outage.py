@@ -11,11 +11,12 @@ from speechpt.data.manifest import Manifest
 
 T = TypeVar("T")
 
-PROBED_FILES, PROBED_FOLDERS = 5, 32
+PROBED_FILES = 5
+PROBED_FOLDERS = 32
 
 
 class OutageError(Exception):
-    """The audio's disk, mount or store is away, so a read that fails says nothing about its file."""
+    """The audio's disk, mount or store is unreachable, so a read that fails says nothing about its file."""
 
 
 class StorageProbe:
@@ -27,7 +28,7 @@ class StorageProbe:
         self._folders = sorted(filter(_has_files, map(os.path.dirname, files)))  # a corpus can span several mounts
 
     def read(self, read: Callable[[], T]) -> T:
-        """Return `read()`. Its AudioError stands only if the storage works both before and after a second try."""
+        """Return `read()`, trying twice. If the storage is down at either failure, raise OutageError instead."""
         with suppress(AudioError):
             return read()
         self._check()
@@ -56,7 +57,7 @@ def _is_readable(clip: Clip) -> bool:
 
 
 def _has_files(folder: str) -> bool:
-    """False also for a mount point whose disk has gone, which is an empty folder."""
+    """Return whether a folder lists anything. A mount point whose disk has gone is an empty folder."""
     try:
         with os.scandir(folder) as entries:
             return any(entries)

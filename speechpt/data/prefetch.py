@@ -1,6 +1,6 @@
 """Load batches ahead of time in worker processes, which write them into shared memory.
 
-The buffers are used again and again: fresh memory for each batch costs a worker half as long as decoding the audio.
+The buffers are reused, because fresh memory for each batch would add half to the time that decoding takes.
 """
 
 import multiprocessing
@@ -22,11 +22,13 @@ PREFETCH = 2  # batches that each worker keeps ready
 GRACE_SECONDS = 3.0  # that a late batch still gets once the run has been told to stop
 _ALIGNMENT = 64
 
+Plan = Callable[[int], list[MicroBatch]]  # from a step's number to this process's micro-batches
+
 
 class StepReader:
-    """Builds the arrays of a step. It travels to the workers."""
+    """Builds the arrays of a step. It is pickled to the workers."""
 
-    def __init__(self, dataset: Dataset, plan: Callable[[int], list[MicroBatch]]) -> None:
+    def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self._dataset = dataset
         self._plan = plan
         self._dummies: dict[int, Batch] = {}  # by the bucket's length; never written, so they take no memory
@@ -55,7 +57,7 @@ class StepReader:
 
 
 class Prefetcher:
-    """Hands out `steps` in order. Asking for a step a second time loads it again."""
+    """Loads `steps` ahead of time, in order. Asking for a step a second time loads it again."""
 
     def __init__(self, reader: StepReader, steps: range, batch_bytes: int, workers: int, timeout: float) -> None:
         self._reader = reader
@@ -83,7 +85,7 @@ class Prefetcher:
         self._workers.close()
 
     def _submit(self, step: int) -> tuple[Future, np.ndarray | None]:
-        if not self._free:
+        if not self._free:  # the caller still holds earlier batches
             return self._workers.submit((step, None)), None
         offset = self._free.pop()
         buffer = np.frombuffer(self._memory, np.uint8, self._batch_bytes, offset)

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Stream(IntEnum):
-    """Changing a number changes every run that resumes."""
+    """The id of each stream. Changing one changes the results of every run that resumes."""
 
     SHUFFLE = 1
     TRAIN_ROW = 2
@@ -21,12 +21,14 @@ def generator(stream: Stream, *position: int) -> np.random.Generator:
 
 
 def place_in_shuffle(index: int, size: int, *position: int) -> int:
-    """Entry `index` of a permutation of `size` items that is never stored: a Feistel network, for large sizes."""
-    half, key = ((size - 1).bit_length() + 1) // 2, repr([Stream.SHUFFLE.value, *position]).encode()
+    """Return entry `index` of a random permutation of `size` items. A Feistel network avoids storing it."""
+    half = ((size - 1).bit_length() + 1) // 2
+    key = repr([Stream.SHUFFLE.value, *position]).encode()
     while True:  # the network permutes a power of four, so go on until the result is in range
         left, right = divmod(index, 1 << half)
         for turn in range(4):
             mixed = hashlib.blake2b(b"%b %d %d" % (key, turn, right), digest_size=8).digest()
             left, right = right, left ^ int.from_bytes(mixed, "big") % (1 << half)
-        if (index := left << half | right) < size:
+        index = left << half | right
+        if index < size:
             return index

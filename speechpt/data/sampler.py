@@ -1,4 +1,4 @@
-"""Which clips make up each micro-batch. No plan depends on the number of devices or workers."""
+"""Which clips make up each micro-batch. The choice does not depend on the number of devices or workers."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ SHUFFLED_IN_MEMORY = 65_536  # clips. Each worker would hold its own copy of a l
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """Rows beyond `clips` are dummy rows."""
+    """The clips to load into one micro-batch. Rows beyond `clips` are dummy rows."""
 
     bucket: Bucket
     clips: tuple[int, ...] = ()
@@ -31,15 +31,15 @@ class Share:
     processes_here: int = 1  # that divide this machine's cores and shared memory
 
     def of_step(self, step: int) -> range:
-        """The numbers of this process's micro-batches in a step."""
+        """Return the numbers of this process's micro-batches in a step."""
         return range(step * self.devices + self.first, step * self.devices + self.first + self.width)
 
     def steps(self, micro_batches: int) -> int:
-        return -(-micro_batches // self.devices)
+        return math.ceil(micro_batches / self.devices)
 
 
 class BatchSampler:
-    """Each bucket is an endless stream of reshuffled passes, and takes turns in proportion to its clips."""
+    """Draws each update from one bucket. Buckets take turns in proportion to their clips, and reshuffle each pass."""
 
     def __init__(self, buckets: list[Bucket], micro_batches: int, seed: int) -> None:
         self.buckets = buckets
@@ -53,7 +53,7 @@ class BatchSampler:
         self._shuffled: dict[int, tuple[int, np.ndarray]] = {}  # by bucket: its latest pass and that pass's clips
 
     def micro_batch(self, update: int, index: int) -> MicroBatch:
-        """Micro-batch `index` of an update, counted from 1. Past the recipe's count, it is all dummy rows."""
+        """Return micro-batch `index` of an update. Updates count from 1, and a surplus index gets dummy rows."""
         turns = self._turns_after(update - 1)
         which = self._next_bucket(turns)
         bucket = self.buckets[which]
@@ -72,10 +72,11 @@ class BatchSampler:
         return self.micro_batches * sum(taken * b.rows for taken, b in zip(turns, self.buckets, strict=True))
 
     def _next_bucket(self, turns: list[int]) -> int:
-        """A bucket's turn k is due after k + 1/2 of its periods. The earliest goes first."""
+        """Return the bucket that is due first. A bucket's turn k is due after k + 1/2 of its periods."""
         return min(range(len(turns)), key=lambda which: (2 * turns[which] + 1) * self._periods[which])
 
     def _turns_after(self, updates: int) -> list[int]:
+        """Return how many of the first `updates` each bucket has had."""
         # Jump to a time that is certainly earlier, then take the few remaining turns one by one.
         time = max(0, updates - len(self.buckets)) // self._turns_per_time
         turns = [(2 * time + period - 1) // (2 * period) for period in self._periods]
@@ -94,12 +95,12 @@ class BatchSampler:
 
 
 def validation_steps(buckets: list[Bucket], share: Share) -> list[list[MicroBatch]]:
-    """Over all shares, every clip once, sorted by length. Every share has the same steps, each from one bucket."""
+    """Return this process's micro-batches in each step. Together the processes see every clip once, by length."""
     return [
         [
             MicroBatch(bucket, tuple(bucket.clips[index * bucket.rows : (index + 1) * bucket.rows].tolist()))
             for index in share.of_step(step)
         ]
         for bucket in buckets
-        for step in range(share.steps(-(-len(bucket.clips) // bucket.rows)))
+        for step in range(share.steps(math.ceil(len(bucket.clips) / bucket.rows)))
     ]

@@ -1,29 +1,23 @@
 """A checkpoint on a device, and the two things that it computes: features, and scores of symbols."""
 
-from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from speechpt.backend.base import Backend
 from speechpt.config.objectives import CtcConfig
 from speechpt.errors import UserError
-from speechpt.inference.runner import Network, Runner
+from speechpt.inference.runner import Network, OnProgress, Recordings, Results, Runner
 from speechpt.interop.pretrained import HEAD, Pretrained
 from speechpt.model.encoder import Encoder
 from speechpt.model.transformer import FINAL
 from speechpt.tasks.ctc import CtcModel
 
-Recordings = Iterable[Iterable[np.ndarray]]  # each one's samples at 16 kHz, in blocks
-Results = Iterator[Iterator[np.ndarray]]  # as `Runner.run` gives them
-OnProgress = Callable[[float], None]  # is told the seconds of audio that have just been done
-
 
 class Engine:
-    """Nothing changes it after it is made, so threads may share it."""
+    """Runs a model over recordings. It never changes after it is made, so threads may share it."""
 
     def __init__(
         self, pretrained: Pretrained, backend: Backend, precision: str = "fp32", kernels: str = "auto"

@@ -12,21 +12,26 @@ from speechpt.errors import UserError
 from speechpt.util.console import count, say
 from speechpt.util.text_files import read_text, write_text
 
-SOURCES = ".sources.json"  # by file name, the recording behind it; so that a later command does not take its name
+SOURCES = ".sources.json"  # the recording behind each file, so that a later command does not reuse its name
 
 
 def claim_names(paths: Sequence[str], folder: Path) -> list[Path]:
-    """`<stem>.npy` for each recording, or `<stem>-2.npy` and so on where that is another recording's."""
+    """Return `<stem>.npy` for each recording, or `<stem>-2.npy` and so on if another recording has that name."""
     names = {source: name for name, source in _earlier_sources(folder).items() if (folder / name).exists()}
     taken = {name.casefold() for name in names.values()}  # some disks ignore case
     sources = [os.path.abspath(path) for path in paths]
-    for numbered in (False, True):  # so that a number never displaces a recording's own stem
-        for source in sources:
-            endings = (f"-{number}" for number in itertools.count(2)) if numbered else [""]
-            choices = (f"{Path(source).stem}{ending}.npy" for ending in endings)
-            if source not in names and (name := next((x for x in choices if x.casefold() not in taken), None)):
-                names[source] = name
-                taken.add(name.casefold())
+
+    def assign(source: str, name: str) -> None:
+        if source not in names and name.casefold() not in taken:
+            names[source] = name
+            taken.add(name.casefold())
+
+    for source in sources:  # plain names first, so that a numbered one never takes a recording's own
+        assign(source, f"{Path(source).stem}.npy")
+    for source in sources:
+        numbers = itertools.count(2)
+        while source not in names:
+            assign(source, f"{Path(source).stem}-{next(numbers)}.npy")
     if renamed := [source for source in sources if names[source] != f"{Path(source).stem}.npy"]:
         say(
             f"Warning: numbering the result of {count(len(renamed), 'recording')} whose name another one has. "
@@ -37,8 +42,9 @@ def claim_names(paths: Sequence[str], folder: Path) -> list[Path]:
 
 
 def write_features(file: Path, parts: Iterable[np.ndarray], width: int) -> None:
-    """Replace the file in one step. numpy leaves room in its header for the first axis to grow."""
-    partial, frames = file.with_name(f".{os.getpid()}.partial"), 0
+    """Write [frames, width] atomically. The header is rewritten last: numpy pads it so that `frames` can grow."""
+    partial = file.with_name(f".{os.getpid()}.partial")
+    frames = 0
     try:
         with partial.open("wb") as out:
             header = {"descr": "<f4", "fortran_order": False}
@@ -55,11 +61,9 @@ def write_features(file: Path, parts: Iterable[np.ndarray], width: int) -> None:
 
 def _earlier_sources(folder: Path) -> dict[str, str]:
     file = folder / SOURCES
+    if not file.exists():
+        return {}
     try:
-        return (
-            {Path(name).name: str(source) for name, source in json.loads(read_text(file)).items()}
-            if file.exists()
-            else {}
-        )
+        return {Path(name).name: str(source) for name, source in json.loads(read_text(file)).items()}
     except (ValueError, AttributeError):
         raise UserError(f"{file} is damaged. Delete it, or choose another --dest.") from None

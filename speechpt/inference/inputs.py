@@ -1,6 +1,7 @@
 """The recordings that a command was given, and those of them that could not be read."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -17,10 +18,12 @@ from speechpt.util.workers import in_parallel
 
 
 class Inputs:
+    """The readable recordings among the arguments. A folder stands for all the audio under it."""
+
     def __init__(self, arguments: Sequence[str]) -> None:
-        """Each argument is a file, or a folder that stands for all the audio under it."""
         self.paths: list[str] = []
-        self.samples = self._failures = 0
+        self.samples = 0
+        self._failures = 0
         for argument in arguments:
             if argument and user_path(argument).is_dir():
                 self._add_folder(argument)
@@ -35,7 +38,7 @@ class Inputs:
 
     @contextmanager
     def reading(self, path: str) -> Iterator[None]:
-        """Name the file if it fails, and go on."""
+        """Turn an AudioError in the block into a warning about `path`."""
         try:
             yield
         except AudioError as error:
@@ -88,7 +91,8 @@ def as_field(path: str) -> str:
 @contextmanager
 def audio_progress(samples: int) -> Iterator[Callable[[float], None]]:
     """Yield a function that marks more seconds of audio as done."""
-    total, done = -(-samples // SAMPLE_RATE), 0.0
+    total = math.ceil(samples / SAMPLE_RATE)
+    done = 0.0
     with progress_bar("Seconds of audio", total) as advance:
 
         def advance_by(seconds: float) -> None:

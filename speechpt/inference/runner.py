@@ -18,6 +18,9 @@ from speechpt.config.geometry import SAMPLE_RATE, Geometry
 from speechpt.inference.windows import WHOLE, WINDOW, Window, windows
 
 Network = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # from [R, N] and [R] to [R, T, width] and [R, T] bool
+Recordings = Iterable[Iterable[np.ndarray]]  # each one's samples at 16 kHz, in blocks
+Results = Iterator[Iterator[np.ndarray]]  # each recording's [frames, width], in parts
+OnProgress = Callable[[float], None]  # called with the seconds of audio that have just been done
 
 # Where each shape costs a compilation, rows are padded to one of these.
 COMPILED_LENGTHS = (5 * SAMPLE_RATE, 10 * SAMPLE_RATE, 15 * SAMPLE_RATE, WINDOW, WHOLE)
@@ -25,7 +28,7 @@ COMPILED_LENGTHS = (5 * SAMPLE_RATE, 10 * SAMPLE_RATE, 15 * SAMPLE_RATE, WINDOW,
 GROUP_SAMPLES = 600 * SAMPLE_RATE
 GROUP_STEPS = 4
 
-_one_at_a_time = threading.Lock()  # XLA records one graph for a whole process, which threads would mix up
+_xla_lock = threading.Lock()  # XLA records one graph for a whole process, which threads would mix up
 
 
 class Rows(NamedTuple):
@@ -42,36 +45,37 @@ class _Piece:
 
 @dataclass
 class Runner:
-    """Every rank must be given the same recordings. Each computes its share, and all get every result."""
+    """Runs a network over recordings. All ranks get the same ones, compute a share each, and gather the results."""
 
     network: Network
     backend: Backend
     geometry: Geometry
     normalize_eps: float | None  # None leaves the audio as it is
-    progress: Callable[[float], None] | None = None  # is told the seconds of audio that have just been done
+    progress: OnProgress | None = None
 
-    def run(self, recordings: Iterable[Iterable[np.ndarray]]) -> Iterator[Iterator[np.ndarray]]:
-        """For each recording, its [frames, width] result in parts, or an AudioError. Use one up before the next."""
+    def run(self, recordings: Recordings) -> Results:
+        """Yield an iterator of parts for each recording, which may raise AudioError. Exhaust it before the next."""
         for _, pieces in itertools.groupby(self._computed(recordings), lambda piece: piece.recording):
             yield map(_result, pieces)
 
     @property
     def _micro_batch_samples(self) -> int:
-        """A CPU gains nothing from a large batch."""
-        return WHOLE * (4 if self.backend.prefers_bf16 else 1)
+        return WHOLE * (4 if self.backend.prefers_bf16 else 1)  # a CPU gains nothing from a large batch
 
-    def _computed(self, recordings: Iterable[Iterable[np.ndarray]]) -> Iterator[_Piece]:
+    def _computed(self, recordings: Recordings) -> Iterator[_Piece]:
         limit = max(GROUP_SAMPLES, GROUP_STEPS * self._micro_batch_samples * self.backend.devices)
-        group, samples = [], 0
+        group = []
+        samples = 0
         for piece in self._pieces(recordings):
             group.append(piece)
             samples += len(piece.window.wave)
             if samples >= limit:
                 yield from self._compute(group)
-                group, samples = [], 0
+                group = []
+                samples = 0
         yield from self._compute(group)
 
-    def _pieces(self, recordings: Iterable[Iterable[np.ndarray]]) -> Iterator[_Piece]:
+    def _pieces(self, recordings: Recordings) -> Iterator[_Piece]:
         for index, blocks in enumerate(recordings):
             try:
                 yield from (_Piece(index, window) for window in windows(blocks, self.geometry))
@@ -92,7 +96,7 @@ class Runner:
         return group
 
     def _shape(self, longest: int, waiting: int) -> tuple[int, int]:
-        """The rows of a micro-batch, and their length."""
+        """Return the number of rows in a micro-batch, and their length."""
         if self.backend.compiles_shapes:
             length = next(length for length in COMPILED_LENGTHS if length >= longest)
             return self._micro_batch_samples // length, length
@@ -101,16 +105,17 @@ class Runner:
 
     def _rows(self, waves: list[np.ndarray], rows: int, length: int) -> Rows:
         share = self.backend.share
-        waveform, lengths = np.zeros((share.width * rows, length), np.float32), np.zeros(share.width * rows, np.int32)
+        waveform = np.zeros((share.width * rows, length), np.float32)
+        lengths = np.zeros(share.width * rows, np.int32)
         for row, wave in enumerate(waves[share.first * rows : (share.first + share.width) * rows]):
-            eps, lengths[row] = self.normalize_eps, len(wave)
-            waveform[row, : len(wave)] = wave if eps is None else normalized(wave, eps)
+            lengths[row] = len(wave)
+            waveform[row, : len(wave)] = wave if self.normalize_eps is None else normalized(wave, self.normalize_eps)
         return Rows(torch.from_numpy(waveform).view(-1, rows, length), torch.from_numpy(lengths).view(-1, rows))
 
     def _step(self, rows: Rows) -> list[np.ndarray]:
-        """The network's results for the rows of the whole job."""
-        with _one_at_a_time if self.backend.compiles_shapes else nullcontext():
-            results = self._start(self.backend.put(rows))
+        """Run the network on this rank's rows, and return the results of all ranks."""
+        with _xla_lock if self.backend.compiles_shapes else nullcontext():
+            results = self._forward(self.backend.put(rows))
             self.backend.launch()
             arrays = [result.cpu().numpy() for result in results]
         if len(arrays[0]) == self.backend.devices * rows.lengths.shape[1]:  # one program ran on every device
@@ -118,10 +123,10 @@ class Runner:
         return [np.concatenate(parts) for parts in zip(*self.backend.ranks.gather(arrays), strict=True)]
 
     @torch.no_grad()
-    def _start(self, rows: Rows) -> list[Tensor]:
-        """A method of its own so that its temporaries are gone by the launch. Reading a sharded tensor compiles."""
+    def _forward(self, rows: Rows) -> list[Tensor]:
+        """Call the network. This is a method of its own so that its temporaries are freed before the launch."""
         results = self.network(rows.waveform.flatten(0, 1), rows.lengths.flatten())
-        return [self.backend.replicated(result) for result in results]
+        return [self.backend.replicated(result) for result in results]  # reading a sharded tensor would compile
 
 
 def _result(piece: _Piece) -> np.ndarray:

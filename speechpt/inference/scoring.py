@@ -74,7 +74,9 @@ def _score_in_windows(model: Pretrained, task: CtcTask, manifest: Manifest, back
     engine = Engine(model, backend, task.config.common.precision, task.config.common.kernels)
     errors = ErrorCounter(transcripts.texts, task.vocabulary)
     sums = {name: torch.zeros((), dtype=torch.float64) for name in task.statistics}
-    samples, began, unread = int(manifest.lengths.sum()), time.monotonic(), 0
+    samples = int(manifest.lengths.sum())
+    began = time.monotonic()
+    unread = 0
     with audio_progress(samples) as progress:
         recordings = (stream(manifest.clip(clip)) for clip in range(len(manifest)))
         for clip, parts in enumerate(engine.log_probs(recordings, progress)):

@@ -51,7 +51,8 @@ class SpeechModel:
 
 
 def load_model(checkpoint: str, device: str | None) -> SpeechModel:
-    if device is not None and not re.fullmatch(r"tpu|cpu|cuda(:[0-9]+)?", device := str(device)):
+    device = None if device is None else str(device)  # it may be a torch.device
+    if device is not None and not re.fullmatch(r"tpu|cpu|cuda(:[0-9]+)?", device):
         raise UserError(f"{device!r} is not a device. Give tpu, cpu, cuda or cuda:k.")
     backend = open_backend(device)
     return SpeechModel(Engine(open_model(checkpoint), backend))

@@ -9,7 +9,7 @@ from speechpt.config.geometry import SAMPLE_RATE, Geometry
 
 WHOLE = 40 * SAMPLE_RATE  # the longest recording that is not cut
 WINDOW = 20 * SAMPLE_RATE
-CONTEXT = 3 * SAMPLE_RATE  # at each cut end of a window, heard but not kept
+CONTEXT = 3 * SAMPLE_RATE  # at each cut end of a window, computed but not kept
 
 
 class Window(NamedTuple):
@@ -18,11 +18,13 @@ class Window(NamedTuple):
 
 
 def windows(blocks: Iterable[np.ndarray], geometry: Geometry) -> Iterator[Window]:
-    """At least one. `blocks` are the recording's samples, in pieces of any size."""
+    """Yield a recording's windows, at least one. `blocks` are its samples, in pieces of any size."""
     context = CONTEXT // geometry.hop
     end = geometry.frames(WINDOW) - context
     held: list[np.ndarray] = [np.zeros(0, np.float32)]
-    size, first, limit = 0, 0, WHOLE
+    size = 0
+    first = 0  # the next window's first kept frame
+    limit = WHOLE
     for block in blocks:
         held.append(block)
         size += len(block)
@@ -30,6 +32,9 @@ def windows(blocks: Iterable[np.ndarray], geometry: Geometry) -> Iterator[Window
             rest = np.concatenate(held)
             while len(rest) > WINDOW:
                 yield Window(rest[:WINDOW], slice(first, end))
-                rest, first = rest[(end - context) * geometry.hop :], context
-            held, size, limit = [rest], len(rest), WINDOW
+                rest = rest[(end - context) * geometry.hop :]
+                first = context
+            held = [rest]
+            size = len(rest)
+            limit = WINDOW
     yield Window(np.concatenate(held), slice(first, None))

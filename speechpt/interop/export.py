@@ -17,7 +17,7 @@ from speechpt.text.vocabulary import WORD_END, Vocabulary
 from speechpt.util.paths import Place
 
 WEIGHTS = "model.safetensors"
-# transformers' defaults. A model is mostly opened there to be fine-tuned, which pretraining's masks would harm.
+# transformers' defaults. Its users mostly fine-tune a model, and pretraining's masks are too heavy for that.
 _FOR_FINE_TUNING = {
     "hidden_dropout": 0.1,
     "attention_dropout": 0.1,
@@ -35,7 +35,7 @@ _FOR_PRETRAINING = {  # their key: ours
     "num_negatives": "model.num_negatives",
     "contrastive_logits_temperature": "model.logit_temp",
 }
-_OF_THE_OLD_FOLDER = ("_name_or_path", "auto_map", "dtype", "torch_dtype", "transformers_version", "processor_class")
+_NOT_COPIED = ("_name_or_path", "auto_map", "dtype", "torch_dtype", "transformers_version", "processor_class")
 
 _CARD = """\
 ---
@@ -96,7 +96,8 @@ def json_bytes(content: dict[str, Any]) -> bytes:
 
 
 def _weights(model: Pretrained) -> dict[str, Stored]:
-    encoder, tensors = model.config.model, dict(model.tensors)
+    encoder = model.config.model
+    tensors = dict(model.tensors)
     if not encoder.has_projection:  # transformers always has one
         tensors["encoder.projection.weight"] = Stored.of(torch.eye(encoder.encoder_embed_dim))
         tensors["encoder.projection.bias"] = Stored.of(torch.zeros(encoder.encoder_embed_dim))
@@ -123,7 +124,7 @@ def _model_settings(model: Pretrained) -> dict[str, Any]:
 
 
 def _own_settings(model: Pretrained, file: str) -> dict[str, Any]:
-    return {key: value for key, value in model.own_settings.get(file, {}).items() if key not in _OF_THE_OLD_FOLDER}
+    return {key: value for key, value in model.own_settings.get(file, {}).items() if key not in _NOT_COPIED}
 
 
 def _training_settings(model: Pretrained) -> dict[str, Any]:
@@ -139,7 +140,8 @@ def _training_settings(model: Pretrained) -> dict[str, Any]:
 
 
 def architecture_settings(config: Config) -> dict[str, Any]:
-    encoder, family = config.model, family_of(config.model)
+    encoder = config.model
+    family = family_of(encoder)
     channels, kernels, strides = zip(*encoder.conv_layers, strict=True)
     settings = {"model_type": family.model_type, "conv_dim": channels, "conv_kernel": kernels, "conv_stride": strides}
     for key, value in encoder.architecture().items():
@@ -178,7 +180,8 @@ def _tokenizer_settings(vocabulary: Vocabulary) -> dict[str, Any]:
 
 
 def _card(model: Pretrained, name: str, training: str) -> str:
-    encoder, vocabulary = model.config.model, model.vocabulary
+    encoder = model.config.model
+    vocabulary = model.vocabulary
     family = family_of(encoder)
     shared = [tensor for name, tensor in model.tensors.items() if family.rename(name, "ours", "transformers")]
     scaling = "each clip at zero mean and unit variance" if model.config.task.normalize else "not normalised"

@@ -1,4 +1,4 @@
-"""Read fairseq's `.pt` files, pretrained or fine-tuned, from its argparse and its Hydra years."""
+"""Read fairseq's `.pt` files, pretrained or fine-tuned, with argparse or Hydra settings."""
 
 import re
 from pathlib import PureWindowsPath
@@ -8,13 +8,13 @@ from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.objectives import Wav2Vec2Config
 from speechpt.errors import UserError
 from speechpt.interop.families import FAMILIES, Family
-from speechpt.interop.pretrained import Pretrained, dictionary_in, foreign_config, lacking_architecture, our_tensors
+from speechpt.interop.pretrained import HEAD, Pretrained, dictionary_in, foreign_model, unsupported
 from speechpt.interop.safe_pickle import StandIn, TorchFile
 from speechpt.text.vocabulary import DICTIONARY, Vocabulary, from_fairseq_symbols
 from speechpt.util.console import say
 from speechpt.util.paths import Place
 
-# Key: the value that means what we compute, and what any other asks for.
+# By fairseq's key: the one value that we support, and the feature that any other value turns on.
 _ENCODER = {
     "layer_type": ("transformer", "Conformer or adapter layers"),
     "pos_conv_depth": (1, "a stack of positional convolutions"),
@@ -29,26 +29,22 @@ _TARGETS = {
 
 
 def read_fairseq(file: Place) -> Pretrained:
-    source, saved = str(file), TorchFile(file)
+    source = str(file)
+    saved = TorchFile(file)
     with saved.reporting_damage():
-        content = saved.content
-        settings = _settings(source, content)
+        settings = _settings(source, saved.content)
         family, architecture = _architecture(source, _section(settings, "model"), file.parent)
         task = _section(settings, "task")
         if task.get("sample_rate") not in (None, SAMPLE_RATE):
-            raise lacking_architecture(source, f"a model for audio at {task['sample_rate']} Hz")
-        stored = {_usual_name(name): tensor for name, tensor in saved.tensors(content["model"]).items()}
-        has_head = any(name.startswith("w2v_encoder.proj.") for name in stored)
-        config = foreign_config(source, architecture, _plain(task.get("normalize")) or False, has_head)
-        dictionary = _fields(_fields(content.get("task_state")).get("target_dictionary"))
-
-    model = Pretrained(source, config, our_tensors(source, stored, config, family, "fairseq"))
-    if has_head:
-        model.vocabulary = _own_vocabulary(dictionary, model.symbols) or dictionary_in(file.parent, model.symbols)
+            raise unsupported(source, f"a model for audio at {task['sample_rate']} Hz")
+        stored = {_table_name(name): tensor for name, tensor in saved.tensors(saved.content["model"]).items()}
+        model = foreign_model(source, stored, family, "fairseq", architecture, _plain(task.get("normalize")) or False)
+    if model.has(HEAD):
+        model.vocabulary = _own_vocabulary(saved.content, model.symbols) or dictionary_in(file.parent, model.symbols)
     return model
 
 
-def _usual_name(stored: str) -> str:
+def _table_name(stored: str) -> str:
     """Spell a tensor's name as the family's table does."""
     name = stored.removeprefix("w2v_encoder.w2v_model.")  # a fine-tuned model wraps the pretrained one
     return re.sub(r"(conv_layers\.\d+\.2)\.1\.", r"\1.", name)  # a convolution's LayerNorm sits between two transposes
@@ -87,10 +83,10 @@ def _architecture(source: str, model: dict[str, Any], folder: Place) -> tuple[Fa
         model = _section(settings, "model")
     family = next((family for family in FAMILIES if family.fairseq_name == _kind(model)), None)
     if not family:
-        raise lacking_architecture(source, f"the architecture {_kind(model)}")
+        raise unsupported(source, f"the architecture {_kind(model)}")
     for key, (usual, meaning) in (_ENCODER if fine_tuned else _ENCODER | _TARGETS).items():
         if model.get(key) not in (None, usual):
-            raise lacking_architecture(source, f"{meaning} ({key}={model[key]})")
+            raise unsupported(source, f"{meaning} ({key}={model[key]})")
     keys = [key for key in Wav2Vec2Config().architecture() if model.get(key) is not None]
     return family, family.options | {key: _plain(model[key]) for key in keys}
 
@@ -99,10 +95,12 @@ def _kind(model: dict[str, Any]) -> Any:
     return model.get("_name") or model.get("arch")
 
 
-def _own_vocabulary(dictionary: dict[str, Any], size: int) -> Vocabulary | None:
-    symbols = dictionary.get("symbols")
-    whole = isinstance(symbols, list) and len(symbols) == size and all(isinstance(x, str) for x in symbols)
-    return from_fairseq_symbols(dictionary["symbols"]) if whole else None
+def _own_vocabulary(content: dict[str, Any], size: int) -> Vocabulary | None:
+    dictionary = _fields(content.get("task_state")).get("target_dictionary")
+    symbols = _fields(dictionary).get("symbols")
+    if isinstance(symbols, list) and len(symbols) == size and all(isinstance(x, str) for x in symbols):
+        return from_fairseq_symbols(symbols)
+    return None
 
 
 def _section(settings: Any, name: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ Format = Literal["ours", "transformers", "fairseq"]
 
 
 class Name(NamedTuple):
-    """One name in each format. `#` is a layer's number, and one that ends in a dot goes on with `weight` or `bias`."""
+    """One name in each format. `#` is a layer's number, and a final dot is followed by `weight` or `bias`."""
 
     ours: str
     transformers: str  # `@` stands for the family's prefix
@@ -102,17 +102,16 @@ class Family:
     classes: Classes
     tensors: list[Name]
     settings: dict[str, Setting]
-    fixed: dict[str, tuple[Any, str]]  # transformers' key: the value that we compute, and what any other asks for
+    fixed: dict[str, tuple[Any, str]]  # by transformers' key: the value we support, and what another turns on
     options: dict[str, Any] = field(default_factory=dict)  # our `model` keys that set this family's encoder apart
 
     def rename(self, name: str, source: Format, target: Format) -> str | None:
         """Translate a tensor's name. Return None if the table does not have it."""
         number = re.search(r"(?<=\.)\d+(?=\.)", name)
+        layer = number[0] if number else "#"
         for row in self.tensors:
-            old, new = (
-                getattr(row, side).replace("@", self.prefix).replace("#", number[0] if number else "#")
-                for side in (source, target)
-            )
+            old = getattr(row, source).replace("@", self.prefix).replace("#", layer)
+            new = getattr(row, target).replace("@", self.prefix).replace("#", layer)
             if name == old or (old.endswith(".") and name.startswith(old)):
                 return new + name.removeprefix(old)
         return None

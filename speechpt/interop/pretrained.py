@@ -21,7 +21,7 @@ from speechpt.text.vocabulary import DICTIONARY, Vocabulary, read_dictionary
 from speechpt.util.console import count
 from speechpt.util.paths import Place
 
-# The parts that a checkpoint may lack, as the beginnings of our tensor names.
+# The parts that a checkpoint may lack, as prefixes of our tensor names.
 HEAD: tuple[str, ...] = ("head.",)
 QUANTIZER = ("quantizer.", "project_codes.", "project_context.")
 MASK_EMBEDDING = ("encoder.mask_embedding",)
@@ -45,7 +45,7 @@ class Pretrained:
         return any(name.startswith(part) for name in self.tensors)
 
     def lacking(self) -> tuple[str, ...]:
-        """Return the beginnings of the names of the optional parts that this model does not have."""
+        """Return the name prefixes of the optional parts that this model does not have."""
         return tuple(prefix for part in _LACKING if not self.has(part) for prefix in part)
 
     def require(self, *parts: tuple[str, ...]) -> None:
@@ -86,11 +86,38 @@ class Pretrained:
                 tensor.copy_(self.tensors[name].read())
 
     def close(self) -> None:
-        """Let go of the files, and of any local copy of remote ones. No tensor can be read after this."""
+        """Close the files, and delete any local copy of remote ones. No tensor can be read after this."""
         self.tensors = {}
 
 
-def foreign_config(source: str, architecture: dict[str, Any], normalize: Any, has_head: bool) -> Config:
+def foreign_model(
+    source: str, stored: dict[str, Stored], family: Family, kind: Format, architecture: dict[str, Any], normalize: Any
+) -> Pretrained:
+    """Rename a foreign file's tensors, and check that they hold the encoder that `architecture` describes.
+
+    A task checks the heads when it loads them.
+    """
+    names = {name: family.rename(name, kind, "ours") or "" for name in stored}
+    has_head = any(name.startswith(HEAD) for name in names.values())
+    config = _foreign_config(source, architecture, normalize, has_head)
+    with torch.device("meta"):
+        encoder = Encoder(config.model, Compute())
+    shapes = {name: tuple(tensor.shape) for name, tensor in encoder.state_dict(prefix="encoder.").items()}
+    unknown = [name for name, ours in names.items() if ours not in shapes and not ours.startswith(HEAD + QUANTIZER)]
+    if unknown:
+        raise UserError(
+            f"{source} has {_some(unknown)}, for which the model that it describes has no place. Either its settings "
+            "belong to other weights, or it is not a plain wav2vec 2.0 model."
+        )
+    tensors = {ours: stored[name] for name, ours in names.items()}
+    if has_head:  # some fine-tuned files keep a quantizer, or a piece of one
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(QUANTIZER)}
+    needed = {name: shape for name, shape in shapes.items() if name in tensors or name not in MASK_EMBEDDING}
+    _check_fit(source, tensors, needed, lambda name: family.rename(name, "ours", kind) or name)
+    return Pretrained(source, config, tensors)
+
+
+def _foreign_config(source: str, architecture: dict[str, Any], normalize: Any, has_head: bool) -> Config:
     """Return the defaults of the objective that such a model was last trained with, and its architecture."""
     objective = OBJECTIVES["wav2vec_ctc" if has_head else "wav2vec2"]
     keys = {key: value for key, value in architecture.items() if key in objective.__dataclass_fields__}
@@ -101,34 +128,8 @@ def foreign_config(source: str, architecture: dict[str, Any], normalize: Any, ha
         raise UserError(f"{source} describes a model that speechpt cannot build: {cause}") from None
 
 
-def lacking_architecture(source: str, what: str) -> UserError:
+def unsupported(source: str, what: str) -> UserError:
     return UserError(f"{source} has {what}, which speechpt does not have. Give a plain wav2vec 2.0 model.")
-
-
-def our_tensors(
-    source: str, stored: dict[str, Stored], config: Config, family: Family, kind: Format
-) -> dict[str, Stored]:
-    """Rename a foreign file's tensors, and check that they hold the encoder that `config` describes.
-
-    A task checks the heads when it loads them.
-    """
-    with torch.device("meta"):
-        encoder = Encoder(config.model, Compute())
-    shapes = {name: tuple(tensor.shape) for name, tensor in encoder.state_dict(prefix="encoder.").items()}
-    names = {name: family.rename(name, kind, "ours") or "" for name in stored}
-    if unknown := [
-        name for name, ours in names.items() if ours not in shapes and not ours.startswith(HEAD + QUANTIZER)
-    ]:
-        raise UserError(
-            f"{source} has {_some(unknown)}, for which the model that it describes has no place. Either its settings "
-            "belong to other weights, or it is not a plain wav2vec 2.0 model."
-        )
-    tensors = {ours: stored[name] for name, ours in names.items()}
-    if any(name.startswith(HEAD) for name in tensors):  # some fine-tuned files keep a quantizer, or a piece of one
-        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(QUANTIZER)}
-    needed = {name: shape for name, shape in shapes.items() if name in tensors or name not in MASK_EMBEDDING}
-    _check_fit(source, tensors, needed, lambda name: family.rename(name, "ours", kind) or name)
-    return tensors
 
 
 def dictionary_in(folder: Place, symbols: int) -> Vocabulary | None:

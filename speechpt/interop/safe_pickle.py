@@ -1,7 +1,8 @@
 """Read what `torch.save` wrote, in its zip format or the one before, without running anything that the file names.
 
-The allow-list is `OrderedDict` alone. Every other class or function becomes a `StandIn`, which only notes its
-arguments, and tensors are built afterwards from those notes. So an optimizer's state is never read into memory.
+The allow-list is `OrderedDict` alone. Every other class or function becomes a `StandIn`, which only records its
+arguments. Tensors are built from those on demand, so an optimizer's state is never read into memory.
+`torch.load(weights_only=True)` will not do: it refuses pickle protocol 4, and cannot read the old format lazily.
 """
 
 import io
@@ -21,6 +22,7 @@ from speechpt.interop.tensor_files import LocalFile, Stored
 from speechpt.util.paths import Place
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
+_TENSOR_BUILDERS = ("_rebuild_tensor", "_rebuild_parameter")
 _STORAGES = {
     "FloatStorage": torch.float32,
     "HalfStorage": torch.float16,
@@ -72,7 +74,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class TorchFile:
-    """`content` is what was saved, with notes in place of its tensors."""
+    """An open file of `torch.save`'s. `content` is what was saved, with a `StandIn` for each tensor."""
 
     def __init__(self, place: Place) -> None:
         self._place = place
@@ -86,10 +88,10 @@ class TorchFile:
         with self.reporting_damage():
             self.content, self._storage = _open_zip(file) if beginning.startswith(b"PK\x03\x04") else _open_old(file)
 
-    def tensors(self, notes: dict[str, Any]) -> dict[str, Stored]:
+    def tensors(self, state: dict[str, Any]) -> dict[str, Stored]:
         """List the tensors of a state dictionary that is a part of `content`."""
         with self.reporting_damage():
-            return {name: self._stored(note) for name, note in notes.items() if is_tensor(note)}
+            return {name: self._stored(x) for name, x in state.items() if type(x).__name__.startswith(_TENSOR_BUILDERS)}
 
     @contextmanager
     def reporting_damage(self) -> Iterator[None]:
@@ -105,10 +107,10 @@ class TorchFile:
                 "again."
             ) from None
 
-    def _stored(self, note: StandIn) -> Stored:
-        if type(note).__name__.startswith("_rebuild_parameter"):
-            return self._stored(note.arguments[0])
-        (_, kind, key, *_), offset, shape, strides = note.arguments[:4]
+    def _stored(self, call: StandIn) -> Stored:
+        if type(call).__name__.startswith("_rebuild_parameter"):
+            return self._stored(call.arguments[0])
+        (_, kind, key, *_), offset, shape, strides = call.arguments[:4]
         dtype = _STORAGES[kind.__name__]
 
         def read() -> Tensor:
@@ -120,10 +122,6 @@ class TorchFile:
         return Stored(tuple(shape), read)
 
 
-def is_tensor(value: Any) -> bool:
-    return type(value).__name__.startswith(("_rebuild_tensor", "_rebuild_parameter"))
-
-
 def _open_zip(file: IO[bytes]) -> tuple[Any, Callable[[str], bytes]]:
     archive = zipfile.ZipFile(file)
     folder = archive.namelist()[0].partition("/")[0]
@@ -132,17 +130,20 @@ def _open_zip(file: IO[bytes]) -> tuple[Any, Callable[[str], bytes]]:
 
 
 def _open_old(file: IO[bytes]) -> tuple[Any, Callable[[str], bytes]]:
-    """The file has three pickles of preamble, the content, the storages' keys, then each storage after its length."""
+    """Open the pre-zip format: three pickles of preamble, the content, the storages' keys, then the storages."""
     if _Unpickler(file).load() != _OLD_MAGIC:
         raise ValueError("it does not begin as one")
     for _ in range(2):
         _Unpickler(file).load()
     unpickler = _Unpickler(file)
-    content, keys = unpickler.load(), _Unpickler(file).load()
+    content = unpickler.load()
+    keys = _Unpickler(file).load()
     sizes = {key: length * _STORAGES[kind.__name__].itemsize for _, kind, key, _, length, *_ in unpickler.storages}
-    starts, end = {}, file.tell()
+    starts = {}
+    end = file.tell()
     for key in keys:
-        starts[key], end = end + 8, end + 8 + sizes[key]
+        starts[key] = end + 8  # after its length
+        end = starts[key] + sizes[key]
     if file.seek(0, io.SEEK_END) < end:
         raise ValueError("it ends too early")
 

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
 from speechpt.interop.families import FAMILIES, Family
-from speechpt.interop.pretrained import Pretrained, dictionary_in, foreign_config, lacking_architecture, our_tensors
+from speechpt.interop.pretrained import HEAD, Pretrained, dictionary_in, foreign_model, unsupported
 from speechpt.interop.safe_pickle import TorchFile
 from speechpt.interop.tensor_files import LocalFile, Stored, open_safetensors
 from speechpt.text.vocabulary import WORD_END, Vocabulary, from_tokens, is_special
@@ -22,7 +22,7 @@ THEIR_NORMALIZE_EPS = 1e-7
 
 _CONVOLUTIONS = {"conv_dim": [512] * 7, "conv_kernel": [10, 3, 3, 3, 3, 2, 2], "conv_stride": [5, 2, 2, 2, 2, 2, 2]}
 _WEIGHT_NORM = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
-# Of the models for classification and speaker verification.
+# The heads of the models for classification and speaker verification.
 _OTHER_HEADS = ("projector.", "classifier.", "layer_weights", "tdnn.", "feature_extractor.", "objective.")
 
 
@@ -32,22 +32,17 @@ def read_transformers(folder: Place, source: str) -> Pretrained:
     stored = _open_weights(folder, source, family)
     architecture["always_project"] = _keep_or_drop_projection(stored, settings, family)
     extractor = _extractor_settings(folder, source, usual=architecture["extractor_mode"] == "layer_norm")
-    has_head = any(name.startswith("lm_head.") for name in stored)
-    config = foreign_config(source, architecture, extractor.get("do_normalize", True), has_head)
-    model = Pretrained(
-        source,
-        config,
-        our_tensors(source, stored, config, family, "transformers"),
-        normalize_eps=extractor.get("speechpt_normalize_eps", THEIR_NORMALIZE_EPS),
-        own_settings={"config.json": settings, "preprocessor_config.json": extractor},
-    )
-    if has_head:
-        model.vocabulary = read_vocabulary(folder, model.symbols) or dictionary_in(folder, model.symbols)
+    model = foreign_model(source, stored, family, "transformers", architecture, extractor.get("do_normalize", True))
+    model.normalize_eps = extractor.get("speechpt_normalize_eps", THEIR_NORMALIZE_EPS)
+    model.own_settings = {"config.json": settings, "preprocessor_config.json": extractor}
+    if model.has(HEAD):
+        blank = settings.get("pad_token_id", 0)
+        model.vocabulary = _read_vocabulary(folder, model.symbols, blank) or dictionary_in(folder, model.symbols)
     return model
 
 
 def read_settings(folder: Place, source: str) -> tuple[Family, dict[str, Any]]:
-    """Return the model's family and its config.json. Refuse a model that we do not have."""
+    """Return the model's family and its config.json. Refuse an unsupported architecture."""
     settings = _read_json(folder / "config.json")
     if not settings:
         raise UserError(f"{source} has no config.json with settings, so it is not a transformers model.")
@@ -55,17 +50,17 @@ def read_settings(folder: Place, source: str) -> tuple[Family, dict[str, Any]]:
     family = next((family for family in FAMILIES if family.model_type == model_type), None)
     if not family:
         what = "Conformer layers" if "conformer" in str(model_type) else "another architecture"
-        raise lacking_architecture(source, f"{what} (model_type={model_type})")
+        raise unsupported(source, f"{what} (model_type={model_type})")
     for key, (usual, meaning) in family.fixed.items():
         if settings.get(key) not in (None, usual):
-            raise lacking_architecture(source, f"{meaning} ({key}={settings[key]})")
+            raise unsupported(source, f"{meaning} ({key}={settings[key]})")
     return family, settings
 
 
-def read_vocabulary(folder: Place, symbols: int | None = None) -> Vocabulary | None:
-    """Read the tokenizer's symbols, for a head with this many outputs. The default is the number in config.json."""
+def _read_vocabulary(folder: Place, size: int, blank: Any) -> Vocabulary | None:
+    """Read the tokenizer's symbols, for a head with `size` outputs."""
     file = folder / "vocab.json"
-    ids, settings = _read_json(file), _read_json(folder / "config.json")
+    ids = _read_json(file)
     if not ids:
         return None
     tokenizer = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
@@ -80,7 +75,6 @@ def read_vocabulary(folder: Place, symbols: int | None = None) -> Vocabulary | N
     added = _read_json(folder / "added_tokens.json") | {_token(token): int(id_) for id_, token in described.items()}
     ids |= {token: index for token, index in added.items() if token not in ids and index not in ids.values()}
 
-    size, blank = symbols or settings.get("vocab_size", len(ids)), settings.get("pad_token_id", 0)
     if type(blank) is not int or not 0 <= blank < size:
         raise UserError(f"{folder / 'config.json'}: pad_token_id={blank} must be the CTC blank's id, below {size}.")
     beyond = [token for token, index in ids.items() if index >= size and not is_special(token) and token != WORD_END]
@@ -112,7 +106,8 @@ def _keep_or_drop_projection(stored: dict[str, Stored], settings: dict[str, Any]
 
     The identity that we write for transformers is dropped from `stored`, unless it has been trained since.
     """
-    weight, bias = (str(family.rename(f"encoder.projection.{x}", "ours", "transformers")) for x in ("weight", "bias"))
+    prefix = family.rename("encoder.projection.", "ours", "transformers")
+    weight, bias = f"{prefix}weight", f"{prefix}bias"
     if weight not in stored or bias not in stored:
         return False
     width = stored[bias].shape[0]
@@ -137,7 +132,7 @@ def _extractor_settings(folder: Place, source: str, usual: bool) -> dict[str, An
         )
         return {"do_normalize": usual}
     if extractor.get("sampling_rate") not in (None, SAMPLE_RATE):
-        raise lacking_architecture(source, f"a model for audio at {extractor['sampling_rate']} Hz")
+        raise unsupported(source, f"a model for audio at {extractor['sampling_rate']} Hz")
     return extractor
 
 

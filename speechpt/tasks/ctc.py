@@ -16,9 +16,8 @@ from speechpt.config.geometry import SAMPLE_RATE, Geometry
 from speechpt.config.objectives import CtcConfig
 from speechpt.config.schema import Config
 from speechpt.data.batch import Batch
-from speechpt.data.corpus import Bucket, Corpus, with_one_bucket
+from speechpt.data.corpus import Bucket, Corpus, training_corpus, validation_corpus, with_one_bucket
 from speechpt.data.dataset import Row, Targets
-from speechpt.data.labelled_corpus import training_corpus, validation_corpus
 from speechpt.data.manifest import Manifest
 from speechpt.data.transcripts import Transcripts, read_transcripts, vocabulary_of
 from speechpt.errors import UserError

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from speechpt import finetune, transcribe
-from speechpt.data.label_files import spell
+from speechpt.data.transcripts import spell
 from speechpt.interop.export import write_for_sharing
 from speechpt.text.vocabulary import SPECIALS
 from speechpt.util.paths import locate

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from speechpt import manifest
 from speechpt.config.load import load_config
-from speechpt.data.buckets import choose_bucket_lengths
+from speechpt.data.corpus import choose_bucket_lengths
 from tests.support import load_corpus, tiny
 
 

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from speechpt import UserError
 from speechpt.config.schema import EncoderConfig
-from speechpt.data.label_files import warn_of_slip
 from speechpt.data.manifest import read_manifest
-from speechpt.data.transcripts import read_transcripts
+from speechpt.data.transcripts import read_transcripts, warn_of_slip
 from speechpt.tasks.ctc import check_lengths
 from speechpt.text.vocabulary import read_dictionary
 from speechpt.util.paths import locate
