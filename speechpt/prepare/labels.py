@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from speechpt.data.transcripts import spell
 from speechpt.errors import UserError
 from speechpt.prepare.options import Options
 from speechpt.prepare.survey import Survey
