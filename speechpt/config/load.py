@@ -83,7 +83,7 @@ class Request:
             if values.get(key) is not None:
                 say(f"Warning: {key} is {UNSET}, which asks you for a value. Taking {values[key]}.")
         # A run's own config.yaml lists every key, so a recipe's key counts as set only if it is not the default.
-        defaults = {}
+        defaults: dict[str, Any] = {}
         for objective in (*OBJECTIVES, config.model._name):  # the run's own comes last, so its defaults win
             defaults |= flatten(build_config({"model._name": objective}))
         chosen = [key for key, value in given.items() if key in overridden or value != defaults[key]]

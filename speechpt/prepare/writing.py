@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from speechpt.data.label_files import spell
 from speechpt.data.manifest import format_manifest, read_manifest
+from speechpt.data.transcripts import spell
 from speechpt.errors import UserError
 from speechpt.prepare.importers.table import HEADER_LINES, columns, find_header
 from speechpt.prepare.labels import format_dictionary

@@ -55,7 +55,7 @@ def _in_words(character: str) -> bool:
 
 
 def _replacement(line: str, at: int) -> str:
-    """Return what repositions the non-letter at `at`: a space, nothing, or for a needed joiner, itself."""
+    """Return what replaces the non-letter at `at`: a space, nothing, or for a needed joiner, itself."""
     before, character, after = line[at - 1 : at], line[at], line[at + 1 : at + 2]
     if character in _JOINERS:  # kept inside a word, and after a virama, where it shapes the word's last letter
         needed = _in_words(before) and (_in_words(after) or unicodedata.combining(before) == _VIRAMA)
