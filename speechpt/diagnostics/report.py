@@ -101,7 +101,7 @@ def failure(error: Exception, config: Config) -> Result:
 def without_private_names(text: str, config: Config) -> str:
     """Replace the paths, URLs, buckets, accounts, addresses and names of users and hosts in an error's text."""
     values = flatten(config)
-    paths = {values[key]: f"<{key}>" for key in _PATH_KEYS.split() if values[key]}
+    paths = {values[key]: f"<{key}>" for key in _PATH_KEYS.split() if values.get(key)}
     buckets = {path.split("/")[2]: "<bucket>" for path in paths if "://" in path}
     hosts = [socket.gethostname(), os.getenv("MASTER_ADDR", ""), *os.getenv("TPU_WORKER_HOSTNAMES", "").split(",")]
     names = buckets | dict.fromkeys(hosts, "<host>")

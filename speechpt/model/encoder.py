@@ -1,6 +1,7 @@
 """The speech encoder."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -26,7 +27,8 @@ class Masks(NamedTuple):
         return cls(batch.time_mask.flatten(0, 1), batch.channel_mask.flatten(0, 1), gates.flatten(0, 1))
 
 
-class Encoded(NamedTuple):
+@dataclass(frozen=True)
+class Encoded:
     features: Tensor  # [R, T, C] from the convolutions
     normed_features: Tensor  # [R, T, C]
     layers: list[Tensor]  # [R, T, D] each: the transformer's outputs that were asked for

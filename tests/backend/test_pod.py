@@ -63,7 +63,7 @@ def texts_of(printed):
 def test_transcripts_and_validation_errors_on_a_pod_equal_one_devices(tmp_path, capsys):
     # A random model gives each clip another text.
     _, pretrained = ctc_model(*SHRUNK)
-    pretrained.tensors["head.bias"][1 : len(SPECIALS)] = -100  # only blanks and letters
+    pretrained.tensors["head.bias"].read()[1 : len(SPECIALS)] = -100  # only blanks and letters
     write_for_sharing(pretrained, locate("model"))
     # A micro-batch holds one clip of 21 s, so these take a device each.
     recordings = [write_audio(tmp_path / f"{index}.wav", 336000, seed=index) for index in range(8)]

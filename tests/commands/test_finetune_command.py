@@ -15,12 +15,16 @@ from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
 from speechpt.checkpoint.open import open_pretrained
 from speechpt.text.vocabulary import Vocabulary
-from speechpt.train.cadence import Cadence
+from speechpt.train.cadence import Cadence, StopRequest
 from speechpt.train.validation import Validator
 from tests.inference.support import ctc_folder
 from tests.support import CPU, LARGE_STYLE, SHRUNK, arguments, finetuning, read_log, save, tiny, write_labelled_corpus
 
 EACH_UPDATE = ["checkpoint.save_interval_updates=1", "checkpoint.keep_interval_updates=0"]
+
+
+def tensors_of(checkpoint):
+    return {name: tensor.read() for name, tensor in open_pretrained(checkpoint).tensors.items()}
 
 
 def run(data, origin, name="run", *more, updates=4):
@@ -56,8 +60,8 @@ def test_transformers_pipeline_gives_the_same_text(style, labelled):
 
 def test_only_the_head_moves_at_first_and_the_convolutions_never_do(labelled, origin):
     assert run(labelled, origin, "run", *EACH_UPDATE, "optimizer.weight_decay=0.5", "model.encoder_layerdrop=0") == 0
-    initial = open_pretrained(origin).tensors
-    first, second, third = (open_pretrained(f"run/checkpoint_{update}").tensors for update in (1, 2, 3))
+    initial = tensors_of(origin)
+    first, second, third = (tensors_of(f"run/checkpoint_{update}") for update in (1, 2, 3))
     assert not first["head.weight"].equal(second["head.weight"])
     for name in (name for name in third if name.startswith("encoder.")):
         assert second[name].equal(initial[name])
@@ -73,7 +77,7 @@ def test_resuming_is_exact_when_the_origin_and_the_dictionary_have_gone(stop, or
     assert run(data, "origin", "whole") == 0
     with monkeypatch.context() as patch:
         updates = iter(range(1, 5))
-        patch.setattr(Cadence, "reason_to_stop", lambda self: "a test" * (next(updates) == stop))
+        patch.setattr(Cadence, "stop_request", lambda self: StopRequest("a test") if next(updates) == stop else None)
         assert run(data, "origin") == 75
     shutil.rmtree("origin")
     (data / "dict.ltr.txt").unlink()
@@ -117,7 +121,7 @@ def test_a_head_is_kept_with_its_own_blank_when_the_vocabulary_fits(labelled, ca
     model = ctc_folder("theirs", *SHRUNK, vocabulary=vocabulary)
     assert run(labelled, "theirs", "run", "optimization.lr=0") == 0
     kept = open_pretrained("run")
-    assert kept.vocabulary == vocabulary and kept.tensors["head.weight"].equal(model.head.weight)
+    assert kept.vocabulary == vocabulary and kept.tensors["head.weight"].read().equal(model.head.weight)
     assert evaluate.main(["theirs", *CPU, "--data", str(labelled), "--json"]) == 0
     scored = json.loads(capsys.readouterr().out)
     assert all(read_log("run")[-1][key] == pytest.approx(scored[key], rel=1e-4) for key in ("loss", "wer", "cer"))
@@ -132,7 +136,7 @@ def test_a_head_that_does_not_fit_is_named_with_the_fix(labelled, capsys):
     new = open_pretrained("run")
     assert new.vocabulary.symbols[4:] == tuple("|ABC")
     for name, tensor in model.state_dict().items():
-        assert new.tensors[name].equal(tensor) != name.startswith("head."), name
+        assert new.tensors[name].read().equal(tensor) != name.startswith("head."), name
 
 
 def test_random_weights_and_a_vocabulary_from_the_transcripts(origin, tmp_path):
@@ -141,7 +145,7 @@ def test_random_weights_and_a_vocabulary_from_the_transcripts(origin, tmp_path):
     assert finetune.run("tiny", settings | {"model": {"w2v_path": origin, "no_pretrained_weights": True}}, device="cpu")
     new, name = open_pretrained("runs/finetune_tiny"), "encoder.projection.weight"
     assert new.vocabulary.symbols[4:] == tuple("ABC|")
-    assert not torch.allclose(new.tensors[name], open_pretrained(origin).tensors[name])
+    assert not torch.allclose(new.tensors[name].read(), tensors_of(origin)[name])
 
 
 @pytest.mark.parametrize(
@@ -187,7 +191,8 @@ def test_fairseqs_recipe_fine_tunes_fairseqs_checkpoint(labelled, reference_data
     small = ["distributed_training.distributed_world_size=1", "dataset.batch_size=2", "dataset.num_workers=0"]
     options = [f"--config={recipe}", "dataset.valid_subset=valid", "model.mask_channel_length=4", *small]
     assert run(labelled, model, "run", *options, updates=3) == 0
-    assert open_pretrained("run").config.model.architecture() == open_pretrained(model).config.model.architecture()
+    tuned, pretrained = (open_pretrained(name).config.model.architecture() for name in ("run", model))
+    assert tuned.items() < pretrained.items()
 
 
 def test_continued_pretraining_takes_anyones_weights_and_resumes_without_them(manifests, origin, capsys):
@@ -200,8 +205,8 @@ def test_continued_pretraining_takes_anyones_weights_and_resumes_without_them(ma
     assert go_on("run", "checkpoint.finetune_from_model=ctc") == 2 and "has no quantizer" in capsys.readouterr().err
     assert main(["convert", str(origin), "theirs"]) == 0
     assert go_on("run", "checkpoint.finetune_from_model=theirs") == 0  # the first update's rate is 0
-    taken = open_pretrained("run").tensors
-    assert all(taken[name].equal(tensor) for name, tensor in open_pretrained(origin).tensors.items())
+    taken = tensors_of("run")
+    assert all(taken[name].equal(tensor) for name, tensor in tensors_of(origin).items())
     shutil.rmtree("theirs")
     assert go_on("run", "checkpoint.finetune_from_model=theirs", "optimization.max_update=2") == 0
     assert [(line["num_updates"], line["temp"]) for line in read_log("run", "train")] == [(1, 0.5), (2, 0.5)]

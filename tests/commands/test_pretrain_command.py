@@ -192,7 +192,7 @@ def test_stderr_has_only_our_lines(manifests):
     options = ["--tpu", "task.num_batch_buckets=1", "dataset.num_workers=2"]
     result = python("-m", "speechpt.pretrain", *arguments(manifests, "run", *options))
     assert (result.returncode, result.stdout) == (0, "")
-    ours = ("PJRT_DEVICE=CPU is set", str(manifests), "Training ", "Each of ", "Compil", "train ", "valid ", "Saved ")
+    ours = ("Starting", "PJRT_DEVICE=", str(manifests), "Training ", "Each of ", "Compil", "train ", "valid ", "Saved ")
     assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == []
     assert {line["fallbacks"] for line in read_log("run")} == {0}
 

@@ -14,6 +14,7 @@ def theirs(reference_data):
 def test_base_is_fairseqs_base(theirs, capsys):
     loaded, ours = theirs("wav2vec2_base_librispeech.yaml"), load_config("base")
     loaded.checkpoint = ours.checkpoint
+    ours.dataset.num_workers = 6  # our default follows the devices
     assert loaded == ours
     (notice,) = capsys.readouterr().err.splitlines()
     assert "no effect" in notice and "distributed_training.ddp_backend" in notice

@@ -51,7 +51,8 @@ def test_every_use_in_a_pass_has_its_own_site_and_every_row_its_own_seed(manifes
     )
     sites, bits = [], noise_module.Noise.bits
     monkeypatch.setattr(Noise, "bits", lambda self, shape: sites.append(self.site) or bits(self, shape))
-    model_for(config)(training_batch(config), torch.ones(1))
+    batch = training_batch(config)
+    model_for(config)(batch, torch.ones(1), Noise(batch.seeds.flatten()))
     assert len(sites) == len(set(sites)) == 4 + 3 * 4
     seeds = torch.cat([training_batch(config, update, (0, 1)).seeds.flatten() for update in (1, 2)])
     assert len(seeds.unique()) == len(seeds)

@@ -62,7 +62,10 @@ def test_a_format_1_run_resumes_as_it_would_have(runs, name, capsys):
 def test_the_config_file_of_a_released_run_still_runs_it(runs, name, capsys):
     shutil.copy(f"{name}/config.yaml", "kept.yaml")
     assert COMMANDS[name][0].main(["--device", "cpu", "--config", "kept.yaml"]) == 0
-    assert "no effect" not in capsys.readouterr().err
+    notices = [line for line in capsys.readouterr().err.splitlines() if "no effect" in line]
+    # The release's fine-tuning config also held the origin's quantizer keys.
+    unused = "model.final_dim, model.latent_vars have no effect, because model._name is wav2vec_ctc."
+    assert notices == ([unused] if name == "finetune" else [])
     assert_log_is_the_releases(name, name)
 
 
