@@ -16,7 +16,8 @@ def test_base_is_fairseqs_base(theirs, capsys):
     loaded.checkpoint = ours.checkpoint
     ours.dataset.num_workers = 6  # our default follows the devices
     assert loaded == ours
-    (notice,) = capsys.readouterr().err.splitlines()
+    notice, unset = capsys.readouterr().err.splitlines()
+    assert "task.data is ???" in unset
     assert "no effect" in notice and "distributed_training.ddp_backend" in notice
 
 
