@@ -23,6 +23,8 @@ def main(argv: list[str] | None = None) -> int:
     add("folder", nargs="?", metavar="DEST", help="the same as --dest")
     add("--dest", metavar="DIR", help="a folder or URL to write to; default: data_manifests")
     add("--audio-root", metavar="DIR", help="where a list's relative paths start")
+    add("--columns", metavar="path=NAME,text=NAME", help="what a table's columns mean, by their names or numbers")
+    add("--tier", metavar="NAME", help="the tier to take from ELAN and Praat files")
     add("--ext", help="such as flac or wav,mp3; default: every audio format")
     add("--path-must-contain", default="", metavar="S", help="take only the paths that contain S")
     add("--check", action="store_true", help="decode everything; report damaged, silent, clipped and duplicate files")
@@ -38,6 +40,7 @@ def main(argv: list[str] | None = None) -> int:
     longest = TaskConfig.max_sample_size / SAMPLE_RATE
     shortest = TaskConfig.min_sample_size / SAMPLE_RATE
     add("--segment", action="store_true", help="cut them at pauses and drop silence, with no copy of the audio")
+    add("--vad", action="store_true", help="cut them where a neural model finds speech, and drop music and noise")
     add("--spans", metavar="FILE", help="keep these spans, from RTTM or CSV, and cut the long ones")
     add("--max-seconds", type=float, default=longest, metavar="S", help="the longest clip; default: %(default)g")
     add("--min-seconds", type=float, default=shortest, metavar="S", help="the shortest; default: %(default)g")
@@ -46,6 +49,7 @@ def main(argv: list[str] | None = None) -> int:
     add = parser.add_argument_group("transcripts").add_argument
     add("--labelled-only", action="store_true", help="leave out the clips that have no transcript")
     add("--text-case", choices=CASES, default="auto", help="default: auto")
+    add("--keep-tags", action="store_true", help="keep each tag, such as <noise> or [laugh], as one symbol")
     add("--raw-text", action="store_true", help="do not normalise the text")
     return run_command(parser, _write_manifests, argv)
 

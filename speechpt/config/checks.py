@@ -8,6 +8,7 @@ from speechpt.errors import UserError
 
 _SCHEDULE_KEYS = {
     "polynomial_decay": ("warmup_updates", "end_learning_rate", "power", "total_num_update"),
+    "cosine": ("warmup_updates", "end_learning_rate", "total_num_update"),
     "tri_stage": ("phase_ratio", "init_lr_scale", "final_lr_scale"),
 }
 _VALIDATION_KEYS = ("valid_subset", "validate_interval_updates", "validate_after_updates")
@@ -78,9 +79,9 @@ def unused_keys(config: Config) -> dict[str, str]:
     for other in OBJECTIVES.values():
         theirs = [*(f"model.{name}" for name in other.__dataclass_fields__), *other.OWN_KEYS]
         unused |= {key: f"model._name is {model._name}" for key in theirs if key not in ours}
-    for other_schedule, names in _SCHEDULE_KEYS.items():
-        if other_schedule != schedule:
-            unused |= {f"lr_scheduler.{name}": f"lr_scheduler._name is {schedule}" for name in names}
+    for names in _SCHEDULE_KEYS.values():
+        others = [name for name in names if name not in _SCHEDULE_KEYS[schedule]]
+        unused |= {f"lr_scheduler.{name}": f"lr_scheduler._name is {schedule}" for name in others}
     if config.dataset.disable_validation:
         unused |= {f"dataset.{name}": "dataset.disable_validation is true" for name in _VALIDATION_KEYS}
     if config.checkpoint.no_save:

@@ -51,6 +51,7 @@ class OptimizationConfig:
     micro_batches: int = key(1, POSITIVE)
     clip_norm: float = key(0.0, NOT_NEGATIVE)
     stop_time_hours: float = key(0.0, NOT_NEGATIVE)
+    shard: str = key("auto", one_of("auto", "none", "optimizer"))
 
 
 @dataclass
@@ -58,12 +59,13 @@ class OptimizerConfig:
     adam_betas: list[float] = key([0.9, 0.999], BETAS)
     adam_eps: float = key(1e-8, POSITIVE)
     weight_decay: float = key(0.0, NOT_NEGATIVE)
+    decay_vectors: bool = True
 
 
 @dataclass
 class SchedulerConfig:
-    _name: str = key("polynomial_decay", one_of("polynomial_decay", "tri_stage"))
-    # polynomial_decay
+    _name: str = key("polynomial_decay", one_of("polynomial_decay", "cosine", "tri_stage"))
+    # polynomial_decay and cosine
     warmup_updates: int = key(0, NOT_NEGATIVE)
     end_learning_rate: float = key(0.0, NOT_NEGATIVE)
     power: float = key(1.0, NOT_NEGATIVE)

@@ -18,6 +18,8 @@ class Options(NamedTuple):
     source: str
     dest: str
     audio_root: str | None
+    columns: str | None
+    tier: str | None
     ext: str | None
     path_must_contain: str
     check: bool
@@ -27,17 +29,19 @@ class Options(NamedTuple):
     seed: int
     split: str | None
     segment: bool
+    vad: bool
     spans: str | None
     max_seconds: float
     min_seconds: float
     silence_floor: float
     labelled_only: bool
     text_case: str
+    keep_tags: bool
     raw_text: bool
 
     @property
     def cuts(self) -> bool:
-        return self.segment or bool(self.spans)
+        return self.segment or self.vad or bool(self.spans)
 
     @property
     def drops_silence(self) -> bool:

@@ -37,6 +37,11 @@ class Vocabulary:
         """The id of the unknown symbol, if there is one."""
         return next((index for symbol, index in self.ids.items() if symbol.lower() in ("<unk>", "[unk]")), None)
 
+    @cached_property
+    def silent(self) -> frozenset[int]:
+        """The ids that never appear in a transcript: the blank, and the tokenizer's special symbols."""
+        return frozenset({self.blank, *(self.ids[symbol] for symbol in SPECIALS if symbol in self.ids)})
+
     def encode(self, line: str) -> list[int | None]:
         """Return the ids of a `.ltr` line, with None for an unknown symbol and for the blank, which is no target."""
         found = (self.ids[x] if x in self.ids else self._composed.get(composed(x)) for x in line.split())
