@@ -24,6 +24,7 @@ class AdamW:
         self.clip_norm = clip_norm
         self._fused = backend.fused_kernels
         self.parameters: dict[str, Tensor] = {name: x for name, x in model.named_parameters() if x.requires_grad}
+        self._decayed = {name for name, x in self.parameters.items() if config.decay_vectors or x.ndim > 1}
         self.moments: Moments = {
             kind: {name: backend.zeros(parameter.shape) for name, parameter in self.parameters.items()}
             for kind in ("exp_avg", "exp_avg_sq")
@@ -71,7 +72,8 @@ class AdamW:
             gradient = (summed * scale).masked_fill(~applied, 0)
             mean.add_((gradient - mean) * rate)
             square.add_((gradient * gradient - square) * square_rate)
-            parameter.sub_(parameter * decay + step_size * mean / (square.sqrt() + self.config.adam_eps))
+            change = step_size * mean / (square.sqrt() + self.config.adam_eps)
+            parameter.sub_(parameter * decay + change if name in self._decayed else change)
 
     def _update_fused(
         self, gradients: list[Tensor], scale: Tensor, applied: Tensor, step_size: Tensor, decay: Tensor
@@ -83,7 +85,8 @@ class AdamW:
         """
         parameters, (beta, square_beta) = list(self.parameters.values()), self.config.adam_betas
         means, squares = ([moments[name] for name in self.parameters] for moments in self.moments.values())
-        torch._foreach_mul_(parameters, (1 - decay).reshape(()))
+        if decayed := [x for name, x in self.parameters.items() if name in self._decayed]:
+            torch._foreach_mul_(decayed, (1 - decay).reshape(()))
         torch._fused_adam_(
             parameters, gradients, means, squares, [], [torch.full_like(scale, 1e9)] * len(parameters),
             lr=step_size.reshape(()), beta1=beta, beta2=square_beta, eps=self.config.adam_eps, weight_decay=0.0,

@@ -1,5 +1,7 @@
 """The learning rate. `done` counts the updates made so far, so the first update has `done = 0`."""
 
+import math
+
 from speechpt.config.schema import Config
 
 
@@ -16,7 +18,9 @@ def learning_rate(config: Config, done: int) -> float:
         return peak * done / warmup
     if done >= total:
         return end
-    return end + (peak - end) * ((total - done) / (total - warmup)) ** schedule.power
+    left = (total - done) / (total - warmup)
+    height = (1 - math.cos(math.pi * left)) / 2 if schedule._name == "cosine" else left**schedule.power
+    return end + (peak - end) * height
 
 
 def warmup_updates(config: Config) -> int:

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -43,6 +44,17 @@ def test_updates_equal_torchs_adamw_with_fairseqs_epsilon(clip, device):
         assert step(optimizer, backend, gradients, lr) == (True, pytest.approx(float(norm), rel=1e-5))
         for pair in zip(ours.parameters(), theirs.parameters(), strict=True):
             assert_close(*pair, 1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("decay_vectors", [True, False])
+def test_vectors_decay_only_if_asked_and_matrices_always(decay_vectors, device):
+    backend, layer = open_backend(device), nn.Linear(5, 3)
+    weight, bias = (x.detach().clone() for x in layer.parameters())
+    optimizer = AdamW(layer.to(backend.device), replace(CONFIG, decay_vectors=decay_vectors), 0, backend)
+    step(optimizer, backend, [torch.zeros(3, 5), torch.zeros(3)], lr=0.5)
+    assert_close(layer.weight, weight * 0.95, 1e-6)
+    assert_close(layer.bias, bias * 0.95 if decay_vectors else bias, 1e-6)
 
 
 @pytest.mark.parametrize("device", DEVICES)

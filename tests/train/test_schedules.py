@@ -23,6 +23,8 @@ def test_the_rate_follows_fairseqs_log(reference_data):
         (["warmup_updates=0", "power=2", "end_learning_rate=0.2"], {0: 1, 50: 0.4, 100: 0.2}),
         (["warmup_updates=400"], {100: 0.25}),
         (["warmup_updates=0", "total_num_update=50"], {25: 0.5, 70: 0}),
+        (["_name=cosine", "warmup_updates=10"], {0: 0, 5: 0.5, 10: 1, 40: 0.75, 55: 0.5, 70: 0.25, 100: 0}),
+        (["_name=cosine", "warmup_updates=0", "total_num_update=60", "end_learning_rate=0.2"], {20: 0.8, 70: 0.2}),
         (["_name=tri_stage", "final_lr_scale=0.04"], {0: 0.01, 5: 0.505, 10: 1, 50: 1, 75: 0.2, 100: 0.04}),
     ],
 )
