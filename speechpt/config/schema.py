@@ -88,6 +88,7 @@ class CheckpointConfig:
     save_interval_updates: int = key(1000, NOT_NEGATIVE)
     save_interval_minutes: float = key(15.0, NOT_NEGATIVE)
     keep_interval_updates: int = 3
+    keep_every: int = key(0, NOT_NEGATIVE)
     no_save: bool = False
     restore_file: str | None = key(None, NOT_EMPTY)
     finetune_from_model: str | None = key(None, NOT_EMPTY)

@@ -27,6 +27,7 @@ from speechpt.model.flops import encoder_flops
 from speechpt.model.layers import Compute, Linear, one_hot, positions
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.model.quantizer import Quantizer
+from speechpt.tasks.effective_rank import rank_report, rank_shapes, rank_statistics
 from speechpt.train.pictures import new_axes, render
 from speechpt.train.schedules import warmup_updates
 from speechpt.train.task import RANDOM_WEIGHTS, Phase, Start, Task, Tensors, Values
@@ -99,7 +100,7 @@ def count_negatives(drawn: np.ndarray, candidates: int) -> np.ndarray:
 
 
 class Predictions(NamedTuple):
-    """Floats are fp32."""
+    """Floats are fp32, except `encoder_output`."""
 
     context: Tensor  # [R, M, final_dim]
     candidates: Tensor  # [R, K, final_dim]
@@ -109,6 +110,7 @@ class Predictions(NamedTuple):
     code_logits: Tensor  # [R, K, G, V]
     feature_power: Tensor  # [R, T] the mean square over channels
     real_frames: Tensor  # [R, T] bool
+    encoder_output: Tensor  # [R, T, D]
 
 
 class Wav2Vec2Model(nn.Module):
@@ -149,11 +151,18 @@ class Wav2Vec2Model(nn.Module):
             code_logits=quantized.logits,
             feature_power=(unnormed * unnormed).mean(-1),
             real_frames=encoded.real,
+            encoder_output=encoded.context,
         )
 
 
 class Wav2Vec2Task(Task):
-    shown: ClassVar = {"loss_0": ".3f", "accuracy": ".3f", "prob_perplexity": ".1f", "code_perplexity": ".1f"}
+    shown: ClassVar = {
+        "accuracy": ".3f",
+        "code_perplexity": ".1f",
+        "effective_rank": ".1f",
+        "loss_0": ".3f",
+        "prob_perplexity": ".1f",
+    }
     scoring_keys = (
         "task.max_sample_size",
         "task.min_sample_size",
@@ -173,6 +182,7 @@ class Wav2Vec2Task(Task):
         self.settings = cast(Wav2Vec2Config, config.model)
         self.statistics = dict.fromkeys((*LOSSES, *RATES, "sample_size"), ())
         self.statistics["code_counts"] = (self.settings.latent_groups, self.settings.latent_vars)
+        self.validation_statistics = rank_shapes(self.settings.encoder_embed_dim)
         self._last_better_than_chance = start.checkpoint.progress.update if start.checkpoint else 0
 
     def targets(self, corpus: Corpus | None, training: bool) -> Targets:
@@ -199,7 +209,11 @@ class Wav2Vec2Task(Task):
         return {"temp": max(first * decay**done, floor)}
 
     def loss(self, model: nn.Module, batch: Batch, scalars: Tensors, noise: Noise | None) -> Tensors:
-        return self.statistics_of(model(batch, scalars.get("temp"), noise), batch)
+        predictions = model(batch, scalars.get("temp"), noise)
+        statistics = self.statistics_of(predictions, batch)
+        if noise is None:
+            statistics |= rank_statistics(predictions.encoder_output, predictions.real_frames)
+        return statistics
 
     def statistics_of(self, predictions: Predictions, batch: Batch) -> Tensors:
         """Return sums over masked frames. The diversity loss and the feature penalty are each micro-batch's own."""
@@ -255,10 +269,10 @@ class Wav2Vec2Task(Task):
         return encoder_flops(model, samples) + 6.0 * (candidates * per_candidate + masked * per_slot)
 
     def report(self, sums: Tensors) -> Values:
-        """Return the losses in bits per masked frame, and the rates."""
+        """Return the losses in bits per masked frame, the rates, and in validation the effective rank."""
         size = float(sums["sample_size"]) or math.nan
         losses = {name: float(sums[name]) / size / math.log(2) for name in LOSSES}
-        return losses | {name: float(sums[name]) / size for name in RATES}
+        return losses | {name: float(sums[name]) / size for name in RATES} | rank_report(sums)
 
     def pictures(self, sums: Tensors) -> dict[str, np.ndarray]:
         """Draw each group's entries by their share of use. A collapse shows as a single spike."""

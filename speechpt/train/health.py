@@ -80,7 +80,7 @@ def warn_of_defect(model: Pretrained, task: Task) -> None:
     if not isinstance(model, Checkpoint):
         return
     run = RunFolder(model.folder.parent)
-    earlier = [line for update, line in run.validations().items() if update <= model.progress.update]
+    earlier = [line for update, line in run.validations().items() if 0 < update <= model.progress.update]
     if not earlier or not (finding := task.defect(earlier[-1])):
         return
     best = [place for update, place in run.checkpoints().items() if update in run.best()]

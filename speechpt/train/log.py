@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 import numpy as np
+from rich.text import Text
 from tensorboardX import summary
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
@@ -19,6 +20,7 @@ from speechpt.util.console import say
 from speechpt.util.paths import Place
 
 UPLOAD_SECONDS = 60.0
+COLUMNS = 100  # of a log line on stderr
 
 
 def json_line(split: str, values: Values) -> str:
@@ -27,14 +29,26 @@ def json_line(split: str, values: Values) -> str:
     return json.dumps({"split": split} | finite)
 
 
-def plain_line(split: str, values: Values, shown: dict[str, str]) -> str:
-    """Format a line for people. `shown` has the task's own keys, with their formats."""
-    formats = {"epoch": ".2f", "loss": ".3f", **shown, "lr": ".2e", "gnorm": ".2f", "audio_per_s": ",.0f", "mfu": ".1%"}
-    parts = [f"{split} {values.get('num_updates', '')}".strip()]
-    parts += [f"{name} {values[name]:{form}}" for name, form in formats.items() if name in values]
-    if values.get("partial"):
-        parts.append("partial")
-    return " | ".join(parts)
+def plain_line(split: str, values: Values, shown: dict[str, str], columns: float = math.inf) -> str:
+    """Format a line for people, with as many numbers as fit. `shown` has the task's own keys, with their formats."""
+    formats = {"loss": ".3f", **shown, "audio_per_s": ",.0f", "mfu": ".1%", "gnorm": ".2f", "lr": ".2e", "epoch": ".2f"}
+    parts = {name: f" | {name} {values[name]:{form}}" for name, form in formats.items() if name in values}
+    start = f"{split} {values.get('num_updates', '')}".strip()
+    end = " | partial" if values.get("partial") else ""
+    essential = {"loss", "audio_per_s"} if split == "train" else {"loss"}
+    optional = [name for name in parts if name not in essential]
+    while optional and len(start + "".join(parts.values()) + end) > columns:
+        del parts[optional.pop()]
+    return start + "".join(parts.values()) + end
+
+
+def _shortened(line: str) -> str:
+    """Cut a line to `COLUMNS` on the screen, where some scripts' characters take two."""
+    text = Text(line)
+    if text.cell_len <= COLUMNS:
+        return line
+    text.truncate(COLUMNS - 3)
+    return f"{text.plain}..."
 
 
 class RunLog:
@@ -42,7 +56,7 @@ class RunLog:
         """`start` is the update that the run continues from. Lines after it describe work that will be done again."""
         self._shown = shown
         lines = run.log_lines()
-        kept = [line for line in lines if line["num_updates"] <= start]
+        kept = [line for line in lines if line["num_updates"] <= start] if start else []  # not even a baseline
         if kept and kept[-1].get("partial") and kept[-1]["num_updates"] == start:  # so will this validation
             kept.pop()
         if lines and not kept:
@@ -62,7 +76,7 @@ class RunLog:
             self.flush()
 
     def write(self, split: str, values: Values) -> None:
-        say(plain_line(split, values, self._shown))
+        say(plain_line(split, values, self._shown, COLUMNS))
         self._lines.append(f"{json_line(split, values)}\n".encode())
         for name, value in values.items():
             if name != "num_updates" and math.isfinite(value):
@@ -72,7 +86,7 @@ class RunLog:
 
     def text(self, name: str, lines: list[str], update: int) -> None:
         for line in lines:
-            say(f"  {line}")
+            say(_shortened(f"  {line}"))
         indented = "\n".join(f"    {line}" for line in lines)  # so that it is not read as Markdown
         self._add_event(update, summary=summary.text(name, indented))
 

@@ -53,7 +53,7 @@ class Trainer:
         requests = Requests()
         with (
             on_stop_signals(self.cadence.on_signal),
-            progress_bar("Training", self.config.optimization.max_update, self.start) as tick,
+            progress_bar("Training", self.config.optimization.max_update, self.start, self.report.status) as tick,
             closing(iter(self.loader)) as loaded,
         ):
             if validate_first:

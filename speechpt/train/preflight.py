@@ -1,7 +1,6 @@
 """What happens before the first update, so that a run that cannot work fails in its first minutes."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,13 +9,9 @@ import torch
 from speechpt.checkpoint.format import checkpoint_bytes
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.schema import Config
-from speechpt.data.batch import Batch
 from speechpt.data.corpus import Corpus
-from speechpt.data.loader import Loader
 from speechpt.errors import UserError
 from speechpt.train.step import TrainStep
-from speechpt.train.validation import Validator
-from speechpt.train.watchdog import Watchdog
 from speechpt.util.console import count, say
 
 
@@ -54,39 +49,18 @@ def check_room(config: Config, run: RunFolder, step: TrainStep, start: int) -> N
     saves, present = math.ceil(updates / (saving.save_interval_updates or updates)), len(run.checkpoints())
     keep = saving.keep_interval_updates + (not config.dataset.disable_validation)  # and the best
     wanted = min(saves, max(1, keep + 1 - present)) if saving.keep_interval_updates > 0 else saves
+    if saving.keep_every:
+        wanted += config.optimization.max_update // saving.keep_every - start // saving.keep_every
+        wanted = min(wanted, updates)
     problem = (
         f"{run.place} has {free / 1e6:,.0f} MB free, and the run needs about {wanted * size / 1e6:,.0f} MB for "
         f"{count(wanted, 'checkpoint')}. Make room, choose another checkpoint.save_dir, or keep fewer with "
-        "checkpoint.keep_interval_updates."
+        f"checkpoint.keep_interval_updates{' or checkpoint.keep_every' if saving.keep_every else ''}."
     )
     if free < size * min(wanted, 1 if present else 2):
         raise UserError(problem)
     if free < size * wanted:
         say(f"Warning: {problem}")
-
-
-def warm_up(step: TrainStep, loader: Loader, validator: Validator | None, watchdog: Watchdog) -> None:
-    """Run every shape on dummy rows, the longest first. That compiles them, and shows whether they fit."""
-    backend = step.backend
-    shapes, valid_shapes = list(loader.dummy_batches()), list(validator.loader.dummy_batches()) if validator else []
-    if backend.device.type == "cpu" and not backend.compiles_shapes:  # where each would take as long as a real step
-        shapes, valid_shapes = [max(shapes, key=lambda batch: batch.waveform.numel())], []
-    if backend.compiles_shapes:
-        total = count(len(shapes) * len(step.programs) + len(valid_shapes), "shape")
-        say(f"Compiling {total} and the optimizer. A large model takes minutes for each.")
-    began = time.monotonic()
-
-    def one_by_one(batches: list[Batch]) -> Iterator[Batch]:
-        for batch in batches:
-            yield batch
-            watchdog.beat(starting=True)
-
-    step.warm_up(one_by_one(shapes))
-    watchdog.beat(starting=True)
-    if validator:
-        validator.warm_up(one_by_one(valid_shapes))
-    if backend.compiles_shapes:
-        say(f"Compiled in {time.monotonic() - began:.0f} s.")
 
 
 @contextmanager

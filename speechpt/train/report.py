@@ -34,6 +34,7 @@ class Reporter:
         self._update = Tally()  # the batches of an update that is not applied yet
         self._example: tuple[np.ndarray, np.ndarray] | None = None  # a clip and its mask
         self._drawn = False
+        self._loss: float | None = None  # of the last training line
 
     def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Count the batches as they pass, and the time spent waiting for them."""
@@ -71,7 +72,15 @@ class Reporter:
         values = self.task.report(sums) | {"gnorm": float(sums["gnorm"] / applied)}
         values |= tally.training_values(updates, peak_flops(backend.name) * backend.devices)
         self._sums = sums
+        self._loss = values["loss"]
         return self._write("train", values)
+
+    def status(self, updates_per_second: float | None) -> str:
+        """Return the progress bar's text. Its loss is the last line's, as a newer one would wait for the device."""
+        parts = [] if self._loss is None else [f"loss {self._loss:.3f}"]
+        if speed := updates_per_second:
+            parts.append(f"{speed:.2f} updates/s" if speed >= 1 else f"{1 / speed:.2f} s/update")
+        return ", ".join(parts)
 
     def pictures(self, again: bool) -> None:
         """Draw the last line's pictures, if they are the first of this process or are wanted `again`."""

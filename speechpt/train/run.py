@@ -24,8 +24,9 @@ from speechpt.train.report import Reporter
 from speechpt.train.saver import Saver
 from speechpt.train.start import check_nothing_new, differences, find_start, note_changes, shared_settings
 from speechpt.train.step import TrainStep
-from speechpt.train.task import MakeTask, Phase, Task
+from speechpt.train.task import MakeTask, Task
 from speechpt.train.validation import Validator
+from speechpt.train.warm_up import phases_in, warm_up
 from speechpt.train.watchdog import Watchdog
 from speechpt.util.console import say
 from speechpt.util.paths import locate
@@ -66,7 +67,7 @@ def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> 
     progress = checkpoint.progress if checkpoint else Progress()
     updates = range(progress.update + 1, config.optimization.max_update + 1)
     with ranks.sync_errors():
-        owes_validation = ranks.leader and _ended_before_validating(config, run, progress.update)
+        owes_validation = ranks.leader and _owes_validation(task, run, progress.update)
     owes_validation = ranks.anyone(owes_validation)
 
     # The data
@@ -88,7 +89,7 @@ def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> 
 
     # The model
     with ranks.sync_errors():
-        step = TrainStep(task, backend, _phases_in(updates, task))
+        step = TrainStep(task, backend, [phase for phase, _ in phases_in(updates, task)])
         validator = Validator(task, step.model, corpora["valid"], backend) if "valid" in corpora else None
     if model := checkpoint or task.start.origin:
         model.close()
@@ -98,7 +99,7 @@ def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> 
     with ranks.sync_errors():
         if ranks.leader:
             _prepare_folder(config, run, step, progress.update)
-    preflight.warm_up(step, loader, validator, watchdog)
+    warm_up(step, updates, sampler, loader, validator, watchdog)
 
     with ExitStack() as files:
         log = saver = None
@@ -112,9 +113,14 @@ def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> 
         return Trainer(config, sampler, loader, step, validator, report, saver, watchdog).train(owes_validation)
 
 
-def _ended_before_validating(config: Config, run: RunFolder, update: int) -> bool:
-    """Return whether the run was stopped between this update's save and its validation."""
-    return update > 0 and validates_at(config, update) and update not in run.validations()
+def _owes_validation(task: Task, run: RunFolder, update: int) -> bool:
+    """Return whether to validate before the first update.
+
+    That is the baseline of a run that starts from a model, or the validation that a stop cut off from its save.
+    """
+    if not validates_at(task.config, update):
+        return False
+    return update not in run.validations() if update else task.start.origin is not None
 
 
 def _report_finished(task: Task, checkpoint: Checkpoint) -> None:
@@ -150,13 +156,6 @@ def _open_splits(config: Config) -> dict[str, Manifest]:
 def _open_corpora(task: Task, compiles_shapes: bool) -> dict[str, Corpus]:
     manifests = _open_splits(task.config)
     return {role: task.corpus(manifest, role == "train", compiles_shapes) for role, manifest in manifests.items()}
-
-
-def _phases_in(updates: range, task: Task) -> list[Phase]:
-    """Return the phases that these updates pass through, so that no other is compiled."""
-    remaining = [phase for phase in task.phases() if phase.last_update >= updates.start]
-    last = next(index for index, phase in enumerate(remaining) if phase.last_update >= updates.stop - 1)
-    return remaining[: last + 1]
 
 
 def _prepare_folder(config: Config, run: RunFolder, step: TrainStep, start: int) -> None:

@@ -51,7 +51,8 @@ class Saver:
     def is_due(self, update: int) -> bool:
         """Return whether the number of this update, or the clock, asks for a save."""
         by_clock = time.monotonic() >= self._next_save and all(job.done() for job in self._jobs)
-        return by_clock or every(self.config.checkpoint.save_interval_updates, self.config, update)
+        by_number = every(self.config.checkpoint.save_interval_updates, self.config, update)
+        return by_clock or by_number or self._is_milestone(update)
 
     def note_training(self, skips_in_a_row: int) -> None:
         """Take note of a training line. Old checkpoints go only once the newest has been seen to train."""
@@ -60,8 +61,8 @@ class Saver:
             self._tidy_later()
 
     def note_validation(self, line: Values) -> None:
-        """Rank a validation, and save its update if it is the best so far."""
-        if self._rank(line):
+        """Rank a validation, and save its update if it is the best so far. The baseline at update 0 is neither."""
+        if line["num_updates"] and self._rank(line):
             self._save(int(line["num_updates"]))
 
     def save(self, update: int) -> None:
@@ -89,6 +90,10 @@ class Saver:
 
     def close(self) -> None:
         self._writer.shutdown()
+
+    def _is_milestone(self, update: int) -> bool:
+        interval = getattr(self.config.checkpoint, "keep_every", 0)
+        return interval > 0 and update % interval == 0
 
     def _save(self, update: int) -> None:
         if update != self._latest:
@@ -135,11 +140,13 @@ class Saver:
     def _tidy(self, scores: dict[int, Values]) -> None:
         """Record the best checkpoint, and delete those that are no longer kept."""
         try:
-            saved = scores.keys() & self.run.checkpoints().keys()
-            best = min(saved, key=lambda update: self.task.sort_key(scores[update]), default=None)
+            saved = self.run.checkpoints().keys()
+            best = min(scores.keys() & saved, key=lambda update: self.task.sort_key(scores[update]), default=None)
             if best is not None and self.run.best() != {best: scores[best]}:
                 self.run.record_best(best, scores[best])
-            self.run.retire(self.config.checkpoint.keep_interval_updates, spare=[best])
+            self.run.retire(
+                self.config.checkpoint.keep_interval_updates, spare=[best, *filter(self._is_milestone, saved)]
+            )
         except OSError as error:
             say(f"Warning: cannot tidy {self.run.place}: {error}.")
 

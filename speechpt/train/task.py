@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -59,7 +59,9 @@ class Task(ABC):
 
     # The shapes of the sums that `loss` returns. `loss` is differentiated, and divided by the update's `sample_size`.
     statistics: dict[str, tuple[int, ...]]
-    shown: ClassVar[dict[str, str]] = {}  # log keys that people see beside the loss, with their formats
+    # The same for the sums that it adds in validation alone, which the training step then has no place for.
+    validation_statistics: Mapping[str, tuple[int, ...]] = {}
+    shown: ClassVar[dict[str, str]] = {}  # log keys that people see beside the loss, most telling first, and formats
     ranked_by: ClassVar[tuple[str, ...]] = ("loss",)  # the validation scores that choose the best checkpoint, if any
     scoring_keys: ClassVar[tuple[str, ...]] = ()  # beginnings of the config keys that change what those scores mean
     own_state: ClassVar[tuple[str, ...]] = ()  # beginnings of the names of the tensors that `after_update` changes

@@ -26,7 +26,7 @@ class Validator:
         self.loader = Loader.for_validation(corpus, task.targets(corpus, training=False), task.config, backend.share)
         self.examples: list[str] = []  # lines for people, from the last run
         self._first_run = True
-        self._sums = Sums(task.statistics, backend)
+        self._sums = Sums({**task.statistics, **getattr(task, "validation_statistics", {})}, backend)
         self._labels: Tensors = {}
         if task.evaluator(corpus):
             # One buffer serves every shape.

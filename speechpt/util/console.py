@@ -41,16 +41,30 @@ def count(number: int, noun: str) -> str:
 
 
 @contextmanager
-def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yield a function that marks one more item as done. The bar is drawn only on a terminal."""
+def progress_bar(
+    label: str, total: int, done: int = 0, status: Callable[[float | None], str] | None = None
+) -> Iterator[Callable[[], None]]:
+    """Yield a function that marks one more item as done. The bar is drawn only on a terminal.
+
+    `status` returns the text beside the bar. It is given the items per second, once they are known.
+    """
     if _muted or not sys.stderr.isatty():
         yield lambda: None
         return
 
     from rich import progress
     from rich.console import Console
+    from rich.table import Column
+    from rich.text import Text
 
-    columns = (label, progress.BarColumn(), progress.MofNCompleteColumn(), "ETA", progress.TimeRemainingColumn())
+    class StatusColumn(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> Text:
+            return Text(status(task.speed) if status else "")
+
+    columns: list[str | progress.ProgressColumn] = [label, progress.BarColumn(), progress.MofNCompleteColumn()]
+    if status:
+        columns.append(StatusColumn(Column(no_wrap=True)))
+    columns += ["ETA", progress.TimeRemainingColumn()]
     # The estimate looks ten minutes back, because one update can take longer than rich's default window.
     with progress.Progress(
         *columns,

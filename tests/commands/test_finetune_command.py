@@ -33,7 +33,7 @@ def run(data, origin, name="run", *more, updates=4):
 
 def test_tiny_learns_and_its_log_is_what_evaluate_finds(labelled, origin, capsys):
     assert main(["finetune", *CPU, "--config=tiny", f"task.data={labelled}", f"model.w2v_path={origin}"]) == 0
-    first, *_, last, valid = read_log("runs/finetune_tiny")
+    _baseline, first, *_, last, valid = read_log("runs/finetune_tiny")
     assert last["num_updates"] == 50 and last["loss"] < 0.8 * first["loss"] and "temp" not in last
     assert "reference:  ABBA" in capsys.readouterr().err
     board = EventAccumulator("runs/finetune_tiny/tensorboard").Reload().Tags()
@@ -100,7 +100,7 @@ def test_a_run_folder_is_not_taken_over_by_another_start_or_command(labelled, or
 
 def test_a_run_stands_for_its_best_by_wer_which_is_not_a_blank_one(labelled, origin, monkeypatch, capsys):
     results, validate = (
-        iter([(100, 100, 1), (130, 70, 0.5), (120, 80, 0.5), (125, 60, 0.5), (140, 9, 0.5)]),
+        iter([(0, 0, 0.5), (100, 100, 1), (130, 70, 0.5), (120, 80, 0.5), (125, 60, 0.5), (140, 9, 0.5)]),
         Validator.run,
     )
     keys = ("wer", "cer", "blank_share")

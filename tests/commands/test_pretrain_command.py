@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -19,7 +20,8 @@ from speechpt.train.validation import Validator
 from tests.support import CPU, ROOT, arguments, needs_cuda, needs_xla, python, read_log, write_corpus
 
 SHARED_KEYS = """split num_updates epoch devices loss loss_0 loss_1 loss_2 accuracy prob_perplexity code_perplexity temp
-lr ntokens nsentences wps wpb bsz wall audio_per_s hours_seen padding compiles fallbacks skipped partial"""
+lr ntokens nsentences wps wpb bsz wall audio_per_s hours_seen padding compiles fallbacks skipped partial
+effective_rank"""
 TIMED_KEYS = {"wall", "train_wall", "wps", "ups", "audio_per_s", "data_wait", "compiles", "fallbacks", "gb_free", "mfu"}
 FLAGS = [CPU, pytest.param(["--tpu"], marks=needs_xla), pytest.param(["--device", "cuda"], marks=needs_cuda)]
 
@@ -223,6 +225,7 @@ def test_a_terminal_gets_a_bar_with_an_eta(manifests):
                 shown += chunk
     os.close(ours)
     assert process.returncode == 0 and all(text in shown for text in (b"ETA", b"6/6", b"train 5 |"))
+    assert re.search(rb"loss [0-9.]+, [0-9.]+ (updates/s|s/update)", shown)
 
 
 def test_the_small_model_learns_the_synthesised_corpus(capsys):

@@ -34,7 +34,8 @@ def runs(labelled):
 
 
 def assert_log_is_the_releases(run, name):
-    for line, expected in zip(read_log(run), recorded(name), strict=True):
+    after_the_baseline = [line for line in read_log(run) if line["num_updates"]]  # the release logged none
+    for line, expected in zip(after_the_baseline, recorded(name), strict=True):
         assert line.keys() >= expected.keys() and line["split"] == expected["split"]
         compared = expected.keys() - TIMED - {"split"}
         if (name, line["split"]) == ("pretrain", "valid"):

@@ -15,7 +15,7 @@ from speechpt.backend.choose import open_backend
 from speechpt.config.load import load_config
 from speechpt.data.corpus import Bucket
 from speechpt.tasks import make_task
-from speechpt.train import preflight
+from speechpt.train import run
 from speechpt.train.step import TrainStep
 from tests.support import (
     CPU,
@@ -85,13 +85,13 @@ def assert_same_as_the_cpu(labelled, origin, devices):
 
 def assert_no_compilation_or_fallback_after_the_warm_up(*arguments):
     """Fine-tune, and compare the counters on every line of the log with those at the end of the warm-up."""
-    warm_up, counters = preflight.warm_up, {}
+    warm_up, counters = run.warm_up, {}
 
     def warm_up_and_count(step, *others):
         warm_up(step, *others)
         counters.update(step.backend.counters())
 
-    with patch.object(preflight, "warm_up", warm_up_and_count):
+    with patch.object(run, "warm_up", warm_up_and_count):
         assert finetune.main(list(arguments)) == 0
     logged = {(line["compiles"], line["fallbacks"]) for line in read_log("run")}
     assert logged == {(counters["compiles"], counters["fallbacks"])}
@@ -132,5 +132,5 @@ def test_cuda_trains_and_validates_as_the_cpu_does(labelled, origin):
 
 def test_two_ranks_equal_one(labelled, origin, capfd):
     assert finetune.main(finetuning(labelled, origin, "run", *CPU, "--nproc=2", *SMOOTH)) == 0
-    assert capfd.readouterr().err.count("hypothesis:") == 2 * 3
+    assert capfd.readouterr().err.count("hypothesis:") == 3 * 3
     assert_same_as_the_cpu(labelled, origin, 2)

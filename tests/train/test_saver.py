@@ -64,6 +64,14 @@ def test_the_clock_asks_for_saves(manifests):
     assert kept()[0] == 1 and kept("untimed") == [6]
 
 
+def test_milestones_are_saved_and_kept_beside_the_newest_through_a_resume(manifests):
+    options = ["checkpoint.keep_every=3", "checkpoint.save_interval_updates=2", "checkpoint.keep_interval_updates=1"]
+    assert train(manifests, *options, "dataset.disable_validation=true", updates=7) == 0
+    assert kept() == [3, 6, 7]
+    assert train(manifests, *options, "dataset.disable_validation=true", updates=11) == 0
+    assert kept() == [3, 6, 9, 11]
+
+
 def scripted_validations(monkeypatch, results):
     results, run = iter(results), Validator.run
     keys = ("loss", "code_perplexity")
@@ -143,6 +151,8 @@ def test_room_is_checked_before_training(manifests, monkeypatch, capsys):
     leave(300_000)  # a checkpoint of `tiny` has 231,000 bytes
     assert train(manifests, "checkpoint.save_interval_updates=1") == 2
     assert "for 5 checkpoints" in capsys.readouterr().err and not os.listdir()
+    assert train(manifests, "checkpoint.keep_every=2") == 2
+    assert "checkpoint.keep_every" in capsys.readouterr().err
     assert train(manifests, run="saves_once") == 0
     leave(600_000)
     assert train(manifests, "checkpoint.save_interval_updates=1") == 0
