@@ -1,5 +1,6 @@
 """A checkpoint on a device, and the two things that it computes: features, and scores of symbols."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
@@ -43,6 +44,15 @@ class Engine:
         self.check_layer(layer)
         return self._run(partial(self._features, FINAL if layer is None else int(layer)), recordings, progress)
 
+    def layers(
+        self, recordings: Recordings, layers: Sequence[int | None], progress: OnProgress | None = None
+    ) -> Results:
+        """Compute [frames, len(layers), width] in one pass. Each layer is numbered as in `features`."""
+        for layer in layers:
+            self.check_layer(layer)
+        numbers = [FINAL if layer is None else int(layer) for layer in layers]
+        return self._run(partial(self._layers, numbers), recordings, progress)
+
     def log_probs(self, recordings: Recordings, progress: OnProgress | None = None) -> Results:
         """Compute [frames, symbols]."""
         self.pretrained.require(HEAD)
@@ -66,3 +76,7 @@ class Engine:
     def _features(self, layer: int, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         encoded = self._encoder(waveform, lengths, layers=[layer])
         return encoded.context.float(), encoded.real
+
+    def _layers(self, layers: list[int], waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        encoded = self._encoder(waveform, lengths, layers=layers)
+        return torch.stack(encoded.layers, 2).float(), encoded.real
