@@ -31,7 +31,7 @@ def main() -> int:
     config = load_config(args.config, [f"task.data={args.manifests}", "dataset.num_workers=1", *overrides])
     task = make_task(config)
     corpus = task.corpus(open_split(config.task, "train"), training=True)
-    dataset = Dataset(corpus.manifest, task.targets(corpus, training=True), config, StorageProbe(corpus.manifest))
+    dataset = Dataset(corpus.manifest, task.targets(corpus, training=True), config, [StorageProbe(corpus.manifest)])
     plan = BatchSampler(corpus.buckets, 1, config.common.seed)
     # The same updates in every round, from one worker that has started already.
     steps = [plan.step(Share(), update) for update in range(1, STEPS + 1)] * (ROUNDS + 1)

@@ -2,12 +2,15 @@
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
-from speechpt.checkpoint import CHECKPOINTS
-from speechpt.cli.args import new_parser, run_command, say_starting
+from speechpt.cli.args import add_checkpoint_flags, new_parser, run_command, say_starting
 from speechpt.errors import UserError
 from speechpt.util.console import count, say
 from speechpt.util.paths import locate
+
+if TYPE_CHECKING:
+    from speechpt.checkpoint.format import Checkpoint
 
 EXAMPLES = [
     "runs/finetune_finetune_10h my-recogniser",
@@ -17,7 +20,7 @@ EXAMPLES = [
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("convert", __doc__, EXAMPLES)
-    parser.add_argument("checkpoint", help=CHECKPOINTS)
+    add_checkpoint_flags(parser)
     parser.add_argument("dest", help="a new or empty folder, or its URL")
     return run_command(parser, _convert, argv)
 
@@ -33,16 +36,30 @@ def _convert(args: argparse.Namespace) -> int:
         raise UserError(f"{dest} is a file. Give a new or empty folder to write in.")
     if held := [name for name in dest.names() if not name.startswith(".")]:  # a fresh Git clone counts as empty
         raise UserError(f"{dest} already holds {held[0]}. Give a new or empty folder to write in.")
-    pretrained = open_model(args.checkpoint)
+    pretrained = open_model(args.checkpoint, args.language)
     check_heads(pretrained)
-    training = ""
-    if isinstance(pretrained, Checkpoint):
-        progress = pretrained.progress
-        training = f"{count(progress.update, 'update')} on {progress.hours_seen:,.1f} hours of audio, with repeats"
-    write_for_sharing(pretrained, dest, training)
+    write_for_sharing(pretrained, dest, _training_facts(pretrained) if isinstance(pretrained, Checkpoint) else {})
     say(f"Converted {pretrained.source}. Complete the model card, README.md, before you share it.")
     print(dest)
     return 0
+
+
+def _training_facts(checkpoint: "Checkpoint") -> dict[str, str]:
+    """Return the card's rows for what the run knows: its data, its length and its validation at this update."""
+    from speechpt.checkpoint.run_folder import RunFolder
+    from speechpt.tasks import make_task
+
+    progress = checkpoint.progress
+    facts = {
+        "Training": f"{count(progress.update, 'update')} on {progress.hours_seen:,.1f} hours of audio, with repeats"
+    }
+    if progress.corpus_hours:
+        facts["Training data"] = f"{progress.corpus_hours:,.2f} hours"
+    if line := RunFolder(checkpoint.folder.parent).validations().get(progress.update):
+        shown = {"loss": ".3f"} | make_task(checkpoint.config).shown
+        scores = [f"{name} {line[name]:{style}}" for name, style in shown.items() if line.get(name) is not None]
+        facts["On the run's valid split"] = ", ".join(scores)
+    return facts
 
 
 if __name__ == "__main__":

@@ -1,49 +1,112 @@
 """Score a checkpoint on a split: error rates for a CTC model, and validation's scores for a pretrained one."""
 
 import argparse
+import shlex
 import sys
+from typing import Any
 
-from speechpt.checkpoint import CHECKPOINTS
-from speechpt.cli.args import add_device_flags, chosen_device, new_parser, open_devices, run_command, say_starting
+from speechpt.cli.args import (
+    add_checkpoint_flags,
+    add_device_flags,
+    chosen_device,
+    new_parser,
+    open_devices,
+    run_command,
+    say_starting,
+)
+from speechpt.cli.decoding import add_decoding_flags, add_precision_flag, decoding_from_flags
 from speechpt.config.load import changed, with_overrides
+from speechpt.errors import UserError
 from speechpt.util.console import say
+from speechpt.util.paths import Place, locate
 
 EXAMPLES = [
     "runs/finetune_finetune_10h --data labelled --split test",
-    "facebook/wav2vec2-base-960h --data labelled --json",
+    "facebook/wav2vec2-base-960h --data labelled --lm lm.arpa --tune --errors errors.csv",
     "runs/pretrain_base --tpu --data data_manifests",
 ]
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("evaluate", __doc__, EXAMPLES)
-    parser.add_argument("checkpoint", help=CHECKPOINTS)
+    add_checkpoint_flags(parser)
     add_device_flags(parser)
     parser.add_argument("--data", required=True, metavar="DIR", help="the folder of manifests")
     parser.add_argument("--split", default="valid", help="default: valid")
+    add_precision_flag(parser, default=None)
+    add_decoding_flags(parser)
+    parser.add_argument("--tune", action="store_true", help="search for the best --lm-weight and --word-score")
+    parser.add_argument("--errors", metavar="FILE", help="write each clip's errors as a table: .csv, or with tabs")
     parser.add_argument("--json", action="store_true", help="print the keys of a `valid` log line as JSON")
     parser.add_argument("overrides", nargs="*", metavar="section.key=value", help="changes to the checkpoint's config")
     return run_command(parser, _evaluate, argv)
 
 
 def _evaluate(args: argparse.Namespace) -> int:
+    if args.tune and not args.lm:
+        raise UserError("--tune searches a language model's weights. Name one with --lm FILE.")
+    errors = locate(args.errors) if args.errors else None
+    if errors and ((errors.on_disk and errors.on_disk.is_dir()) or _is_corpus_file(errors, args.data)):
+        raise UserError(
+            f"--errors {errors} is a folder, or one of the corpus's files. Name another, such as errors.csv."
+        )
+    decoding = decoding_from_flags(args)
     say_starting()
     from speechpt.checkpoint.format import Checkpoint
+    from speechpt.inference.ctc_scoring import ScoringOptions
     from speechpt.inference.scoring import score
     from speechpt.tasks import make_task, open_model
+    from speechpt.text.error_report import summary
     from speechpt.train.log import json_line, plain_line
     from speechpt.train.task import Start
 
     backend = open_devices(chosen_device(args.tpu, args.tpu_cores, args.device), args.tpu_cores)
-    model = open_model(args.checkpoint)
-    config = with_overrides(changed(model.config, {"task.audio_root": None}), args.overrides)
+    model = open_model(args.checkpoint, args.language)
+    settings = {"task.data": args.data, "task.audio_root": None, "task.weights": None, "task.sampling_alpha": 1.0}
+    if model.vocabulary:  # as `transcribe` does, whatever it was trained in
+        settings["common.precision"] = "fp32"
+    config = with_overrides(changed(model.config, settings), args.overrides)
     config.task.data = args.data
+    config.common.precision = args.precision or config.common.precision
     task = make_task(config, Start(checkpoint=model) if isinstance(model, Checkpoint) else Start(origin=model))
     say(f"Scoring {model.source} on {backend.name}.")
-    values = score(model, task, args.split, backend)
-    if backend.ranks.leader:
-        print(json_line(args.split, values) if args.json else plain_line(args.split, values, task.shown))
+    values = score(model, task, args.split, backend, ScoringOptions(decoding, args.tune, errors))
+    if not backend.ranks.leader:
+        return 0
+    print(json_line(args.split, values) if args.json else plain_line(args.split, values, task.shown), flush=True)
+    report = print if (args.tune or errors) and not args.json else say
+    if "wer" in values:
+        for line in [*summary(values), *_about_the_decoder(values, args)]:
+            report(line)
     return 0
+
+
+def _is_corpus_file(file: Place, data: str) -> bool:
+    """Return whether writing there would replace a manifest or its labels."""
+    is_table = file.exists() and file.read_range(0, 7) == b"\xef\xbb\xbfpath"
+    return file.parent.same_as(locate(data)) and file.exists() and not is_table
+
+
+def _about_the_decoder(values: dict[str, Any], args: argparse.Namespace) -> list[str]:
+    if "greedy_wer" not in values:
+        return []
+    lines = [f"Greedy decoding has a WER of {values['greedy_wer']:.2f}, and the search {values['wer']:.2f}."]
+    if args.tune:
+        flags = [
+            "--lm",
+            args.lm,
+            "--lm-weight",
+            f"{values['lm_weight']:g}",
+            "--word-score",
+            f"{values['word_score']:g}",
+        ]
+        lines += [
+            f"Use: {shlex.join(flags)}",
+            "These were chosen on this split, so score another to see the true gain.",
+        ]
+    if args.lm and values["wer"] >= values["greedy_wer"] > 0:
+        lines.append("The language model does not help. " + ("Give it more text." if args.tune else "Try --tune."))
+    return lines
 
 
 if __name__ == "__main__":

@@ -2,9 +2,23 @@
 
 import argparse
 import sys
+from collections.abc import Iterable, Iterator, Sequence
 
-from speechpt.checkpoint import CHECKPOINTS
-from speechpt.cli.args import add_device_flags, chosen_device, new_parser, open_devices, run_command, say_starting
+import numpy as np
+
+from speechpt.audio.clips import AudioError
+from speechpt.cli.args import (
+    add_checkpoint_flags,
+    add_device_flags,
+    chosen_device,
+    new_parser,
+    open_devices,
+    run_command,
+    say_starting,
+)
+from speechpt.cli.decoding import add_input_flags, add_precision_flag, inputs_from_flags
+from speechpt.inference.inputs import as_field, audio_progress
+from speechpt.inference.result_files import claim_names, write_features
 from speechpt.util.console import count, say
 from speechpt.util.text_files import make_folder, user_path
 
@@ -16,45 +30,62 @@ EXAMPLES = [
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("extract", __doc__, EXAMPLES)
-    parser.add_argument("checkpoint", help=CHECKPOINTS)
-    parser.add_argument("audio", nargs="+", help="audio files, or folders of them")
+    add_checkpoint_flags(parser)
+    add_input_flags(parser)
     parser.add_argument("--dest", required=True, metavar="DIR", help="where to write")
     parser.add_argument("--layer", type=int, metavar="N", help="after N transformer layers; default: the final output")
     add_device_flags(parser)
+    add_precision_flag(parser)
     return run_command(parser, _extract, argv)
 
 
 def _extract(args: argparse.Namespace) -> int:
     say_starting()
-    from speechpt.inference.inputs import Inputs, as_field, audio_progress
-
     device = chosen_device(args.tpu, args.tpu_cores, args.device)
-    inputs = Inputs(args.audio)  # before torch is imported, so that a wrong path shows at once
+    inputs = inputs_from_flags(args)  # before torch is imported, so that a wrong path shows at once
 
     from speechpt.inference.engine import Engine
-    from speechpt.inference.feature_files import claim_names, write_features
+    from speechpt.inference.ranks import on_all_ranks
     from speechpt.tasks import open_model
 
     backend = open_devices(device, args.tpu_cores)
-    pretrained = open_model(args.checkpoint)
-    backend.ranks.check_equal({"the audio's length": inputs.samples})
-    engine = Engine(pretrained, backend)
+    ranks = backend.ranks
+    pretrained = open_model(args.checkpoint, args.language)
+    ranks.check_equal({"the audio's length": sum(inputs.lengths)})
+    engine = Engine(pretrained, backend, args.precision)
     dest = user_path(args.dest)
     files = []
-    with backend.ranks.sync_errors():
+    with ranks.sync_errors():
         engine.check_layer(args.layer)
-        if backend.ranks.leader:
+        if ranks.leader:
             make_folder(dest, "--dest")
-            files = claim_names(inputs.paths, dest)
-    say(f"Extracting from {count(len(inputs.paths), 'file')} with {pretrained.source} on {backend.name}.")
-    with audio_progress(inputs.samples) as progress:
-        for index, parts in enumerate(engine.features(inputs.recordings(), args.layer, progress)):
-            if backend.ranks.leader:
-                with inputs.reading(inputs.paths[index]):
-                    write_features(files[index], parts, engine.config.encoder_embed_dim)
-                    print(f"{as_field(inputs.paths[index])}\t{as_field(str(files[index]))}", flush=True)
+            files = claim_names(inputs.clips, dest, ".npy")
+    say(f"Extracting from {count(len(inputs.clips), 'file')} with {pretrained.source} on {backend.name}.")
+    with audio_progress(sum(inputs.lengths), ranks.count) as progress:
+
+        def work(rows: Sequence[int]) -> Iterator[Iterable[np.ndarray] | AudioError]:
+            results = engine.features(inputs.recordings(rows), args.layer, progress)
+            return results if ranks.count == 1 else map(_in_memory, results)
+
+        for row, parts in enumerate(on_all_ranks(backend, range(len(inputs.clips)), inputs.lengths, work)):
+            try:
+                if isinstance(parts, AudioError):
+                    raise parts
+                if ranks.leader:
+                    write_features(files[row], parts, engine.config.encoder_embed_dim)
+                    print(f"{as_field(inputs.clips[row].name)}\t{as_field(str(files[row]))}", flush=True)
+            except AudioError as error:
+                inputs.skip(row, error)
     inputs.check_all_were_read()
     return 0
+
+
+def _in_memory(parts: Iterable[np.ndarray]) -> list[np.ndarray] | AudioError:
+    """Return a recording's features in a form that can be sent to the leader."""
+    try:
+        return list(parts)
+    except AudioError as error:
+        return error
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ from typing import Any
 
 from speechpt.backend.cores import check_count, choose_core
 from speechpt.cli.args import new_parser, run_command, say_starting
-from speechpt.cli.training import add_config_flags, request_from_flags, resolve_without_training
+from speechpt.cli.training import add_config_flags, request_from_flags
+from speechpt.config.load import Request
+from speechpt.config.schema import Config
 from speechpt.cost.slices import parse_slice
 from speechpt.errors import UserError
 from speechpt.util.console import count
@@ -54,12 +56,12 @@ def _plan(args: argparse.Namespace) -> int:
     say_starting()
     from speechpt.cost.estimate import compile_update, missing_packages, shapes_to_plan, summarise
 
-    config = resolve_without_training(request)
+    config, symbols = _config_and_symbols(request)
     shapes = shapes_to_plan(config, args.all_buckets)
     can_dump = "jax" not in missing_packages()
     if args.dump and can_dump:
         make_folder(args.dump, "--dump")
-    plan = summarise(config, tpu, shapes, compile_update(config, tpu, shapes, args.dump), price)
+    plan = summarise(config, tpu, shapes, compile_update(config, tpu, shapes, args.dump, symbols), price)
     if args.json:
         print(json.dumps(plan | {"note": WITHOUT_COMPILER if plan["needs_compiler"] else LEFT_OUT}))
     else:
@@ -72,13 +74,24 @@ def _plan(args: argparse.Namespace) -> int:
     return 0
 
 
+def _config_and_symbols(request: Request) -> tuple[Config, int]:
+    """Return the run's config, and the size of the head that it keeps, or 0."""
+    if not request.origin_name():
+        return request.resolve(), 0
+    from speechpt.train.start import find_start
+
+    config, start = find_start(request, with_moments=False)
+    model = start.checkpoint or (None if getattr(config.model, "reset_head", True) else start.origin)
+    return config, len(model.vocabulary) if model and model.vocabulary else 0
+
+
 def _report(plan: dict[str, Any], updates: int) -> list[str]:
     shapes = ", ".join(f"{shape['rows']} x {shape['samples']:,} samples" for shape in plan["shapes"])
     lines = [
         f"{plan['tpu_type']}, {count(plan['devices'], 'device')}: micro-batches of {shapes}, "
         f"{plan['accumulation_steps']} on each device for an update.",
         f"State: the weights, gradients and moments take {plan['state_gib']:.2f} GiB of each device's "
-        f"{plan['device_gib']:.1f}.",
+        f"{plan['device_gib']:.1f}{', with the optimizer sharded' if plan['sharded'] else ''}.",
         f"Lower bound: the model's {plan['model_tflop']:,.2f} TFLOP on each device take {plan['min_step_ms']:,.1f} ms "
         "at the chip's peak. A real update takes longer.",
     ]
@@ -93,9 +106,7 @@ def _report(plan: dict[str, Any], updates: int) -> list[str]:
     if plan["step_ms"] is None:
         return lines
     cost = "" if plan["cost"] is None else f", costing {plan['cost']:,.2f}"
-    uncounted = (
-        f" {count(plan['uncounted'], 'loop')} counted as one pass each: CTC takes longer." if plan["uncounted"] else ""
-    )
+    uncounted = f" They also leave out {count(plan['uncounted'], 'custom kernel')}." if plan["uncounted"] else ""
     return [
         *lines,
         f"Update: an estimated {plan['step_ms']:,.1f} ms at {plan['mfu']:.0%} MFU; each device does "

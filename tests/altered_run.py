@@ -32,5 +32,6 @@ if __name__ == "__main__":
     elif alteration in FAULTS and os.environ["RANK"] == "1":
         before_update(pytest.MonkeyPatch(), {3: FAULTS[alteration]})
     for is_separator, arguments in itertools.groupby(words, "--".__eq__):
-        if not is_separator and (status := pretrain.main(list(arguments))):
+        status = 0 if is_separator else pretrain.main(list(arguments))
+        if status and (alteration, status) != ("stoppable", 75):
             sys.exit(status)

@@ -21,9 +21,9 @@ from speechpt.data.loader import as_tensors
 from speechpt.data.manifest import read_manifest
 from speechpt.data.open_split import open_split
 from speechpt.data.sampler import BatchSampler
-from speechpt.data.transcripts import spell
 from speechpt.model.noise import Noise
 from speechpt.tasks import make_task
+from speechpt.text.vocabulary import spell
 from speechpt.train.step import TrainStep, build_model
 from speechpt.util.paths import locate
 
@@ -141,7 +141,7 @@ def model_for(config, device="cpu"):
 def save(run, update, config=None, model=None, vocabulary=None):
     """Returns the checkpoint's path, if it is on a disk."""
     config = config or tiny()
-    snapshot = Snapshot(config, Progress(update), model or model_for(config), {}, vocabulary)
+    snapshot = Snapshot(config, Progress(update), (model or model_for(config)).state_dict(), {}, vocabulary)
     return RunFolder(locate(run)).add(snapshot).on_disk
 
 

@@ -7,6 +7,8 @@ import struct
 import sys
 from typing import BinaryIO, NamedTuple
 
+from speechpt.audio.clips import AudioError
+
 _SLACK = 4096  # bytes of padding or tags after the audio
 _OPEN_ENDED = 0x7FFF0000  # programs that write WAV to a pipe put this size or more
 _CHUNK_OR_TAG = re.compile(rb"\0?(ID3|TAG|APETAGEX|[\w ]{4}...\0)", re.DOTALL)
@@ -42,6 +44,8 @@ def check_header(file: BinaryIO, name: str) -> Header:
         return _flac(file, head, size)
     if head.startswith(b"OggS"):
         return _ogg(head, _read(file, max(0, size - _LARGEST_OGG_PAGE), _LARGEST_OGG_PAGE))
+    if head.startswith(b"NIST_1A") and re.search(rb"(ulaw|mu-law),embedded-shorten", _read(file, 0, 1024)):
+        raise AudioError("it is shorten-compressed mu-law. Convert it first, with `sph2pipe -f wav -p IN OUT`")
     if stated := _stated_size(file, head):
         trusted = size - stated <= _SLACK or head.startswith(b"FORM")  # AIFF may end with tags
         return Header(trusted, cut=stated - size > 8, ignore_length=not trusted and head.startswith(b"RF64"))

@@ -14,6 +14,8 @@ from speechpt.config.geometry import SAMPLE_RATE
 
 NORMALIZE_EPS = 1e-5
 _RESAMPLER_REACH = 1024  # samples at 16 kHz, on each side of a crop; longer than the resampler's filter
+_CANCELLED = 0.2  # of the power that the mean of unrelated channels would have
+_POWER_STRIDE = 7  # frames between those that a channel's power is measured on
 _SHORT = 60 * SAMPLE_RATE  # a clip up to this long is cheap to decode whole
 _HELD = 600 * SAMPLE_RATE  # a clip up to this long is cheap to keep in memory
 
@@ -95,11 +97,16 @@ def normalized(wave: np.ndarray, eps: float = NORMALIZE_EPS) -> np.ndarray:
 
 
 def mono(block: np.ndarray, channel: int | None) -> np.ndarray:
+    """Return one channel or the mean of all. Where they cancel, as a miswired stereo pair does, take a loud one."""
     channels = block.shape[1]
     check_channel(channel, channels)
     if channel is not None or channels == 1:
         return np.ascontiguousarray(block[:, channel or 0])
-    return sum(block.T[1:], block.T[0]) / channels  # numpy's mean is slow over so short an axis
+    mixed = sum(block.T[1:], block.T[0]) / channels  # numpy's mean is slow over so short an axis
+    powers = np.einsum("tc,tc->c", block[::_POWER_STRIDE], block[::_POWER_STRIDE])
+    if np.square(mixed[::_POWER_STRIDE]).sum() < _CANCELLED * powers.mean() / channels:
+        return np.ascontiguousarray(block[:, np.argmax(powers >= powers.max() / 2)])
+    return mixed
 
 
 def check_channel(channel: int | None, channels: int) -> None:

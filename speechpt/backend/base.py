@@ -33,6 +33,7 @@ class Program:
     writes: Sequence[dict[str, Tensor]] = ()
     sums: Sequence[dict[str, Tensor]] = ()  # accumulators from `per_device_zeros`
     on_each_device: bool = False  # the function runs on each device's own shard of the batch and of the sums
+    divided: Sequence[Tensor] = ()  # those of the listed tensors that come from `divide`
 
 
 def state_of(model: nn.Module) -> list[dict[str, Any]]:
@@ -117,6 +118,31 @@ class Backend(ABC):
     @abstractmethod
     def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
         """All-reduce these fp32 tensors, in place."""
+
+    def divide(self, tensor: Tensor) -> Tensor:
+        """Give each of the job's devices an equal part of a host tensor's first axis.
+
+        Under SPMD the result has the whole shape. Otherwise it is this rank's part.
+        """
+        rows = len(tensor) // self.devices
+        return self.shard(tensor[self.share.first * rows : (self.share.first + self.share.width) * rows].clone())
+
+    def own_rows(self, divided: Tensor) -> Tensor:
+        """Read this process's part of a divided tensor to the host."""
+        return divided.detach().cpu()
+
+    @abstractmethod
+    def reduce_scatter(self, sums: Sequence[Tensor], divided: Sequence[bool]) -> list[Tensor]:
+        """In a program: add up accumulators over the devices. Each result is divided, or whole on every device."""
+
+    @abstractmethod
+    def all_gather(self, copies: Sequence[Tensor], divided: Sequence[Tensor]) -> None:
+        """In a program: fill each device's whole copies from divided tensors, rounding them before they travel."""
+
+    def capacity(self) -> int | None:
+        """Return one device's bytes of memory, if they are known."""
+        memory = self.memory()
+        return memory[1] if memory else None
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Seed the device's generator, for fused dropout. All other noise comes from the batch's seeds."""

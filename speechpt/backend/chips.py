@@ -30,6 +30,8 @@ PEAK_TFLOPS = {
     "NVIDIA A100": 312,
     "NVIDIA (H100 80GB HBM3|H200)$": 989,
 }
+# The GiB that the compiler allows one device.
+TPU_GIB = {"TPU v2": 7.48, "TPU v3": 15.48, "TPU v4": 30.75, "TPU v5e": 15.75, "TPU v5p": 95.74, "TPU v6e": 31.25}
 
 
 def tpu_chips() -> list[str]:

@@ -83,9 +83,44 @@ class NativeBackend(Backend):
         # One transfer. The copy costs no memory at the peak, since the activations are gone by now.
         joined = torch.cat([tensor.reshape(-1) for tensor in tensors])
         with self.ranks.communicating():
-            dist.all_reduce(joined, group=_gpu_group() if self.device.type == "cuda" else self.ranks.group)
+            dist.all_reduce(joined, group=self._group)
         for tensor, part in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.copy_(part.view_as(tensor))
+
+    def reduce_scatter(self, sums: Sequence[Tensor], divided: Sequence[bool]) -> list[Tensor]:
+        """Use one transfer, whose row for each rank holds its part of the divided sums, and all of the others."""
+        ranks = self.ranks.count
+        parts = [
+            x.reshape(ranks, -1) if split else x.reshape(1, -1).expand(ranks, -1)
+            for x, split in zip(sums, divided, strict=True)
+        ]
+        rows = torch.cat(parts, 1)
+        own = torch.empty_like(rows[0])
+        with self.ranks.communicating():
+            dist.reduce_scatter_tensor(own, rows.flatten(), group=self._group)
+        results = own.split([part.shape[1] for part in parts])
+        return [x.view(-1, *like.shape[2:]) for x, like in zip(results, sums, strict=True)]
+
+    def all_gather(self, copies: Sequence[Tensor], divided: Sequence[Tensor]) -> None:
+        """Use one transfer, of bytes, since the copies have different types."""
+        if not copies:
+            return
+        parts = [x.to(copy.dtype).flatten().view(torch.uint8) for copy, x in zip(copies, divided, strict=True)]
+        own = torch.cat(parts)
+        rows = own.new_empty(self.ranks.count, len(own))
+        with self.ranks.communicating():
+            dist.all_gather_into_tensor(rows.view(-1), own, group=self._group)
+        for copy, columns in zip(copies, rows.split([len(part) for part in parts], 1), strict=True):
+            copy.detach().view(len(rows), -1).view(torch.uint8).copy_(columns)
+
+    @property
+    def _group(self) -> dist.ProcessGroup | None:
+        return _gpu_group() if self.device.type == "cuda" else self.ranks.group
+
+    def capacity(self) -> int | None:
+        if self.device.type == "cuda" or not hasattr(os, "sysconf"):
+            return super().capacity()
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // self.share.processes_here
 
     def seed(self, seed: int) -> None:
         if self.device.type == "cuda":

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from speechpt.errors import JobError, UserError, describe, error_with, status_of
 from speechpt.util.console import mute, say
@@ -40,6 +41,15 @@ class Ranks:
             with self.communicating():
                 dist.all_gather_object(values, value, self.group)
         return values
+
+    def joined_on_leader(self, rows: Tensor) -> Tensor | None:
+        """Concatenate the ranks' host tensors of one shape on the leader. The others get None."""
+        if not self.group:
+            return rows.clone()
+        whole = rows.new_empty(self.count, *rows.shape) if self.leader else None
+        with self.communicating():
+            dist.gather(rows.contiguous(), None if whole is None else list(whole), 0, self.group)
+        return None if whole is None else whole.flatten(0, 1)
 
     def anyone(self, flag: bool) -> bool:
         """Return whether any rank's flag is set. This is cheap enough for every update."""

@@ -110,6 +110,24 @@ class XlaBackend(Backend):
     def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
         """Do nothing: under SPMD, the program itself sums over the whole job."""
 
+    def own_rows(self, divided: Tensor) -> Tensor:
+        # `.cpu()` would compile a program, and give every host the whole tensor.
+        shards = spmd.XLAShardedTensor(divided.detach()).local_shards
+        return torch.cat([shard.data for shard in sorted(shards, key=lambda shard: shard.indices[0].start)])
+
+    def reduce_scatter(self, sums: Sequence[Tensor], divided: Sequence[bool]) -> list[Tensor]:
+        return [self._as_divided(x.sum(0)) if split else x.sum(0) for x, split in zip(sums, divided, strict=True)]
+
+    def all_gather(self, copies: Sequence[Tensor], divided: Sequence[Tensor]) -> None:
+        for copy, tensor in zip(copies, divided, strict=True):
+            copy.copy_(self._as_divided(tensor.to(copy.dtype) * 1) * 1)  # no-ops, as each tensor takes one mark
+
+    def _as_divided(self, tensor: Tensor) -> Tensor:
+        return spmd.mark_sharding(tensor, self._mesh, ("data", *(None,) * (tensor.ndim - 1))).global_tensor
+
+    def capacity(self) -> int | None:
+        return int(chips.TPU_GIB[self.name] * 2**30) if self.name in chips.TPU_GIB else None
+
     def launch(self) -> None:
         torch_xla.sync()
 

@@ -101,9 +101,10 @@ class Replay:
         return self._computations[key]
 
     def is_split(self, *arguments: Any) -> list[bool]:
-        """Return whether each input is sharded on its first axis, as batches and per-device sums are."""
+        """Return whether each input is sharded on its first axis, as batches, sums and divided tensors are."""
         batches = (not isinstance(argument, Tensor) for argument in arguments for _ in pytree.tree_leaves(argument))
-        return [*(slot.kind == "sums" for slot in self._slots), *batches]
+        divided = {id(tensor) for tensor in self.program.divided}
+        return [*(slot.kind == "sums" or id(slot.tensor) in divided for slot in self._slots), *batches]
 
     def _inputs(self, arguments: tuple) -> Tensors:
         return [*(slot.tensor for slot in self._slots), *pytree.tree_leaves(arguments)]

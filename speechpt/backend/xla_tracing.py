@@ -23,10 +23,11 @@ class Traced(NamedTuple):
 class TracingBackend(XlaBackend):
     """A backend on torch's meta device, whose tensors have shapes and no data, and so take no memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, device_bytes: int) -> None:
         super().__init__(rehearsal=True, index=None)
         self.device = torch.device("meta")
         self.prefers_bf16 = self._on_tpu = True
+        self._device_bytes = device_bytes
         self.traced: list[Traced] = []
         self._scope: Any = None
 
@@ -56,6 +57,12 @@ class TracingBackend(XlaBackend):
     def shard(self, tensor: Tensor) -> Tensor:
         """Give every device a micro-batch like the first."""
         return torch.empty(self.devices, *tensor.shape[1:], dtype=tensor.dtype, device="meta")
+
+    def divide(self, tensor: Tensor) -> Tensor:
+        return torch.empty_like(tensor, device="meta")
+
+    def capacity(self) -> int:
+        return self._device_bytes
 
     def add_each(self, sums: list[Tensor], terms: list[Tensor]) -> None:
         self.label("gradient_sums")

@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
-import torch
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Tensor
 
 from speechpt.config.load import build_config
 from speechpt.config.schema import Config, flatten
@@ -51,6 +50,8 @@ class Progress:
     wall: float = 0.0
     manifests: dict[str, str] = field(default_factory=dict)  # fingerprints, by `train` and `valid`
     ranked_from: int = 0  # earlier validations scored another split, or scored it differently
+    base_model: str = ""  # the hub name of the public model that this run goes back to
+    corpus_hours: float = 0.0  # of the train split
 
 
 class Snapshot:
@@ -60,16 +61,17 @@ class Snapshot:
         self,
         config: Config,
         progress: Progress,
-        model: nn.Module,
+        weights: dict[str, Tensor],
         moments: Moments,
         vocabulary: Vocabulary | None = None,
     ) -> None:
         self.update = progress.update
-        weights = _host_copies(model.state_dict())
         self._model = Pretrained("", config, {name: Stored.of(x) for name, x in weights.items()}, vocabulary)
         family = family_of(config.model)
         self._task_tensors = {name: x for name, x in weights.items() if not family.rename(name, "ours", "transformers")}
-        self._moments = _host_copies(_by_stored_name(moments, config))
+        self._moments = {
+            _stored_name(kind, name, config): x for kind, tensors in moments.items() for name, x in tensors.items()
+        }
         self._state = {"format_version": FORMAT_VERSION, "progress": asdict(progress), "config": flatten(config)}
         if vocabulary:
             self._state["vocabulary"] = asdict(vocabulary)
@@ -83,22 +85,8 @@ class Snapshot:
         (folder / CHECKSUMS).write("".join(lines).encode())
 
 
-def checkpoint_bytes(model: nn.Module, moments: Moments) -> int:
-    groups = (model.state_dict(), *moments.values())
-    return sum(tensor.nbytes for group in groups for tensor in group.values())
-
-
-def _by_stored_name(moments: Moments, config: Config) -> dict[str, Tensor]:
-    family = family_of(config.model)
-    return {
-        f"{kind}.{family.rename(name, 'ours', 'transformers') or name}": tensor
-        for kind, tensors in moments.items()
-        for name, tensor in tensors.items()
-    }
-
-
-def _host_copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: x.detach().clone() if x.is_cpu else x.detach().cpu() for name, x in tensors.items()}
+def _stored_name(kind: str, name: str, config: Config) -> str:
+    return f"{kind}.{family_of(config.model).rename(name, 'ours', 'transformers') or name}"
 
 
 def _chunks(tensors: dict[str, Tensor]) -> Iterator[bytes | memoryview]:
@@ -128,25 +116,23 @@ class Checkpoint(Pretrained):
         config, self.progress, vocabulary = self._read_state()
 
         family = family_of(config.model)
-        stored = self._open_tensors(WEIGHTS)
+        stored = family.with_prefix(self._open_tensors(WEIGHTS))
         tensors = {family.rename(name, "transformers", "ours") or name: tensor for name, tensor in stored.items()}
         if not config.model.has_projection:  # this identity is there for transformers
             tensors = {name: x for name, x in tensors.items() if not name.startswith("encoder.projection.")}
         if TASK_TENSORS in self._checksums or (folder / TASK_TENSORS).exists():
             tensors |= self._open_tensors(TASK_TENSORS)
         self._moments = self._open_tensors(MOMENTS) if with_moments else None
-        super().__init__(str(folder), config, tensors, vocabulary)
+        super().__init__(str(folder), config, tensors, vocabulary, hub_name=self.progress.base_model)
 
     def fingerprint(self) -> str:
         return f"update {self.progress.update} ({self._checksums[WEIGHTS][:12]})"
 
-    @torch.no_grad()
-    def load_moments(self, moments: Moments) -> None:
-        """Fill the optimizer's moments. Those of a parameter that was frozen until now stay zero."""
+    def moment(self, kind: str, name: str) -> Tensor | None:
+        """Read one of the optimizer's moments. A parameter that was frozen until now has none."""
         assert self._moments is not None
-        for name, tensor in _by_stored_name(moments, self.config).items():
-            if name in self._moments:
-                tensor.copy_(self._moments[name].read())
+        stored = self._moments.get(_stored_name(kind, name, self.config))
+        return stored.read() if stored else None
 
     def close(self) -> None:
         super().close()
@@ -164,7 +150,7 @@ class Checkpoint(Pretrained):
                 )
             vocabulary = None
             if "vocabulary" in state:
-                vocabulary = Vocabulary(tuple(state["vocabulary"]["symbols"]), state["vocabulary"]["blank"])
+                vocabulary = Vocabulary(**state["vocabulary"] | {"symbols": tuple(state["vocabulary"]["symbols"])})
             return build_config(state["config"]), Progress(**state["progress"]), vocabulary
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = str(error).partition("\n")[0]

@@ -10,6 +10,7 @@ from typing import Any
 from speechpt.checkpoint import CHECKPOINTS
 from speechpt.checkpoint.format import STATE
 from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
+from speechpt.config.rules import LANGUAGE
 from speechpt.errors import UserError
 from speechpt.interop.fairseq import read_fairseq
 from speechpt.interop.pretrained import Pretrained
@@ -19,33 +20,58 @@ from speechpt.util.paths import Place, locate
 HUB = "hf://"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
-_HUB_SETTINGS = ["config.json", "*_config.json", "vocab.json", "*_tokens.json", "*_tokens_map.json", "dict.ltr.txt"]
+_HUB_SETTINGS = [
+    "config.json",
+    "*_config.json",
+    "vocab.json",
+    "tokenizer.json",
+    "*_tokens.json",
+    "*_tokens_map.json",
+    "dict.ltr.txt",
+]
 
 
-def open_pretrained(checkpoint: str | Path) -> Pretrained:
-    """Open any of `CHECKPOINTS`, from a disk or a URL. A path that exists wins over a hub name."""
-    text = str(checkpoint)
+def open_pretrained(checkpoint: str | Path, language: str | None = None, may_be_new: bool = False) -> Pretrained:
+    """Open any of `CHECKPOINTS`, from a disk or a URL. A path that exists wins over a hub name.
+
+    `language` chooses an adapter. If the model has none for it and it `may_be_new`, the model has no adapter or head.
+    """
+    if language is not None and not LANGUAGE.accepts(language):
+        raise UserError(f"{language!r} is not a language. Give {LANGUAGE.wanted}.")
+    model = _open(str(checkpoint), language)
+    if language and language != model.config.model.language:
+        if not may_be_new:
+            has = "no adapter for it" if model.config.model.adapter_dim else "no adapters"
+            raise UserError(
+                f"the language {language} was asked for, but {model.source} has {has}. MMS's models have a file "
+                "adapter.<language>.safetensors for each of theirs, named by its ISO 639-3 code, such as swh."
+            )
+        model.forget_language(language)
+    return model
+
+
+def _open(text: str, language: str | None) -> Pretrained:
     if text.startswith(HUB):
-        return _from_hub(text.removeprefix(HUB))
+        return _from_hub(text.removeprefix(HUB), language)
     if not text:
         raise UserError(f"the checkpoint's name is empty. Give {CHECKPOINTS}.")
     place = locate(text)
     if (names := place.names()) or (place.on_disk and place.on_disk.is_dir()):
-        return _from_folder(place, names)
+        return _from_folder(place, names, language)
     if not place.exists():
         if _could_be_on_the_hub(text):
-            return _from_hub(text)
+            return _from_hub(text, language)
         raise UserError(f"{place} does not exist.{_suggestion(place)} Give {CHECKPOINTS}.")
     if place.name in (*WEIGHT_FILES, "config.json"):
-        return _from_folder(place.parent, place.parent.names())
+        return _from_folder(place.parent, place.parent.names(), language)
     return read_fairseq(place)
 
 
-def _from_folder(folder: Place, names: list[str]) -> Pretrained:
+def _from_folder(folder: Place, names: list[str], language: str | None) -> Pretrained:
     if STATE in names or RunFolder(folder).checkpoints():
         return RunFolder(folder).best_for_use() or open_checkpoint(str(folder))
     if "config.json" in names:
-        return read_transformers(folder, str(folder))
+        return read_transformers(folder, str(folder), language)
     if files := [name for name in names if name.endswith(".pt")]:
         raise UserError(f"{folder} is a folder of fairseq's checkpoints. Name one, such as {folder / files[0]}.")
     raise UserError(f"{folder} holds no checkpoint_<update> folder and no config.json. Give {CHECKPOINTS}.")
@@ -65,15 +91,20 @@ def _suggestion(place: Place) -> str:
     return f" Did you mean {place.parent / near[0]}?" if near else ""
 
 
-def _from_hub(name: str) -> Pretrained:
+def _from_hub(name: str, language: str | None) -> Pretrained:
+    adapter = [f"adapter.{language}.*"] if language else []
     folder = _download(name, _HUB_SETTINGS)
     read_settings(folder, name)  # refuses an unsupported architecture before the weights are downloaded
     for weights in WEIGHT_FILES:
         stem, _, suffix = weights.partition(".")
-        folder = _download(name, [*_HUB_SETTINGS, weights, f"{weights}.index.json", f"{stem}-*-of-*.{suffix}"])
+        folder = _download(
+            name, [*_HUB_SETTINGS, *adapter, weights, f"{weights}.index.json", f"{stem}-*-of-*.{suffix}"]
+        )
         if any(file.startswith(weights) for file in folder.names()):
             break
-    return read_transformers(folder, name)
+    model = read_transformers(folder, name, language)
+    model.hub_name = name
+    return model
 
 
 def _download(name: str, patterns: list[str]) -> Place:

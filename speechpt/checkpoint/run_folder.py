@@ -79,8 +79,9 @@ class RunFolder:
         return lines
 
     def validations(self) -> dict[int, dict[str, Any]]:
-        """Return the log's validation lines by update, without the partial ones."""
-        return {x["num_updates"]: x for x in self.log_lines() if x["split"] == "valid" and not x.get("partial")}
+        """Return the log's validation lines by update, without the partial ones and those of single corpora."""
+        lines = (line for line in self.log_lines() if line["split"] == "valid" and "corpus" not in line)
+        return {line["num_updates"]: line for line in lines if not line.get("partial")}
 
     def best_for_use(self) -> Checkpoint | None:
         """Open the best checkpoint, if the run's objective has a score that says how useful a model is."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import speechpt
 from speechpt.backend.launch import mute_non_leader
+from speechpt.checkpoint import CHECKPOINTS
 from speechpt.errors import BROKEN_PIPE, INTERRUPTED, UserError, describe, status_of
 from speechpt.util.console import say
 
@@ -68,6 +69,11 @@ def exit_status(program: str, action: Callable[[], int]) -> int:
 def say_starting() -> None:
     """Show a sign of life before torch is imported, which takes seconds."""
     say(f"Starting speechpt {speechpt.__version__}.")
+
+
+def add_checkpoint_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", help=CHECKPOINTS)
+    parser.add_argument("--language", metavar="CODE", help="the adapter of an MMS model, such as swh")
 
 
 def add_device_flags(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from speechpt.config.encoder import FAMILY_TITLES
 from speechpt.config.objectives import OBJECTIVES
 from speechpt.config.schema import Config, flatten
 from speechpt.errors import UserError
@@ -15,7 +16,13 @@ _VALIDATION_KEYS = ("valid_subset", "validate_interval_updates", "validate_after
 _SAVING_KEYS = ("save_interval_updates", "save_interval_minutes", "keep_interval_updates", "keep_every")
 # Any of these in a pretraining command shows that it was given a fine-tuning recipe.
 _FINETUNING_KEYS = """model.w2v_path model.no_pretrained_weights model.reset_head model.freeze_finetune_updates
-task.labels"""
+model.adapters_only model.language task.labels"""
+_CONTINUING_RECIPES = {"wav2vec2": "continue", "data2vec2": "data2vec2_continue"}
+_OTHER_OBJECTIVES = {
+    "hubert": "it learned to predict the clusters of its own corpus",
+    "wavlm": "it learned to predict clusters through overlapping speech",
+    "data2vec": "it learned with the first data2vec's masks and teacher",
+}
 
 
 def check(config: Config) -> None:
@@ -34,6 +41,14 @@ def check(config: Config) -> None:
             f"dataset.max_tokens={max_tokens} is less than one row. It counts samples: raise it to at least "
             f"task.max_sample_size, {task.max_sample_size}."
         )
+    for name, values in (("weights", task.weights), ("audio_root", task.audio_roots)):
+        if values and len(values) != len(task.folders):
+            raise UserError(
+                f"task.{name} has {len(values)} entries, but task.data names {len(task.folders)}. Give one for each "
+                "corpus, as in task.data=[A,B] task.weights=[0.7,0.3]."
+            )
+    if len(set(task.folders)) < len(task.folders):
+        raise UserError(f"task.data={task.data} names a corpus twice. Name it once, and raise its task.weights.")
     if config.checkpoint.restore_file and config.checkpoint.finetune_from_model:
         raise UserError(
             "checkpoint.restore_file and checkpoint.finetune_from_model are both set. "
@@ -65,6 +80,26 @@ def check_command(command: str, config: Config, given: dict[str, Any]) -> None:
     check_masks_something(config)
 
 
+def check_trains_family(config: Config, source: str) -> None:
+    """Refuse an encoder that the objective cannot pretrain. `source` names the model or config that it comes from."""
+    model = config.model
+    if model.family in model.FAMILIES:
+        return
+    title = FAMILY_TITLES[model.family]
+    fitting = [
+        name for name, kind in OBJECTIVES.items() if kind.COMMAND == "pretrain" and model.family in kind.FAMILIES
+    ]
+    if fitting:
+        raise UserError(
+            f"{source} has {title}'s encoder, which model._name={model._name} does not train. Use a recipe with "
+            f"model._name={fitting[0]}, such as --config {_CONTINUING_RECIPES[fitting[0]]}."
+        )
+    raise UserError(
+        f"{source} has {title}'s encoder, which cannot be pretrained further here: {_OTHER_OBJECTIVES[model.family]}, "
+        "an objective that speechpt does not have. Fine-tune it, or pretrain from XLS-R, MMS or Omnilingual."
+    )
+
+
 def check_masks_something(config: Config) -> None:
     if config.model.mask_prob == 0:
         raise UserError("model.mask_prob=0 leaves no frame to predict. Set it above 0; the recipes use 0.65.")
@@ -82,6 +117,10 @@ def unused_keys(config: Config) -> dict[str, str]:
     for names in _SCHEDULE_KEYS.values():
         others = [name for name in names if name not in _SCHEDULE_KEYS[schedule]]
         unused |= {f"lr_scheduler.{name}": f"lr_scheduler._name is {schedule}" for name in others}
+    if len(config.task.folders) == 1:
+        unused |= dict.fromkeys(("task.weights", "task.sampling_alpha"), "task.data names one corpus")
+    elif config.task.weights:
+        unused["task.sampling_alpha"] = "task.weights is set"
     if config.dataset.disable_validation:
         unused |= {f"dataset.{name}": "dataset.disable_validation is true" for name in _VALIDATION_KEYS}
     if config.checkpoint.no_save:

@@ -4,11 +4,43 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from speechpt.config.geometry import ConvLayer, Geometry, parse_conv_layers
-from speechpt.config.rules import DROPOUT, NOT_NEGATIVE, POSITIVE, PROBABILITY, SPAN_LENGTHS, key, one_of
+from speechpt.config.rules import (
+    DROPOUT,
+    LANGUAGE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    SPAN_LENGTHS,
+    Rule,
+    key,
+    one_of,
+)
 from speechpt.errors import UserError
 
 _ARCHITECTURE = """extractor_mode conv_bias encoder_layers encoder_embed_dim encoder_ffn_embed_dim
-encoder_attention_heads activation_fn layer_norm_first conv_pos conv_pos_groups"""
+encoder_attention_heads activation_fn layer_norm_first conv_pos conv_pos_groups family pos_conv_depth alibi adapter_dim
+relative_buckets relative_max_distance"""
+FAMILY_TITLES = {  # by `model.family`
+    "wav2vec2": "wav2vec 2.0",
+    "omnilingual": "Omnilingual",
+    "hubert": "HuBERT",
+    "wavlm": "WavLM",
+    "data2vec": "data2vec",
+    "data2vec2": "data2vec 2.0",
+}
+_DATA2VEC = ("data2vec", "data2vec2")
+# What a family's class in transformers takes for granted.
+_REQUIRED = {
+    "omnilingual": {"extractor_mode": "layer_norm", "layer_norm_first": True},
+    **{family: {"extractor_mode": "layer_norm", "layer_norm_first": False} for family in _DATA2VEC},
+}
+_ONLY_FOR = {  # the families that have each option
+    "pos_conv_depth": _DATA2VEC,
+    "alibi": ("data2vec2",),
+    "adapter_dim": ("wav2vec2",),
+    "relative_buckets": ("wavlm",),
+    "relative_max_distance": ("wavlm",),
+}
 
 
 @dataclass
@@ -22,8 +54,10 @@ class EncoderConfig:
     ORIGIN_KEYS: ClassVar[tuple[str, ...]] = ("checkpoint.finetune_from_model",)
     NEEDS_ORIGIN: ClassVar[bool] = False  # whether a model to start from must be named
     BEST_BY: ClassVar[str] = ""  # a score's name; if set, opening a run folder gives its best checkpoint by it
+    FAMILIES: ClassVar[tuple[str, ...]] = tuple(FAMILY_TITLES)  # the encoders that this objective can train
 
     _name: str = ""
+    family: str = key("wav2vec2", one_of(*FAMILY_TITLES))
     # Feature encoder
     conv_feature_layers: str = "[(512, 10, 5)] + [(512, 3, 2)] * 4 + [(512, 2, 2)] * 2"
     extractor_mode: str = key("default", one_of("default", "layer_norm"))
@@ -40,6 +74,13 @@ class EncoderConfig:
     conv_pos: int = key(128, POSITIVE)
     conv_pos_groups: int = key(16, POSITIVE)
     checkpoint_activations: bool = False
+    # What only some families have
+    pos_conv_depth: int = key(1, POSITIVE)
+    alibi: bool = False
+    relative_buckets: int = key(320, Rule(lambda value: value >= 4, "4 or more"))
+    relative_max_distance: int = key(800, POSITIVE)
+    adapter_dim: int = key(0, NOT_NEGATIVE)
+    language: str | None = key(None, LANGUAGE)
     # Dropouts
     dropout: float = key(0.1, DROPOUT)
     attention_dropout: float = key(0.1, DROPOUT)
@@ -81,6 +122,20 @@ class EncoderConfig:
         return self.always_project or self.feature_dim != self.encoder_embed_dim
 
     @property
+    def has_position_stack(self) -> bool:
+        return self.family in _DATA2VEC
+
+    @property
+    def position_kernel(self) -> int:
+        """The width of each positional convolution. As in fairseq, the stages of a stack share `conv_pos`."""
+        return max(3, self.conv_pos // self.pos_conv_depth) if self.has_position_stack else self.conv_pos
+
+    @property
+    def has_mask_embedding(self) -> bool:
+        """Whether masked frames become a learned vector. Otherwise they become noise."""
+        return self.family != "data2vec2"
+
+    @property
     def min_samples(self) -> int:
         """The shortest clip that has room for two mask spans and still leaves a frame unmasked."""
         return self.geometry.samples(self.mask_length + 3)
@@ -89,6 +144,7 @@ class EncoderConfig:
         """Return the keys that give the weights their shapes and their meaning, each in one spelling."""
         return {name: getattr(self, name) for name in _ARCHITECTURE.split()} | {
             "conv_feature_layers": [tuple(layer) for layer in self.conv_layers],
+            "conv_pos": self.position_kernel * self.pos_conv_depth,
             "always_project": self.always_project and self.feature_dim == self.encoder_embed_dim,
         }
 
@@ -133,6 +189,21 @@ class EncoderConfig:
                 f"model.mask_channel_length={self.mask_channel_length} would mask every channel. "
                 f"Lower it below model.encoder_embed_dim, {self.encoder_embed_dim}."
             )
+
+    def check_family(self) -> None:
+        """Refuse options that the family does not have. The model that a run starts from may decide the family."""
+        title = FAMILY_TITLES[self.family]
+        for name, families in _ONLY_FOR.items():
+            if self.family not in families and getattr(self, name) != getattr(EncoderConfig, name):
+                owners = " and ".join(FAMILY_TITLES[family] for family in families)
+                raise UserError(f"model.{name} is an option of {owners}, and this encoder is {title}'s. Remove it.")
+        for name, value in _REQUIRED.get(self.family, {}).items():
+            if getattr(self, name) != value:
+                raise UserError(f"{title}'s encoder needs model.{name}={str(value).lower()}. Set it so.")
+        if self.adapter_dim and not self.layer_norm_first:
+            raise UserError("model.adapter_dim needs a pre-norm model, such as MMS or XLS-R. Remove it.")
+        if self.relative_max_distance <= self.relative_buckets // 4:
+            raise UserError("model.relative_max_distance must be above a quarter of model.relative_buckets. Raise it.")
 
     def check_multiple(self, whole: str, parts: str) -> None:
         if getattr(self, whole) % getattr(self, parts):

@@ -38,7 +38,6 @@ FIXED: dict[str, tuple[tuple[str | int | bool | None, ...], str]] = {
     "ema.store_ema": ((False,), "a moving average of the weights"),
     "model.layer_type": (("transformer",), "Conformer or adapter layers"),
     "model.pos_enc_type": (("abs",), "the Conformer's position encodings"),
-    "model.pos_conv_depth": ((1,), "a stack of positional convolutions"),
     "model.quantize_targets": ((True,), "targets without a quantizer"),
     "model.quantize_input": ((False,), "a quantized transformer input"),
     "model.quantizer_depth": ((1,), "a deep quantizer"),
@@ -85,6 +84,7 @@ def translate(sources: list[list[Setting]]) -> list[Setting]:
     flags: dict[str, bool] = {}
     fixed: dict[str, Setting] = {}
     for source in sources:
+        _refuse_data2vec_recipe(source)
         # What fairseq's keys imply comes first, so that our own key beside them wins.
         result += _precision(source, flags) + _micro_batches(source, factors)
         for setting in source:
@@ -95,6 +95,15 @@ def translate(sources: list[list[Setting]]) -> list[Setting]:
     for setting in fixed.values():
         _check_fixed(setting)
     return result
+
+
+def _refuse_data2vec_recipe(source: list[Setting]) -> None:
+    for setting in source:
+        if setting.key == "model._name" and setting.text in ("data2vec_multi", "data2vec_audio"):
+            raise setting.error(
+                "is one of fairseq's data2vec recipes, whose keys speechpt does not read. For data2vec 2.0, give "
+                "--config data2vec2_base or data2vec2_large, which have the published values, or data2vec2_short."
+            )
 
 
 def _precision(source: list[Setting], flags: dict[str, bool]) -> list[Setting]:

@@ -32,6 +32,7 @@ _READ_FIRST = [  # before the starting model is known
     "checkpoint.finetune_from_model",
     "model._name",
     "model.w2v_path",
+    "model.language",
 ]
 
 Source = str | Path | Mapping[str, Any] | Config
@@ -75,6 +76,7 @@ class Request:
         overridden = {setting.key for setting in fairseq.translate([self.overrides]) if setting.text != UNSET}
         taken = {key: x for key, x in inherited(origin).items() if key not in overridden} if origin else {}
         config = self._build(given | taken)
+        config.model.check_family()
         values = flatten(config)
 
         if ignored := dict.fromkeys(x.key for x in self.recipe + self.overrides if fairseq.is_ignored(x.key)):

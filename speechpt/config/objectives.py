@@ -3,13 +3,15 @@
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from speechpt.config.encoder import EncoderConfig
-from speechpt.config.rules import DROPOUT, NOT_EMPTY, NOT_NEGATIVE, POSITIVE, PROBABILITY, TEMPERATURES, key
+from speechpt.config.encoder import FAMILY_TITLES, EncoderConfig
+from speechpt.config.rules import DROPOUT, NOT_EMPTY, NOT_NEGATIVE, POSITIVE, PROBABILITY, TEMPERATURES, key, one_of
+from speechpt.errors import UserError
 
 
 @dataclass
 class Wav2Vec2Config(EncoderConfig):
     OWN_KEYS: ClassVar = ("criterion.infonce", "criterion.loss_weights")
+    FAMILIES: ClassVar = ("wav2vec2", "omnilingual")
 
     _name: str = "wav2vec2"
     dropout_features: float = key(0.0, DROPOUT)
@@ -47,13 +49,58 @@ class Wav2Vec2Config(EncoderConfig):
 
 
 @dataclass
+class Data2Vec2Config(EncoderConfig):
+    """The keys of data2vec 2.0, with the published values for Base."""
+
+    DEFAULTS: ClassVar = {"task.normalize": True, "task.max_sample_size": 320_000}
+    FAMILIES: ClassVar = ("data2vec2",)
+
+    _name: str = "data2vec2"
+    family: str = key("data2vec2", one_of(*FAMILY_TITLES))
+    extractor_mode: str = key("layer_norm", one_of("default", "layer_norm"))
+    always_project: bool = True
+    conv_pos: int = key(95, POSITIVE)
+    pos_conv_depth: int = key(5, POSITIVE)
+    alibi: bool = True
+    mask_prob: float = key(0.5, PROBABILITY)
+    mask_length: int = key(5, POSITIVE)
+    mask_prob_adjust: float = key(0.05, PROBABILITY)
+    clone_batch: int = key(8, POSITIVE)
+    average_top_k_layers: int = key(8, POSITIVE)
+    ema_decay: float = key(0.999, PROBABILITY)
+    ema_end_decay: float = key(0.99999, PROBABILITY)
+    ema_anneal_end_step: int = key(75_000, POSITIVE)
+    decoder_layers: int = key(4, POSITIVE)
+    decoder_dim: int = key(384, POSITIVE)
+    decoder_kernel: int = key(7, POSITIVE)
+    decoder_groups: int = key(16, POSITIVE)
+    decoder_dropout: float = key(0.1, DROPOUT)
+
+    def architecture(self) -> dict[str, Any]:
+        decoder = ("decoder_layers", "decoder_dim", "decoder_kernel", "decoder_groups")
+        return super().architecture() | {name: getattr(self, name) for name in decoder}
+
+    def unused_keys(self) -> dict[str, str]:
+        masks = [name for name in asdict(self) if "mask" in name]
+        others = [name for name in masks if name not in ("mask_prob", "mask_length", "mask_prob_adjust")]
+        return super().unused_keys() | dict.fromkeys(others, "data2vec 2.0 draws masks of its own")
+
+    def check(self) -> None:
+        super().check()
+        self.check_multiple("encoder_embed_dim", "decoder_groups")
+        self.check_multiple("decoder_dim", "decoder_groups")
+        if self.mask_prob == 1:
+            raise UserError("model.mask_prob=1 leaves the student no frame to see. The recipes use 0.5 and 0.55.")
+
+
+@dataclass
 class CtcConfig(EncoderConfig):
     """The keys of CTC fine-tuning, with the defaults of fairseq's CTC model."""
 
     COMMAND: ClassVar = "finetune"
     DEFAULTS: ClassVar = {"task.labels": "ltr", "task.min_sample_size": 0, "task.max_sample_size": 640_000}
     OWN_KEYS: ClassVar = ("task.labels",)
-    ORIGIN_KEYS: ClassVar = ("model.w2v_path", "model.reset_head", "model.no_pretrained_weights")
+    ORIGIN_KEYS: ClassVar = ("model.w2v_path", "model.reset_head", "model.no_pretrained_weights", "model.language")
     NEEDS_ORIGIN: ClassVar = True
     BEST_BY: ClassVar = "wer"
 
@@ -66,6 +113,7 @@ class CtcConfig(EncoderConfig):
     w2v_path: str | None = key(None, NOT_EMPTY)
     no_pretrained_weights: bool = False
     reset_head: bool = False
+    adapters_only: bool = False
     apply_mask: bool = False
     freeze_finetune_updates: int = key(0, NOT_NEGATIVE)
 
@@ -78,6 +126,15 @@ class CtcConfig(EncoderConfig):
             unused["reset_head"] = "model.no_pretrained_weights is true"
         return unused
 
+    def check(self) -> None:
+        super().check()
+        if self.adapters_only and not self.language:
+            raise UserError("model.adapters_only needs model.language, which names the adapter: a code such as swh.")
+
 
 # By `model._name`. A command's first objective is its default.
-OBJECTIVES: dict[str, type[EncoderConfig]] = {"wav2vec2": Wav2Vec2Config, "wav2vec_ctc": CtcConfig}
+OBJECTIVES: dict[str, type[EncoderConfig]] = {
+    "wav2vec2": Wav2Vec2Config,
+    "data2vec2": Data2Vec2Config,
+    "wav2vec_ctc": CtcConfig,
+}

@@ -1,5 +1,6 @@
 """The values that a config key accepts."""
 
+import re
 from collections.abc import Callable
 from copy import copy
 from dataclasses import field
@@ -20,11 +21,13 @@ NOT_NEGATIVE = Rule(lambda value: value >= 0, "0 or more")
 PROBABILITY = Rule(lambda value: 0 <= value <= 1, "a probability, from 0 to 1")
 DROPOUT = Rule(lambda value: 0 <= value < 1, "a probability, from 0 to below 1")
 NOT_EMPTY = Rule(lambda value: value != "", "some text")
+LANGUAGE = Rule(lambda value: bool(re.fullmatch(r"[\w-]+", value)), "a code of letters, digits, - and _, such as swh")
 SPAN_LENGTHS = one_of("static", "uniform", "normal", "poisson")
 BETAS = Rule(lambda value: len(value) == 2 and all(0 <= beta < 1 for beta in value), "two numbers from 0 to below 1")
 LOSS_WEIGHTS = Rule(
     lambda value: len(value) == 2 and min(value) >= 0, "[diversity weight, feature penalty weight], each 0 or more"
 )
+WEIGHTS = Rule(lambda value: min(value) > 0, "a number above 0 for each corpus, such as [0.7, 0.3]")
 PHASES = Rule(
     lambda value: len(value) == 3 and min(value) >= 0 and abs(sum(value) - 1) < 1e-6, "three shares that add up to 1"
 )

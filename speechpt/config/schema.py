@@ -1,11 +1,15 @@
 """The config's sections, with each key's type, default and accepted values. docs/reference.md gives the meanings."""
 
+import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import yaml
+
 from speechpt.config.encoder import EncoderConfig
 from speechpt.config.objectives import Wav2Vec2Config
-from speechpt.config.rules import BETAS, LOSS_WEIGHTS, NOT_EMPTY, NOT_NEGATIVE, PHASES, POSITIVE, key, one_of
+from speechpt.config.rules import BETAS, LOSS_WEIGHTS, NOT_EMPTY, NOT_NEGATIVE, PHASES, POSITIVE, WEIGHTS, key, one_of
 
 
 @dataclass
@@ -24,12 +28,37 @@ class CommonConfig:
 @dataclass
 class TaskConfig:
     data: str = key("data_manifests", NOT_EMPTY)
+    weights: list[float] | None = key(None, WEIGHTS)
+    sampling_alpha: float = key(1.0, NOT_NEGATIVE)
     audio_root: str | None = None
     max_sample_size: int = key(250_000, POSITIVE)
     min_sample_size: int = key(32_000, NOT_NEGATIVE)
     normalize: bool = False
     num_batch_buckets: int = key(6, NOT_NEGATIVE)
     labels: str | None = None
+
+    @property
+    def folders(self) -> list[str]:
+        """The folder of each corpus."""
+        return _listed(self.data)
+
+    @property
+    def audio_roots(self) -> list[str | None]:
+        """The root of each corpus's audio, where it is not the one in its manifest."""
+        roots: list[str | None] = (
+            [None if x == "null" else x for x in _listed(self.audio_root)] if self.audio_root else [None]
+        )
+        return roots * len(self.folders) if len(roots) == 1 else roots
+
+
+def _listed(text: str) -> list[str]:
+    """Split `[a, b]` into its items. Any other text is one item, and so is a folder with brackets in its name."""
+    if text.startswith("[") and text.endswith("]") and not os.path.exists(text):
+        with suppress(yaml.YAMLError):
+            items = yaml.load(text, yaml.BaseLoader)
+            if isinstance(items, list) and items and all(isinstance(item, str) for item in items):
+                return items
+    return [text]
 
 
 @dataclass

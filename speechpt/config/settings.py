@@ -3,6 +3,7 @@
 Values stay text until the schema gives them a type, so a folder called `1e3` or `no` keeps its name.
 """
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -89,6 +90,8 @@ def from_mapping(values: Mapping[str, Any], prefix: str = "") -> list[Setting]:
             settings += from_mapping(value, f"{key}.")
         else:
             text = NESTED if isinstance(value, Mapping) else str(value)
+            if isinstance(value, list | tuple) and all(isinstance(item, str | Path) for item in value):
+                text = _as_list(list(map(str, value)), 0)
             settings.append(Setting(key, None if value is None else text, "the config given in Python"))
     return settings
 
@@ -153,5 +156,15 @@ def _text(node: yaml.Node, depth: int = 0) -> str | None:
     if isinstance(node, yaml.ScalarNode):
         return None if node.style is None and node.value in NULLS else node.value
     if isinstance(node, yaml.SequenceNode) and depth < 2:
-        return f"[{', '.join(str(_text(item, depth + 1)) for item in node.value)}]"
+        return _as_list([str(_text(item, depth + 1)) for item in node.value], depth)
     return NESTED
+
+
+def _as_list(items: list[str], depth: int) -> str:
+    """Write `[a, b]`, with quotes around a path that has a comma or another of YAML's marks."""
+
+    def quoted(item: str) -> str:
+        is_path = not depth and not item.startswith(("[", "(")) and any(mark in item for mark in ",[]{}#?")
+        return json.dumps(item, ensure_ascii=False) if is_path else item
+
+    return f"[{', '.join(map(quoted, items))}]"

@@ -67,27 +67,37 @@ def compile_for_tpu(program: bytes, target: dict[str, Any]) -> Any:
     return devices[0].client.compile(program, xla_client.DeviceList(tuple(devices)), options)
 
 
-def read_costs(executable: Any) -> dict[str, Any]:
-    """Return the compiler's estimates of a program's cycles, arithmetic and memory."""
+def read_costs(executable: Any, frames: int = 1) -> dict[str, Any]:
+    """Return the compiler's estimates of a program's cycles, arithmetic and memory.
+
+    A loop's cycles count once for each pass. If the compiler does not state their number, it is a row's `frames`.
+    """
     text = executable.hlo_modules()[0].to_string()
     memory = executable.get_compiled_memory_stats()
     operations = []
     collectives = dict.fromkeys(COLLECTIVES, 0)
+    passes_of = {}  # by the name of a loop's body
+    for loop in re.finditer(r" while\(.*body=%?([\w.-]+).*", text):
+        stated = re.search(r'"known_trip_count":\{"n":"([0-9]+)"', loop[0])
+        passes_of[loop[1]] = int(stated[1]) if stated else frames
+    passes = 1
     for line in text.splitlines():
+        if computation := re.match(r"(?:ENTRY )?%?([\w.-]+) .*\{$", line):
+            passes = passes_of.get(computation[1], 1)
         if not (instruction := _INSTRUCTION.match(line)):
             continue
         opcode = instruction["opcode"].removesuffix("-start")
         if opcode in collectives:
             collectives[opcode] += 1
-        elif cycles := re.search(r'"estimated_cycles":"([0-9]+)"', line):
+        elif opcode != "while" and (cycles := re.search(r'"estimated_cycles":"([0-9]+)"', line)):
             origin = re.search(r'op_name="([^"]*)"', line)
             shape = re.sub(r"\{[^}]*\}|/\*.*?\*/", "", instruction["shape"])
-            operations.append([int(cycles[1]), origin[1] if origin else "", instruction["name"], shape])
+            operations.append([passes * int(cycles[1]), origin[1] if origin else "", instruction["name"], shape])
     analysis = executable.cost_analysis()
     return {
         "operations": operations,
         "collectives": collectives,
-        "uncounted": len(re.findall(r' while\(|custom_call_target="tpu_custom_call"', text)),
+        "uncounted": text.count('custom_call_target="tpu_custom_call"'),
         "flops": analysis["flops"],
         "bytes_accessed": analysis["bytes accessed"],
         "temporaries": memory.temp_size_in_bytes,
@@ -107,7 +117,7 @@ def main(job_file: Path) -> None:
     if not job["compile"]:
         return
     try:
-        costs = read_costs(compile_for_tpu(program, job["target"]))
+        costs = read_costs(compile_for_tpu(program, job["target"]), job["frames"])
     except RuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

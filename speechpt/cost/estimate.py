@@ -18,10 +18,11 @@ import numpy as np
 from speechpt.config.schema import Config, flatten
 from speechpt.cost.slices import Slice
 from speechpt.data.corpus import make_buckets
-from speechpt.data.manifest import read_manifest
+from speechpt.data.manifest import JoinedManifest, read_manifest
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
 from speechpt.tasks import make_task
+from speechpt.train.preflight import smaller_state
 from speechpt.util.console import say
 from speechpt.util.paths import locate
 
@@ -39,7 +40,6 @@ COMPILER_FIGURES = (
     "chip_hours",
     "cost",
 )
-NO_ROOM_FOR_STATE = "The weights and the optimizer's state alone fill the device. Choose a TPU with more memory."
 
 
 class Shape(NamedTuple):
@@ -52,13 +52,14 @@ class Shape(NamedTuple):
 class Update(NamedTuple):
     state_bytes: int  # of the weights, gradients and moments on one device
     programs: dict[str, Costs]  # one for each shape, then the optimizer's; empty without the compiler
+    sharded: bool = False
 
 
 def shapes_to_plan(config: Config, every_bucket: bool) -> list[Shape]:
     """Return the shapes of the run's micro-batches, the costliest first. The audio need not be on this machine."""
     task, dataset = config.task, config.dataset
-    file = locate(task.data) / f"{dataset.train_subset}.tsv"
-    if not file.exists():
+    files = [locate(folder) / f"{dataset.train_subset}.tsv" for folder in task.folders]
+    if file := next((file for file in files if not file.exists()), None):
         if dataset.max_tokens < task.max_sample_size:
             raise UserError(
                 f"dataset.max_tokens={dataset.max_tokens} is less than one row. Raise it to at least "
@@ -67,7 +68,8 @@ def shapes_to_plan(config: Config, every_bucket: bool) -> list[Shape]:
         rows = min(dataset.max_tokens // task.max_sample_size, dataset.batch_size or dataset.max_tokens)
         say(f"There is no {file}, so this assumes clips of task.max_sample_size.")
         return [Shape(rows, task.max_sample_size, task.max_sample_size, 1.0)]
-    manifest = read_manifest(file, find_audio=False)
+    parts = [read_manifest(file, find_audio=False) for file in files]
+    manifest = parts[0] if len(parts) == 1 else JoinedManifest.of(parts)
     if not make_task(config).targets(None, training=True).crops:  # then a clip that is too long is left out
         clips = np.flatnonzero((manifest.lengths >= task.min_sample_size) & (manifest.lengths <= task.max_sample_size))
         manifest = replace(manifest, lengths=manifest.lengths[clips]) if len(clips) else manifest
@@ -86,8 +88,11 @@ def missing_packages() -> list[str]:
     return [name for name in ("torch_xla", "jax", "libtpu") if util.find_spec(name) is None]
 
 
-def compile_update(config: Config, tpu: Slice, shapes: list[Shape], dump: Path | None) -> Update:
-    """Trace the update, write its programs to `dump` if jax is installed, and compile them if libtpu is too."""
+def compile_update(config: Config, tpu: Slice, shapes: list[Shape], dump: Path | None, symbols: int = 0) -> Update:
+    """Trace the update, write its programs to `dump` if jax is installed, and compile them if libtpu is too.
+
+    `symbols` is the size of the head that a fine-tuning run keeps, if it keeps one.
+    """
     missing = missing_packages()
     if "torch_xla" in missing:
         raise UserError(
@@ -101,6 +106,8 @@ def compile_update(config: Config, tpu: Slice, shapes: list[Shape], dump: Path |
             "config": flatten(config),
             "shapes": [(shape.rows, shape.length) for shape in shapes],
             "compile": compiling,
+            "device_bytes": int(tpu.generation.gib * GIB),
+            "symbols": symbols,
         }
         job_file = Path(scratch, "job.json")
         job_file.write_text(json.dumps(job))
@@ -118,7 +125,7 @@ def compile_update(config: Config, tpu: Slice, shapes: list[Shape], dump: Path |
                 if not compiling:
                     _run("compiler", file)  # which only converts the program
                 shutil.copyfile(file.with_suffix(".stablehlo"), dump / f"{name}.stablehlo")
-        return Update(traced["state_bytes"], programs)
+        return Update(traced["state_bytes"], programs, traced["sharded"])
 
 
 def _run(module: str, job_file: Path) -> None:
@@ -144,6 +151,7 @@ def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, p
         "shapes": [{"rows": shape.rows, "samples": shape.length, "share": shape.share} for shape in shapes],
         "device_gib": limit / GIB,
         "state_gib": update.state_bytes / GIB,
+        "sharded": update.sharded,
         "model_tflop": model_flops / 1e12,
         "min_step_ms": model_flops / tpu.peak_flops * 1e3,
         "needs_compiler": [],
@@ -152,7 +160,7 @@ def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, p
     if not programs:
         plan |= dict.fromkeys(COMPILER_FIGURES) | {"tflop": plan["model_tflop"]}
         if update.state_bytes > limit:
-            plan |= {"fits": False, "advice": NO_ROOM_FOR_STATE}
+            plan |= {"fits": False, "advice": _no_room(config, tpu, update)}
         return plan | {"needs_compiler": [name for name in COMPILER_FIGURES if plan[name] is None]}
 
     code = sum(costs.get("code", 0) for costs in programs.values())
@@ -160,7 +168,7 @@ def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, p
     compiled = all("out_of_memory" not in costs for costs in programs.values())
     plan |= {"fits": compiled and peak <= limit, "peak_gib": peak / GIB}
     if not plan["fits"]:
-        plan["advice"] = _advice(config, shapes[0], programs, peak, limit)
+        plan["advice"] = _advice(config, shapes[0], programs, peak, limit) or _no_room(config, tpu, update)
     if not compiled:
         return plan | dict.fromkeys(("step_ms", "tflop", "gb_accessed", "mfu"))
 
@@ -203,11 +211,19 @@ def _bytes_in_use(costs: Costs) -> float:
     return costs["arguments"] + costs["results"] + costs["temporaries"] + costs["other_state"]
 
 
+def _no_room(config: Config, tpu: Slice, update: Update) -> str:
+    remedies = smaller_state(config, tpu.devices, update.sharded)
+    return f"The weights and the optimizer's state alone fill the device. {remedies}Choose a TPU with more memory."
+
+
 def _advice(config: Config, shape: Shape, programs: dict[str, Costs], peak: float, limit: float) -> str:
-    """Return settings that should fit in memory, given that only the activations grow with the rows."""
+    """Return settings that should fit in memory, given that only the activations grow with the rows.
+
+    Return nothing if the state alone is too large.
+    """
     state = _bytes_in_use(list(programs.values())[-1])
     if state >= 0.9 * limit:
-        return NO_ROOM_FOR_STATE
+        return ""
     room = 0.9 * limit - state
     activations = max(1, peak - state)
     rows = min(shape.rows - 1, int(shape.rows * room / activations))

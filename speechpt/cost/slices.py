@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from speechpt.backend.chips import peak_flops
+from speechpt.backend.chips import TPU_GIB, peak_flops
 from speechpt.errors import UserError
 
 
@@ -19,12 +19,12 @@ class Generation(NamedTuple):
 
 
 GENERATIONS = {
-    "v2": Generation("v2", 0.7, 7.48, 2, 2, 2, 256),
-    "v3": Generation("v3", 0.94, 15.48, 2, 2, 2, 1024),
-    "v4": Generation("v4", 1.05, 30.75, 2, 1, 3, 2048),
-    "v5e": Generation("v5e", 1.5, 15.75, 1, 1, 2, 256),
-    "v5p": Generation("v5", 1.75, 95.74, 2, 1, 3, 2048),
-    "v6e": Generation("v6e", 1.75, 31.25, 1, 1, 2, 256),
+    "v2": Generation("v2", 0.7, TPU_GIB["TPU v2"], 2, 2, 2, 256),
+    "v3": Generation("v3", 0.94, TPU_GIB["TPU v3"], 2, 2, 2, 1024),
+    "v4": Generation("v4", 1.05, TPU_GIB["TPU v4"], 2, 1, 3, 2048),
+    "v5e": Generation("v5e", 1.5, TPU_GIB["TPU v5e"], 1, 1, 2, 256),
+    "v5p": Generation("v5", 1.75, TPU_GIB["TPU v5p"], 2, 1, 3, 2048),
+    "v6e": Generation("v6e", 1.75, TPU_GIB["TPU v6e"], 1, 1, 2, 256),
 }
 
 

@@ -20,12 +20,16 @@ from speechpt.data.corpus import Bucket
 from speechpt.data.dataset import dummy_batch
 from speechpt.data.loader import as_tensors
 from speechpt.tasks import make_task
+from speechpt.text.vocabulary import Vocabulary
 from speechpt.train.step import TrainStep
+from speechpt.train.weights import should_shard
 
 # By the module's class. Any other module belongs to the one around it, and what is outside the model is the loss.
 PARTS = {
     "FeatureEncoder": "feature_encoder",
     "PositionalConv": "positional_convolution",
+    "PositionStack": "positional_convolution",
+    "Decoder": "decoder",
     "Layer": "feed_forward_and_norms",
     "Attention": "attention",
     "Quantizer": "quantizer",
@@ -74,12 +78,16 @@ def main(job_file: Path) -> None:
     os.environ.update(PJRT_DEVICE="CPU", CPU_NUM_DEVICES=devices, XLA_IR_DEBUG="1", XLA_HLO_DEBUG="1")
     from speechpt.backend.xla_tracing import TracingBackend
 
-    backend = TracingBackend()
+    backend = TracingBackend(job["device_bytes"])
     config = build_config(job["config"])
     config.common.compile = False
     task = make_task(config)
+    if job["symbols"]:
+        task.vocabulary = Vocabulary(tuple(map(str, range(job["symbols"]))))
     with torch.device("meta"):
-        step = TrainStep(task, backend)  # every update is planned as one of the last phase, which costs the most
+        step = TrainStep(
+            task, backend, sharded=should_shard(task, backend)
+        )  # every update is planned as one of the last phase, which costs the most
     label_parts(step, backend.label)
     targets = task.targets(None, training=True)
     for rows, length in job["shapes"]:
@@ -87,15 +95,16 @@ def main(job_file: Path) -> None:
     step.apply(lr=0.0)
 
     names = [*(f"accumulate_{rows}x{length}" for rows, length in job["shapes"]), "apply"]
-    moments = sum(x.nbytes for kind in step.optimizer.moments.values() for x in kind.values())
-    weights = sum(x.nbytes for x in step.model.state_dict().values())
-    gradients = sum(x.nbytes for x in step.optimizer.parameters.values())
-    other_state = dict.fromkeys(names, moments) | {"apply": 0}  # bytes on the device that are not a program's arguments
-    summary = {"state_bytes": weights + gradients + moments, "other_state": other_state}
+    held = step.state_bytes()
+    # The bytes on the device that are not a program's arguments.
+    other_state = dict.fromkeys(names, held["optimizer"]) | {"apply": 0}
+    summary = {"state_bytes": sum(held.values()), "other_state": other_state, "sharded": bool(step.weights.divided)}
     job_file.with_suffix(".traced").write_text(json.dumps(summary))
-    for name, traced in zip(names, backend.traced, strict=True):
-        details = traced._asdict() | {"target": job["target"], "compile": job["compile"]}
-        job_file.with_name(f"{name}.hlo").write_bytes(details.pop("hlo"))
+    frames = [*(config.model.geometry.frames(length) for _, length in job["shapes"]), 1]
+    for name, traced, row_frames in zip(names, backend.traced, frames, strict=True):
+        details = traced._asdict() | {"target": job["target"], "compile": job["compile"], "frames": row_frames}
+        job_file.with_name(f"{name}.hlo").write_bytes(traced.hlo)
+        del details["hlo"]
         job_file.with_name(f"{name}.json").write_text(json.dumps(details))
 
 

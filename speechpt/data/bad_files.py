@@ -1,5 +1,6 @@
 """Track the clips that cannot be read, or whose length is not the manifest's. Each is reported once."""
 
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -65,6 +66,16 @@ class BadFiles:
                 f"read; {LIST} in the run folder lists them. Repair them or write the manifest again, then run the "
                 "same command."
             )
+        return self._lost_corpus()
+
+    def _lost_corpus(self) -> str:
+        """Name a corpus of a mixture whose every clip is unreadable, however small a part of the whole it is."""
+        parts = self.corpus.manifest.parts
+        if len(parts) > 1 and self.skipped:
+            failed = Counter(self.corpus.manifest.part_of(list(self.skipped)).tolist())
+            for index, own in enumerate(self.corpus.by_source()):
+                if failed[index] == own.size:
+                    return f"no clip of {parts[index].file} can be read; {LIST} in the run folder lists them."
         return ""
 
     def _merge(self, row: int, read: Read) -> bool:

@@ -33,6 +33,44 @@ class Corpus:
     manifest: Manifest
     buckets: list[Bucket]  # shortest first
     transcripts: Transcripts | None = None  # in fine-tuning
+    shares: tuple[float, ...] = (1.0,)  # of the training audio, for each of the manifest's parts
+
+    def by_source(self) -> list["Corpus"]:
+        """Return the same buckets for each of the manifest's parts, with only that part's clips."""
+        if len(self.manifest.parts) == 1:
+            return [self]
+        sources = [self.manifest.part_of(bucket.clips) for bucket in self.buckets]
+        return [
+            replace(
+                self,
+                buckets=[replace(b, clips=b.clips[of == part]) for b, of in zip(self.buckets, sources, strict=True)],
+            )
+            for part in range(len(self.manifest.parts))
+        ]
+
+    def weighted(self, task: TaskConfig) -> "Corpus":
+        """Return this corpus with the shares that `task.weights` or `task.sampling_alpha` ask for."""
+        sources = self.by_source()
+        for manifest, own in zip(self.manifest.parts, sources, strict=True):
+            if not own.size:
+                raise UserError(
+                    f"every clip of {manifest.file} is too short or too long. Change task.min_sample_size or "
+                    "task.max_sample_size, or remove that corpus from task.data."
+                )
+        weights = task.weights or [own.hours**task.sampling_alpha for own in sources]
+        return replace(self, shares=tuple(weight / sum(weights) for weight in weights))
+
+    def draws(self) -> list[list[tuple[float, np.ndarray]]]:
+        """Return for each bucket and source how many clips it gives for each sample trained on, and its clips."""
+        sources = self.by_source()
+        passes = [share / own._cropped_samples() for share, own in zip(self.shares, sources, strict=True)]
+        return [
+            [
+                (rate * len(own.buckets[which].clips), own.buckets[which].clips)
+                for rate, own in zip(passes, sources, strict=True)
+            ]
+            for which in range(len(self.buckets))
+        ]
 
     def fingerprint(self) -> str:
         labels = f", labelled {self.transcripts.fingerprint()}" if self.transcripts else ""
@@ -50,17 +88,21 @@ class Corpus:
     @property
     def seconds_per_micro_batch(self) -> float:
         """The mean duration of a micro-batch's audio, without padding."""
-        return self._cropped_samples() / SAMPLE_RATE / sum(len(bucket.clips) / bucket.rows for bucket in self.buckets)
+        micro_batches = (sum(rate for rate, _ in x) / b.rows for x, b in zip(self.draws(), self.buckets, strict=True))
+        return 1 / SAMPLE_RATE / sum(micro_batches)  # `draws` counts the clips in one sample of audio
 
     def _cropped_samples(self) -> int:
         return sum(int(np.minimum(self.manifest.lengths[b.clips], b.length).sum()) for b in self.buckets)
 
+    @property
+    def hours(self) -> float:
+        return sum(int(self.manifest.lengths[bucket.clips].sum()) for bucket in self.buckets) / SAMPLE_RATE / 3600
+
     def describe(self) -> str:
-        hours = sum(self.manifest.lengths[bucket.clips].sum() for bucket in self.buckets) / SAMPLE_RATE / 3600
         shapes = ", ".join(f"{bucket.rows} x {bucket.length / SAMPLE_RATE:.1f} s" for bucket in self.buckets)
         reason = "too short or too long" if self.transcripts else "too short"
         return (
-            f"{self.manifest.file}: {count(self.size, 'clip')}, {hours:,.2f} hours; "
+            f"{self.manifest.file}: {count(self.size, 'clip')}, {self.hours:,.2f} hours; "
             f"{len(self.manifest) - self.size:,} left out as {reason}; "
             f"micro-batches of {shapes}; {self.padding:.1%} padding"
         )

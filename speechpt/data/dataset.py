@@ -1,6 +1,7 @@
 """Turn the sampler's micro-batches into arrays: the audio, the masks, the noise's seeds, and the task's targets."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from operator import itemgetter
@@ -82,13 +83,15 @@ def _fetching_threads() -> ThreadPoolExecutor:
 
 
 class Dataset:
-    """Loads micro-batches. With a `probe`, a storage outage raises OutageError, and is not blamed on the files."""
+    """Loads micro-batches. With `probes`, a storage outage raises OutageError, and is not blamed on the files."""
 
-    def __init__(self, manifest: Manifest, targets: Targets, config: Config, probe: StorageProbe | None = None) -> None:
+    def __init__(
+        self, manifest: Manifest, targets: Targets, config: Config, probes: Sequence[StorageProbe] = ()
+    ) -> None:
         self.manifest = manifest
         self.targets = targets
         self.config = config
-        self.probe = probe
+        self.probes = probes  # one for each corpus
         self.time_mask = SpanMask.over_time(config.model)
         self.channel_mask = SpanMask.over_channels(config.model)
 
@@ -155,7 +158,7 @@ class Dataset:
     def _try_to_read(self, bucket: Bucket, clip: int, rng: np.random.Generator) -> Crop | AudioError:
         read = partial(self._read, clip, bucket, rng.random() if self.targets.crops else 0)
         try:
-            return self.probe.read(read) if self.probe else read()
+            return self.probes[self.manifest.part_of(clip)].read(read) if self.probes else read()
         except AudioError as error:
             return error
 

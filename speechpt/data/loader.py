@@ -55,12 +55,13 @@ class Loader:
     ) -> "Loader":
         per_update = share.steps(sampler.micro_batches)
         steps = range(updates.start * per_update, updates.stop * per_update)
-        dataset = Dataset(corpus.manifest, targets, config, StorageProbe(corpus.manifest))
+        dataset = Dataset(corpus.manifest, targets, config, [StorageProbe(x) for x in corpus.manifest.parts])
         return cls(corpus, dataset, share, partial(sampler.step, share), steps)
 
     @classmethod
     def for_validation(cls, corpus: Corpus, targets: Targets, config: Config, share: Share) -> "Loader":
-        steps = validation_steps(corpus.buckets, share)
+        """Return a loader that goes through one corpus after another."""
+        steps = [step for own in corpus.by_source() for step in validation_steps(own.buckets, share)]
         return cls(corpus, Dataset(corpus.manifest, targets, config), share, steps.__getitem__, range(len(steps)))
 
     def __len__(self) -> int:

@@ -7,9 +7,9 @@ import re
 import unicodedata
 import zlib
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from speechpt.util.text_files import read_lines
 
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|[A-Za-z0-9]+://")
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+MODEL_LABELLED = "model_labelled.json"  # ends the name of the file that `speechpt label` leaves beside its transcripts
 _TRIED = 32  # rows, spread over the manifest, that show whether a folder is the root
 
 
@@ -57,9 +58,19 @@ class Manifest:
     lengths: np.ndarray  # [clip] samples
     root: str = ""
     written_root: str = ""  # differs from `root` if the audio has moved
+    corpus: str = ""  # its folder, as `task.data` names it
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    @property
+    def parts(self) -> Sequence["Manifest"]:
+        """The manifest of each corpus that this one is made of."""
+        return [self]
+
+    def part_of(self, rows: Any) -> Any:
+        """Return the index in `parts` of a row, or of each in an array."""
+        return np.searchsorted(np.cumsum([len(part) for part in self.parts]), rows, side="right")
 
     def clip(self, index: int) -> Clip:
         clip = Clip.named(self.names[index], int(self.lengths[index]))
@@ -95,6 +106,29 @@ class Manifest:
         # Windows writes backslashes, and systems differ in whether an accent is a character of its own.
         path = path.replace("\\", "/")
         return next(filter(os.path.exists, (unicodedata.normalize(form, path) for form in _FORMS)), path)
+
+
+@dataclass(frozen=True)
+class JoinedManifest(Manifest):
+    """The rows of several corpora, one after another. Its `file` only names them in messages."""
+
+    joined: Sequence[Manifest] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Manifest]) -> "JoinedManifest":
+        file = Place(" + ".join(str(part.file) for part in parts))
+        return cls(file, Names(iter(())), np.concatenate([part.lengths for part in parts]), joined=parts)
+
+    @property
+    def parts(self) -> Sequence[Manifest]:
+        return self.joined
+
+    def clip(self, index: int) -> Clip:
+        part = self.part_of(index)
+        return self.joined[part].clip(index - sum(map(len, self.joined[:part])))
+
+    def fingerprint(self) -> str:
+        return " + ".join(part.fingerprint() for part in self.joined)
 
 
 def format_manifest(root: str, clips: Iterable[Clip]) -> str:

@@ -1,4 +1,4 @@
-"""Span masks over time and over channels, drawn as fairseq draws them."""
+"""Masks over time and over channels, drawn as fairseq draws them."""
 
 import math
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class SpanMask:
             other=model.mask_other,
             no_overlap=model.no_mask_overlap,
             min_space=model.mask_min_space,
-            min_spans=2,
+            min_spans=1 if model.family == "data2vec2" else 2,
         )
 
     @classmethod
@@ -82,6 +82,19 @@ class SpanMask:
                 masked[start : start + length] = True
                 blocked[max(0, start - self.min_space) : start + length + self.min_space] = True
         return np.flatnonzero(masked)
+
+
+def block_mask(frames: int, share: float, surplus: float, length: int, rng: np.random.Generator) -> np.ndarray:
+    """Return data2vec 2.0's mask, as booleans: blocks around random centres, then exactly `int(frames * share)` frames.
+
+    Blocks overlap, so those drawn for `share + surplus` cover less. Single frames are added or removed to make it up.
+    """
+    centres = rng.integers(frames, size=int(frames * (share + surplus) / length))
+    masked = np.zeros(frames, bool)
+    masked[np.clip(centres[:, None] + np.arange(length) - length // 2, 0, frames - 1)] = True
+    missing = int(frames * share) - int(masked.sum())
+    masked[rng.choice(np.flatnonzero(masked != (missing > 0)), abs(missing), replace=False)] = missing > 0
+    return masked
 
 
 def thin(positions: np.ndarray, keep: int, rng: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ from speechpt.audio.opening import open_decoder, retry
 from speechpt.audio.reading import AudioInfo, at_16k, measure
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
-from speechpt.data.manifest import Manifest, read_manifest
+from speechpt.data.manifest import JoinedManifest, Manifest, read_manifest
 from speechpt.errors import UserError
 from speechpt.util.console import count, say
 from speechpt.util.paths import locate
@@ -21,8 +21,23 @@ SAMPLED_IF_LABELLED = 20_000  # a labelled clip that outgrows its bucket cannot 
 MOST_MEASURED = 500_000
 
 
-def open_split(task: TaskConfig, split: str, if_missing: str = "") -> Manifest:
-    """Return a split's manifest. `if_missing` is the advice to show if the folder has only other splits."""
+def open_split(task: TaskConfig, split: str, if_missing: str = "", in_each: bool = True) -> Manifest:
+    """Return a split's manifest, over all corpora. `if_missing` is the advice if a folder has only other splits.
+
+    Unless the split must be `in_each` corpus, those without it are passed over.
+    """
+    corpora = [replace(task, data=x, audio_root=root) for x, root in zip(task.folders, task.audio_roots, strict=True)]
+    if len(corpora) == 1:
+        return _open_one(corpora[0], split, if_missing)
+    if not in_each and (having := [x for x in corpora if (locate(x.data) / f"{split}.tsv").exists()]):
+        for corpus in corpora:
+            if corpus not in having:
+                say(f"{corpus.data} has no {split}.tsv, so it has no part in the validation.")
+        corpora = having
+    return JoinedManifest.of([replace(_open_one(x, split, if_missing), corpus=x.data) for x in corpora])
+
+
+def _open_one(task: TaskConfig, split: str, if_missing: str) -> Manifest:
     folder = locate(task.data)
     file = folder / f"{split}.tsv"
     if not file.exists():

@@ -6,7 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from speechpt.data.corpus import Bucket
+from speechpt.config.schema import Config
+from speechpt.data.corpus import Bucket, Corpus
 from speechpt.data.randomness import Stream, generator, place_in_shuffle
 
 SHUFFLED_IN_MEMORY = 65_536  # clips. Each worker would hold its own copy of a larger bucket's order.
@@ -38,28 +39,81 @@ class Share:
         return math.ceil(micro_batches / self.devices)
 
 
-class BatchSampler:
-    """Draws each update from one bucket. Buckets take turns in proportion to their clips, and reshuffle each pass."""
+class Turns:
+    """An endless order in which each party's turn comes once in its period.
 
-    def __init__(self, buckets: list[Bucket], micro_batches: int, seed: int) -> None:
+    Time is counted in whole numbers, so that no rounding decides the order.
+    """
+
+    def __init__(self, periods: list[int]) -> None:
+        self._periods = periods
+        self._per_time = sum(Fraction(1, period) for period in periods)
+
+    @classmethod
+    def at_rates(cls, rates: list[float]) -> "Turns":
+        return cls([round(2**20 * max(rates) / rate) for rate in rates])
+
+    def taken(self, turns: int) -> list[int]:
+        """Return how many of the first `turns` each party has had."""
+        # Jump to a time that is certainly earlier, then take the few remaining turns one by one.
+        time = max(0, turns - len(self._periods)) // self._per_time
+        taken = [(2 * time + period - 1) // (2 * period) for period in self._periods]
+        while sum(taken) < turns:
+            taken[self._next(taken)] += 1
+        return taken
+
+    def at(self, turn: int) -> tuple[int, int]:
+        """Return whose turn this is, counted from 0, and how many that party has had before."""
+        taken = self.taken(turn)
+        party = self._next(taken)
+        return party, taken[party]
+
+    def _next(self, taken: list[int]) -> int:
+        """Return the party that is due first. Its turn k is due after k + 1/2 of its periods."""
+        return min(range(len(taken)), key=lambda party: (2 * taken[party] + 1) * self._periods[party])
+
+
+class BatchSampler:
+    """Draws each update from one bucket, whose rows the corpora fill in turns. Each reshuffles for every pass.
+
+    Buckets take turns in proportion to the clips that are wanted from them. `draws` are `Corpus.draws`.
+    """
+
+    def __init__(
+        self,
+        buckets: list[Bucket],
+        micro_batches: int,
+        seed: int,
+        draws: list[list[tuple[float, np.ndarray]]] | None = None,
+    ) -> None:
         self.buckets = buckets
         self.micro_batches = micro_batches
         self.seed = seed
         self.clips = sum(len(bucket.clips) for bucket in buckets)
-        # Time is counted in whole numbers, so that no rounding decides an order: a bucket's turn comes every `period`.
-        epoch = math.lcm(*(len(bucket.clips) for bucket in buckets))
-        self._periods = [bucket.rows * epoch // len(bucket.clips) for bucket in buckets]
-        self._turns_per_time = sum(Fraction(1, period) for period in self._periods)
-        self._shuffled: dict[int, tuple[int, np.ndarray]] = {}  # by bucket: its latest pass and that pass's clips
+        if draws and len(draws[0]) > 1:
+            self._buckets = Turns.at_rates(
+                [sum(x for x, _ in own) / b.rows for own, b in zip(draws, buckets, strict=True)]
+            )
+        else:
+            draws = [[(1.0, bucket.clips)] for bucket in buckets]
+            epoch = math.lcm(*(len(bucket.clips) for bucket in buckets))
+            self._buckets = Turns([bucket.rows * epoch // len(bucket.clips) for bucket in buckets])
+        self._clips = [[clips for _, clips in own] for own in draws]  # by bucket, then by source
+        self._present = [[source for source, (rate, _) in enumerate(own) if rate] for own in draws]
+        self._sources = [Turns.at_rates([rate for rate, _ in own if rate]) for own in draws]
+        self._shuffled: dict[int, tuple[int, np.ndarray]] = {}  # by stream: its latest pass and that pass's clips
+
+    @classmethod
+    def of(cls, corpus: Corpus, config: Config) -> "BatchSampler":
+        return cls(corpus.buckets, config.optimization.micro_batches, config.common.seed, corpus.draws())
 
     def micro_batch(self, update: int, index: int) -> MicroBatch:
         """Return micro-batch `index` of an update. Updates count from 1, and a surplus index gets dummy rows."""
-        turns = self._turns_after(update - 1)
-        which = self._next_bucket(turns)
+        which, earlier = self._buckets.at(update - 1)
         bucket = self.buckets[which]
         if index >= self.micro_batches:
             return MicroBatch(bucket)
-        first = (turns[which] * self.micro_batches + index) * bucket.rows
+        first = (earlier * self.micro_batches + index) * bucket.rows
         return MicroBatch(bucket, tuple(self._clip(which, first + row) for row in range(bucket.rows)), (update, index))
 
     def step(self, share: Share, step: int) -> list[MicroBatch]:
@@ -68,30 +122,31 @@ class BatchSampler:
         return [self.micro_batch(update, index) for index in share.of_step(step_in_update)]
 
     def clips_seen(self, updates: int) -> int:
-        turns = self._turns_after(updates)
-        return self.micro_batches * sum(taken * b.rows for taken, b in zip(turns, self.buckets, strict=True))
+        return sum(self._rows_seen(updates))
 
-    def _next_bucket(self, turns: list[int]) -> int:
-        """Return the bucket that is due first. A bucket's turn k is due after k + 1/2 of its periods."""
-        return min(range(len(turns)), key=lambda which: (2 * turns[which] + 1) * self._periods[which])
+    def passes(self, updates: int) -> list[float]:
+        """Return how often each corpus's clips are drawn in this many updates, on average."""
+        seen = [0] * len(self._clips[0])
+        for rows, present, sources in zip(self._rows_seen(updates), self._present, self._sources, strict=True):
+            for source, taken in zip(present, sources.taken(rows), strict=True):
+                seen[source] += taken
+        return [taken / sum(len(own[source]) for own in self._clips) for source, taken in enumerate(seen)]
 
-    def _turns_after(self, updates: int) -> list[int]:
-        """Return how many of the first `updates` each bucket has had."""
-        # Jump to a time that is certainly earlier, then take the few remaining turns one by one.
-        time = max(0, updates - len(self.buckets)) // self._turns_per_time
-        turns = [(2 * time + period - 1) // (2 * period) for period in self._periods]
-        while sum(turns) < updates:
-            turns[self._next_bucket(turns)] += 1
-        return turns
+    def _rows_seen(self, updates: int) -> list[int]:
+        turns = zip(self._buckets.taken(updates), self.buckets, strict=True)
+        return [self.micro_batches * taken * bucket.rows for taken, bucket in turns]
 
-    def _clip(self, which: int, position: int) -> int:
-        clips = self.buckets[which].clips
+    def _clip(self, which: int, row: int) -> int:
+        party, position = self._sources[which].at(row)
+        source = self._present[which][party]
+        clips = self._clips[which][source]
+        stream = source * len(self.buckets) + which
         number, offset = divmod(position, len(clips))
         if len(clips) > SHUFFLED_IN_MEMORY:
-            return int(clips[place_in_shuffle(offset, len(clips), self.seed, which, number)])
-        if which not in self._shuffled or self._shuffled[which][0] != number:
-            self._shuffled[which] = number, generator(Stream.SHUFFLE, self.seed, which, number).permutation(clips)
-        return int(self._shuffled[which][1][offset])
+            return int(clips[place_in_shuffle(offset, len(clips), self.seed, stream, number)])
+        if stream not in self._shuffled or self._shuffled[stream][0] != number:
+            self._shuffled[stream] = number, generator(Stream.SHUFFLE, self.seed, stream, number).permutation(clips)
+        return int(self._shuffled[stream][1][offset])
 
 
 def validation_steps(buckets: list[Bucket], share: Share) -> list[list[MicroBatch]]:

@@ -1,23 +1,22 @@
 """A split's labels, which match its manifest's rows by line number."""
 
 import hashlib
-import re
+from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from speechpt.data.label_lines import LabelLines
 from speechpt.data.manifest import Manifest
 from speechpt.errors import UserError
-from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed
+from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed, spell
 from speechpt.util.console import count, say
 from speechpt.util.paths import Place
-from speechpt.util.text_files import read_lines, unquote
 
-_COLUMN_NAME = re.compile(r"#.*|(text|transcript(ion)?|sentence|word|label|letter|ltr|wrd)s?", re.IGNORECASE)
-_HEADERS = ("text", "transcript", "transcription", "sentence")  # unlikely to be a whole transcript
 _SLIP_EVIDENCE = 6.0
+_HASHED_AT_ONCE = 1 << 22  # ids
 
 
 @dataclass(frozen=True)
@@ -25,19 +24,58 @@ class Transcripts:
     """The transcript of each manifest row. The ids are in one array, which the loader's workers share."""
 
     file: Place
-    texts: list[str]  # the words, for error rates
-    ids: np.ndarray  # int32
+    texts: list[str]  # the words, for error rates. A train split has none.
+    ids: np.ndarray  # of the narrowest unsigned type that holds them
     offsets: np.ndarray  # [clip + 1] into ids
+    recased: bool = False  # some letters were taken in the model's case
+
+    @classmethod
+    def joined(cls, parts: Sequence["Transcripts"]) -> "Transcripts":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            Place(" + ".join(str(part.file) for part in parts)),
+            [text for part in parts for text in part.texts],
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([[0], *(part.counts for part in parts)]).cumsum(),
+            any(part.recased for part in parts),
+        )
 
     @property
     def counts(self) -> np.ndarray:
         return np.diff(self.offsets)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.ids.astype("<i4").tobytes() + self.offsets.astype("<i8").tobytes()).hexdigest()[:12]
+        digest = hashlib.sha256()
+        for first in range(0, len(self.ids), _HASHED_AT_ONCE):
+            digest.update(self.ids[first : first + _HASHED_AT_ONCE].astype("<i4").data)
+        digest.update(self.offsets.astype("<i8").data)
+        return digest.hexdigest()[:12]
 
-    def targets(self, index: int) -> np.ndarray:
-        return self.ids[self.offsets[index] : self.offsets[index + 1]]
+    def targets(self, index: int | np.integer) -> np.ndarray:
+        return self.ids[self.offsets[index] : self.offsets[index + 1]].astype(np.int32)
+
+
+class _Ids(dict[str, int]):
+    """The ids of the symbols met so far. One that is no target is counted each time, and gives `len(vocabulary)`."""
+
+    def __init__(self, vocabulary: Vocabulary, ignore_case: bool) -> None:
+        self._vocabulary = vocabulary
+        self._ignore_case = ignore_case
+        self.recased = False
+        self.unknown: Counter[str] = Counter()
+        self.met_other = False  # such a symbol, since this was last cleared
+
+    def __missing__(self, symbol: str) -> int:
+        spellings = (symbol, symbol.lower(), symbol.upper()) if self._ignore_case else (symbol,)
+        for spelling in spellings:
+            if (index := self._vocabulary.id_of(spelling)) is not None:
+                self.recased |= spelling != symbol
+                self[symbol] = index
+                return index
+        self.unknown[symbol] += 1
+        self.met_other = True
+        return len(self._vocabulary)
 
 
 def read_transcripts(
@@ -46,82 +84,83 @@ def read_transcripts(
     labels: str = "ltr",
     allow_unknown: bool = False,
     fix: str = "use a vocabulary that has these symbols",
+    ignore_case: bool = False,
 ) -> Transcripts:
     """Read `<split>.<labels>`; `.wrd` stands in for a missing `.ltr`.
 
-    With `allow_unknown`, symbols that the vocabulary lacks get a warning and its `<unk>`, and stay in the texts.
-    Without it they are an error, whose advice ends with `fix`.
+    With `allow_unknown`, the labels are for scoring: symbols that the vocabulary lacks get a warning and its `<unk>`,
+    and stay in the texts. Without it they are an error, whose advice ends with `fix`, and no texts are kept.
     """
-    file, lines = _spelled_lines(manifest, labels)
-    if empty := [number for number, line in enumerate(lines, 1) if not line.strip()]:
-        say(f"Warning: {file} has {count(len(empty), 'empty line')}, such as line {empty[0]}. Each means silence.")
-    encoded = [vocabulary.encode(line) for line in lines]
-    if problem := _unknown_symbols(file, lines, encoded, vocabulary):
+    file, lines = _spelled_lines(manifest, labels, vocabulary)
+    no_target = len(vocabulary)
+    known = _Ids(vocabulary, ignore_case)
+    ids = array("B" if no_target < 2**8 else "H" if no_target < 2**16 else "I")
+    offsets, spelled, texts = array("q", [0]), array("q"), []
+    first_unknown = 0
+    for number, line in enumerate(lines, 1):
+        symbols = (line if WORD_END in vocabulary.ids else line.replace(WORD_END, " ")).split()
+        row = list(map(known.__getitem__, symbols))
+        if known.met_other:
+            known.met_other = False
+            first_unknown = first_unknown or number
+            row = [x for x in (vocabulary.unknown if x == no_target else x for x in row) if x is not None]
+        ids.fromlist(row)
+        offsets.append(len(ids))
+        spelled.append(len(symbols))
+        if allow_unknown:
+            texts.append(vocabulary.join(line.split()))
+
+    if len(empty := np.flatnonzero(np.equal(spelled, 0))):
+        say(f"Warning: {file} has {count(len(empty), 'empty line')}, such as line {empty[0] + 1}. Each means silence.")
+    if known.unknown:
+        problem = f"{file}, line {first_unknown}: {_describe_unknown(known.unknown, vocabulary)}"
         if not allow_unknown:
             raise UserError(f"{problem} Correct the transcripts, or {fix}.")
         say(f"Warning: {problem} They count as errors.")
-    warn_of_slip(file, np.array([len(row) for row in encoded]), manifest.lengths)
-    if vocabulary.unknown is None:
-        rows = [[index for index in row if index is not None] for row in encoded]
-    else:
-        rows = [[vocabulary.unknown if index is None else index for index in row] for row in encoded]
-    return Transcripts(
-        file,
-        [vocabulary.join(line.split()) for line in lines],
-        np.fromiter((index for row in rows for index in row), np.int32),
-        np.cumsum([0, *map(len, rows)]),
-    )
+    warn_of_slip(file, np.asarray(spelled), manifest.lengths)
+    return Transcripts(file, texts, np.asarray(ids), np.asarray(offsets), known.recased)
 
 
-def vocabulary_of(manifest: Manifest, labels: str) -> Vocabulary:
-    """Return a vocabulary of the symbols that a split's transcripts use."""
-    _, lines = _spelled_lines(manifest, labels)
-    symbols = {composed(symbol) for line in lines for symbol in line.split()}
-    return Vocabulary((*SPECIALS, *sorted(symbols - set(SPECIALS))))
+def symbols_of(manifest: Manifest, labels: str) -> list[str]:
+    """Return the symbols that a split's transcripts use, sorted."""
+    symbols: set[str] = set()
+    for line in _spelled_lines(manifest, labels, None)[1]:
+        symbols.update(line.split())
+    return sorted(set(map(composed, symbols)) - set(SPECIALS))
 
 
-def _spelled_lines(manifest: Manifest, labels: str) -> tuple[Place, list[str]]:
+def _spelled_lines(manifest: Manifest, labels: str, vocabulary: Vocabulary | None) -> tuple[Place, Iterable[str]]:
     file = manifest.labels(labels)
     words = manifest.labels("wrd")
     if labels == "ltr" and not file.exists() and words.exists():
-        return words, [spell(composed(line)) for line in _read_label_lines(words, manifest)]
+        return words, map(vocabulary.spell if vocabulary else spell, map(composed, LabelLines(words, manifest)))
     if not file.exists():
         raise UserError(
             f"there are no transcripts {file}. Write {words.name} beside {manifest.file.name}, with one line of words "
             "for each clip, in the same order. `speechpt manifest` does that for a corpus that has transcripts."
         )
-    lines = _read_label_lines(file, manifest)
-    if labels == "ltr" and words.exists():
-        _warn_if_different(file, lines, words, manifest)
+    lines = LabelLines(file, manifest)
+    if vocabulary and labels == "ltr" and words.exists():
+        _warn_if_different(lines, words, manifest)
     return file, lines
 
 
-def _warn_if_different(file: Place, lines: list[str], words: Place, manifest: Manifest) -> None:
+def _warn_if_different(lines: LabelLines, words: Place, manifest: Manifest) -> None:
     """Warn if the `.ltr` and `.wrd` files disagree, as when someone has corrected only one of them."""
 
-    def letters(line: str) -> str:
-        return composed("".join(line.replace(WORD_END, " ").split()))
+    def letters(of: LabelLines) -> Iterator[str]:
+        return (composed("".join(line.replace(" ", "").replace(WORD_END, "").split())) for line in of)
 
     try:
-        same = all(letters(x) == letters(y) for x, y in zip(lines, _read_label_lines(words, manifest), strict=True))
+        same = all(x == y for x, y in zip(letters(lines), letters(LabelLines(words, manifest)), strict=True))
     except UserError:
         same = False
     if not same:
-        say(f"Warning: {words} and {file.name} hold different transcripts. Using {file.name}.")
+        say(f"Warning: {words} and {lines.file.name} hold different transcripts. Using {lines.file.name}.")
 
 
-def _unknown_symbols(file: Place, lines: list[str], encoded: list[list[int | None]], vocabulary: Vocabulary) -> str:
-    found = [
-        (number, symbol)
-        for number, (line, row) in enumerate(zip(lines, encoded, strict=True), 1)
-        if None in row
-        for symbol, index in zip(line.split(), row, strict=True)
-        if index is None
-    ]
-    if not found:
-        return ""
-    number, first = found[0]
-    tally = Counter(symbol for _, symbol in found)
+def _describe_unknown(tally: Counter[str], vocabulary: Vocabulary) -> str:
+    first = next(iter(tally))
     commonest = ", ".join(f"{symbol!r} ({times:,})" for symbol, times in tally.most_common(8))
     hint = ""
     if first.swapcase() in vocabulary.ids:
@@ -129,43 +168,9 @@ def _unknown_symbols(file: Place, lines: list[str], encoded: list[list[int | Non
     elif len(first) > 1 and all(letter in vocabulary.ids for letter in first):
         hint = f" Put a space between letters and {WORD_END} after each word, as in `A {WORD_END} C A T {WORD_END}`."
     return (
-        f"{file}, line {number}: the vocabulary has no {first!r}.{hint} "
+        f"the vocabulary has no {first!r}.{hint} "
         f"It lacks {count(len(tally), 'symbol')} of this file; the commonest: {commonest}."
     )
-
-
-def spell(words: str) -> str:
-    """Spell words as fairseq's `.ltr` files do: `A CAT` becomes `A | C A T |`."""
-    return " ".join(" ".join(word + "|") for word in words.split())
-
-
-def _read_label_lines(file: Place, manifest: Manifest) -> list[str]:
-    """Return one line for each clip. An empty line means silence, unless dropping them all makes the count right."""
-    lines = _strip_csv_syntax(read_lines(file))
-    clips = len(manifest)
-    while len(lines) > clips and not lines[-1]:
-        lines.pop()
-    if len(lines) > clips and (above := _header_lines(lines)):
-        say(f"{file}: taking {count(above, 'line')} at the top for a header.")
-        lines = lines[above:]
-        while len(lines) > clips and not lines[0]:
-            lines.pop(0)
-    elif len(lines) > 1 and lines[0].lower() in _HEADERS and sum(" " in line for line in lines) >= clips / 2:
-        raise UserError(
-            f"{file}, line 1: {lines[0]!r} looks like a header, and without it a clip has no transcript. Add the line "
-            f"that is missing. If that is the first clip's transcript, put its row later in {manifest.file.name}."
-        )
-    filled = [line for line in lines if line]
-    if len(lines) > clips and len(filled) == clips:
-        say(f"{file}: passing over {count(len(lines) - clips, 'empty line')}, which leaves one for each clip.")
-        return filled
-    if len(lines) != clips:
-        empty = f" Line {lines.index('') + 1} is empty, and may be a silent clip's." if "" in lines else ""
-        raise UserError(
-            f"{file} has {count(len(lines), 'line')}, but {manifest.file} has {count(clips, 'clip')}. Give each clip "
-            f"one line, in the same order and with no title.{empty}"
-        )
-    return lines
 
 
 def warn_of_slip(file: Place, symbols: np.ndarray, samples: np.ndarray) -> None:
@@ -184,24 +189,3 @@ def warn_of_slip(file: Place, symbols: np.ndarray, samples: np.ndarray) -> None:
                 f"Warning: {file}, from about line {first}: each transcript's length suits the row {side} its own. "
                 "The labels have probably slipped. Look there for a line or a row that is missing."
             )
-
-
-def _strip_csv_syntax(lines: Iterable[str]) -> list[str]:
-    """Remove the trailing separators that a spreadsheet adds to every line, and its quotes."""
-    lines = [line.strip() for line in lines]
-    for separator in ",;":
-        if len(lines) > 1 and all(line.endswith(separator) for line in lines if line):
-            padding = min((len(line) - len(line.rstrip(separator)) for line in lines if line), default=0)
-            lines = [line[: len(line) - padding].strip() if line.strip(separator) else "" for line in lines]
-    # A quote that a space sets apart is one of the transcript's letters.
-    return [line if line.startswith('" ') and line.endswith(' "') else unquote(line).strip() for line in lines]
-
-
-def _header_lines(lines: list[str]) -> int:
-    """Count the header's lines: up to a column's name or, in a file of letters, those that do not end in `|`."""
-    top = lines[:5]
-    body = lines[5:] or lines[-1:]
-    if all(line.endswith("|") for line in body if line) and any("|" in line for line in lines):
-        last = max((number for number, line in enumerate(top, 1) if line and not line.endswith("|")), default=0)
-        return 0 if any("|" in line for line in top[:last]) else last
-    return max((number for number, line in enumerate(top, 1) if _COLUMN_NAME.fullmatch(line)), default=0)

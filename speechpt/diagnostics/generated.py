@@ -34,6 +34,7 @@ def generated_batches(config: Config, lengths: Sequence[int], rows: int, share: 
         Path(folder, "train.wrd").write_text(words, "utf-8")
         settings = {
             "task.data": folder,
+            "task.weights": None,
             "task.audio_root": None,
             "task.labels": "ltr",
             "task.num_batch_buckets": 1,
@@ -52,7 +53,7 @@ def training_loader(config: Config, share: Share, updates: int) -> Loader:
     """Return the loader of a run's first updates."""
     task = make_task(config)
     corpus = task.corpus(open_split(config.task, config.dataset.train_subset), training=True)
-    sampler = BatchSampler(corpus.buckets, config.optimization.micro_batches, config.common.seed)
+    sampler = BatchSampler.of(corpus.weighted(config.task), config)
     targets = task.targets(corpus, training=True)
     return Loader.for_training(corpus, targets, config, sampler, share, range(1, updates + 1))
 

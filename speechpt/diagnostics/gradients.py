@@ -107,6 +107,8 @@ def _compared_config(config: Config, device_dropout: bool) -> Config:
             "model.encoder_embed_dim": MIN_WIDTH,
             "model.encoder_attention_heads": 2,
             "model.conv_pos_groups": 4,
+            "model.decoder_dim": MIN_WIDTH // 2,
+            "model.decoder_groups": 4,
             "model.final_dim": MIN_WIDTH,
             "model.latent_dim": 64 * getattr(config.model, "latent_groups", 0),
         }

@@ -17,6 +17,8 @@ from speechpt.train.task import Task, Tensors
 def for_pretraining(config: Config) -> Config:
     if config.model.COMMAND == "pretrain":
         return config
+    if config.model.family == "data2vec2":
+        return changed(config, {"model._name": "data2vec2", "model.mask_prob": 0.5, "model.decoder_groups": 1})
     return changed(config, {"model._name": "wav2vec2", "model.mask_prob": 0.65})
 
 

@@ -21,6 +21,7 @@ from speechpt.tasks import make_task
 from speechpt.train.preflight import advice_on_memory
 from speechpt.train.schedules import learning_rate
 from speechpt.train.step import TrainStep
+from speechpt.train.weights import should_shard
 from speechpt.util.console import count
 from speechpt.util.paths import locate
 
@@ -48,8 +49,11 @@ class SpeedChecks:
             config = shrunk(config)
         rows, samples = self._shape(config)
         batches = generated_batches(config, [samples] * 4, rows, backend.share, 2)
-        with advice_on_memory(self.config):
-            step = TrainStep(make_task(config), backend)
+        task = make_task(config)
+        barrier(backend.ranks)
+        sharded = backend.ranks.anyone(should_shard(task, backend))
+        with advice_on_memory(self.config, backend.devices):
+            step = TrainStep(task, backend, sharded=sharded)
             step.warm_up(self._dummy_batches(batches[0]))
             before = self._counters()
             seconds, method = self._time_update(step, batches)

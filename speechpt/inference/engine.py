@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from speechpt.backend.base import Backend
+from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.objectives import CtcConfig
 from speechpt.errors import UserError
 from speechpt.inference.runner import Network, OnProgress, Recordings, Results, Runner
 from speechpt.interop.pretrained import HEAD, Pretrained
 from speechpt.model.encoder import Encoder
+from speechpt.model.layers import BertLinear
 from speechpt.model.transformer import FINAL
 from speechpt.tasks.ctc import CtcModel
+from speechpt.util.console import say
 
 
 class Engine:
@@ -27,6 +30,8 @@ class Engine:
         self.backend = backend
         self.config = pretrained.config.model
         compute = backend.compute(precision, kernels)
+        if precision == "bf16" and not backend.prefers_bf16:
+            say(f"Warning: bf16 may be slower than fp32 on this device ({backend.name}).")
         with torch.device("meta"):
             if pretrained.has(HEAD):
                 model: nn.Module = CtcModel(cast(CtcConfig, self.config), compute, pretrained.symbols)
@@ -34,8 +39,11 @@ class Engine:
                 model = nn.ModuleDict({"encoder": Encoder(self.config, compute)})
         model.to_empty(device="cpu").eval()
         self._encoder = cast(Encoder, model.encoder)
-        nn.init.zeros_(self._encoder.mask_embedding)  # nothing is masked here, so a model may lack it
+        self._encoder.mask_embedding = None  # nothing is masked here, so a model may lack it
         pretrained.load_weights(model, fresh=pretrained.lacking())
+        for module in model.modules():  # once, and not in every pass
+            if isinstance(module, BertLinear):
+                module.to(compute.dtype)
         backend.place(model)
         self.module = model if pretrained.has(HEAD) else self._encoder
 
@@ -57,6 +65,15 @@ class Engine:
         """Compute [frames, symbols]."""
         self.pretrained.require(HEAD)
         return self._run(self._log_probs, recordings, progress)
+
+    def logits(self, recordings: Recordings) -> Results:
+        """Compute [frames, symbols], before the softmax."""
+        self.pretrained.require(HEAD)
+        return self._run(self.module, recordings, None)
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.config.geometry.hop / SAMPLE_RATE
 
     def check_layer(self, layer: int | None) -> None:
         if layer is not None and layer not in range(self.config.encoder_layers + 1):

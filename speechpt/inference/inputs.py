@@ -11,6 +11,9 @@ from speechpt.audio.clips import EXTENSIONS, AudioError, Clip
 from speechpt.audio.reading import AudioInfo, probe, stream
 from speechpt.audio.scan import find_files
 from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.config.schema import TaskConfig
+from speechpt.data.manifest import Manifest
+from speechpt.data.open_split import open_split
 from speechpt.errors import UserError
 from speechpt.util.console import count, progress_bar, say
 from speechpt.util.text_files import user_path
@@ -18,31 +21,43 @@ from speechpt.util.workers import in_parallel
 
 
 class Inputs:
-    """The readable recordings among the arguments. A folder stands for all the audio under it."""
+    """Recordings, with their lengths in samples."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self.paths: list[str] = []
-        self.samples = 0
+    def __init__(self) -> None:
+        self.clips: list[Clip] = []
+        self.lengths: list[int] = []
         self._failures = 0
+
+    @classmethod
+    def of_files(cls, arguments: Sequence[str]) -> "Inputs":
+        """Take the readable recordings among the arguments. A folder stands for all the audio under it."""
+        inputs = cls()
         for argument in arguments:
             if argument and user_path(argument).is_dir():
-                self._add_folder(argument)
+                inputs._add_folder(argument)
                 continue
             path = str(user_path(argument)) if argument.startswith("~") else argument
-            self._add(path, _info_or_cause(path))
-        if not self.paths:
+            inputs._add(path, _info_or_cause(path))
+        if not inputs.clips:
             raise UserError("there is no recording that can be read. Give audio files, or folders that hold some.")
+        return inputs
 
-    def recordings(self) -> Iterator[Iterable[np.ndarray]]:
-        return map(stream, map(Clip, self.paths))
+    @classmethod
+    def of_manifest(cls, folder: str, split: str) -> "Inputs":
+        return cls.of_rows(open_split(TaskConfig(data=folder), split, "Name one with --split."))
 
-    @contextmanager
-    def reading(self, path: str) -> Iterator[None]:
-        """Turn an AudioError in the block into a warning about `path`."""
-        try:
-            yield
-        except AudioError as error:
-            self._fail(path, str(error))
+    @classmethod
+    def of_rows(cls, manifest: Manifest) -> "Inputs":
+        inputs = cls()
+        inputs.clips = [manifest.clip(row) for row in range(len(manifest))]
+        inputs.lengths = manifest.lengths.tolist()
+        return inputs
+
+    def recordings(self, rows: Iterable[int]) -> Iterator[Iterable[np.ndarray]]:
+        return (stream(self.clips[row]) for row in rows)
+
+    def skip(self, row: int, error: AudioError) -> None:
+        self._fail(self.clips[row].name, str(error))
 
     def check_all_were_read(self) -> None:
         if self._failures:
@@ -66,8 +81,8 @@ class Inputs:
             return
         if info.cut:
             say(f"Warning: {path} is shorter than its header says, so it may have been cut off.")
-        self.paths.append(path)
-        self.samples += info.samples
+        self.clips.append(Clip(path))
+        self.lengths.append(info.samples)
 
     def _fail(self, path: str, cause: str) -> None:
         self._failures += 1
@@ -89,14 +104,15 @@ def as_field(path: str) -> str:
 
 
 @contextmanager
-def audio_progress(samples: int) -> Iterator[Callable[[float], None]]:
-    """Yield a function that marks more seconds of audio as done."""
+def audio_progress(samples: int, ranks: int = 1) -> Iterator[Callable[[float], None]]:
+    """Yield a function that marks more seconds of audio as done. Each of the other ranks is taken to do as much."""
     total = math.ceil(samples / SAMPLE_RATE)
     done = 0.0
     with progress_bar("Seconds of audio", total) as advance:
 
         def advance_by(seconds: float) -> None:
             nonlocal done
+            seconds *= ranks
             for _ in range(int(done), min(total, int(done + seconds))):
                 advance()
             done += seconds

@@ -45,7 +45,7 @@ class _Piece:
 
 @dataclass
 class Runner:
-    """Runs a network over recordings. All ranks get the same ones, compute a share each, and gather the results."""
+    """Runs a network over this process's recordings. The hosts of a pod must each run one, to its end."""
 
     network: Network
     backend: Backend
@@ -63,7 +63,7 @@ class Runner:
         return WHOLE * (4 if self.backend.prefers_bf16 else 1)  # a CPU gains nothing from a large batch
 
     def _computed(self, recordings: Recordings) -> Iterator[_Piece]:
-        limit = max(GROUP_SAMPLES, GROUP_STEPS * self._micro_batch_samples * self.backend.devices)
+        limit = max(GROUP_SAMPLES, GROUP_STEPS * self._micro_batch_samples * self.backend.share.width)
         group = []
         samples = 0
         for piece in self._pieces(recordings):
@@ -74,6 +74,12 @@ class Runner:
                 group = []
                 samples = 0
         yield from self._compute(group)
+        while longest := self._longest_of_all(0):  # other hosts still have work
+            self._step(self._rows([], *self._shape(longest, 0)))
+
+    def _longest_of_all(self, longest: int) -> int:
+        """Return the longest piece in this step. On a pod, all hosts run one program, and so need one shape."""
+        return max(self.backend.ranks.gather(longest)) if self.backend.program_width > 1 else longest
 
     def _pieces(self, recordings: Recordings) -> Iterator[_Piece]:
         for index, blocks in enumerate(recordings):
@@ -84,9 +90,9 @@ class Runner:
 
     def _compute(self, group: list[_Piece]) -> list[_Piece]:
         waiting = sorted((x for x in group if x.result is None), key=lambda piece: -len(piece.window.wave))
-        devices = self.backend.devices
+        devices = self.backend.share.width
         while waiting:
-            rows, length = self._shape(len(waiting[0].window.wave), len(waiting))
+            rows, length = self._shape(self._longest_of_all(max(1, len(waiting[0].window.wave))), len(waiting))
             taken, waiting = waiting[: devices * rows], waiting[devices * rows :]
             outputs, real = self._step(self._rows([piece.window.wave for piece in taken], rows, length))
             for index, piece in enumerate(taken):
@@ -101,32 +107,30 @@ class Runner:
             length = next(length for length in COMPILED_LENGTHS if length >= longest)
             return self._micro_batch_samples // length, length
         length = max(longest, self.geometry.window)
-        return min(self._micro_batch_samples // length, self.backend.share.steps(waiting)), length
+        return min(self._micro_batch_samples // length, waiting), length
 
     def _rows(self, waves: list[np.ndarray], rows: int, length: int) -> Rows:
         share = self.backend.share
         waveform = np.zeros((share.width * rows, length), np.float32)
         lengths = np.zeros(share.width * rows, np.int32)
-        for row, wave in enumerate(waves[share.first * rows : (share.first + share.width) * rows]):
+        for row, wave in enumerate(waves):
             lengths[row] = len(wave)
             waveform[row, : len(wave)] = wave if self.normalize_eps is None else normalized(wave, self.normalize_eps)
         return Rows(torch.from_numpy(waveform).view(-1, rows, length), torch.from_numpy(lengths).view(-1, rows))
 
     def _step(self, rows: Rows) -> list[np.ndarray]:
-        """Run the network on this rank's rows, and return the results of all ranks."""
+        """Run the network on this process's rows, and return their results."""
         with _xla_lock if self.backend.compiles_shapes else nullcontext():
             results = self._forward(self.backend.put(rows))
             self.backend.launch()
-            arrays = [result.cpu().numpy() for result in results]
-        if len(arrays[0]) == self.backend.devices * rows.lengths.shape[1]:  # one program ran on every device
-            return arrays
-        return [np.concatenate(parts) for parts in zip(*self.backend.ranks.gather(arrays), strict=True)]
+            return [self.backend.own_part(result).flatten(0, 1).numpy() for result in results]
 
     @torch.no_grad()
     def _forward(self, rows: Rows) -> list[Tensor]:
         """Call the network. This is a method of its own so that its temporaries are freed before the launch."""
         results = self.network(rows.waveform.flatten(0, 1), rows.lengths.flatten())
-        return [self.backend.replicated(result) for result in results]  # reading a sharded tensor would compile
+        # Reading a sharded tensor would compile.
+        return [self.backend.replicated(result.unflatten(0, rows.lengths.shape)) for result in results]
 
 
 def _result(piece: _Piece) -> np.ndarray:

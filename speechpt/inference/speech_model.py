@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
 from speechpt.inference.engine import Engine
 from speechpt.tasks import open_model
-from speechpt.text.decoding import greedy, text_of
+from speechpt.text.decoder import Decoder, Decoding
+from speechpt.text.decoding import Word, text_of, timed
 from speechpt.util.text_files import user_path
 
 MAX_CHANNELS = 8
@@ -29,8 +30,9 @@ class SpeechModel:
     `audio` is an array or tensor of samples, or a file's path. A list of those is batched, and gives a list.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, decoder: Decoder | None = None) -> None:
         self._engine = engine
+        self._decoder = decoder
 
     @property
     def module(self) -> torch.nn.Module:
@@ -43,19 +45,44 @@ class SpeechModel:
         features = [np.concatenate(list(parts)) for parts in results]
         return features if _is_batch(audio) else features[0]
 
+    @property
+    def symbols(self) -> list[str]:
+        """The CTC head's symbols, in the order of the logits."""
+        return list(self._engine.pretrained.require_vocabulary().symbols)
+
+    def logits(self, audio: Any, sample_rate: int = SAMPLE_RATE) -> Any:
+        """Return float32 [frames, symbols], before the softmax."""
+        logits = [np.concatenate(list(parts)) for parts in self._engine.logits(_recordings(audio, sample_rate))]
+        return logits if _is_batch(audio) else logits[0]
+
     def transcribe(self, audio: Any, sample_rate: int = SAMPLE_RATE) -> Any:
-        """Return the text, by greedy decoding."""
-        vocabulary = self._engine.pretrained.require_vocabulary()
-        texts = [text_of(greedy(x, vocabulary)) for x in self._engine.log_probs(_recordings(audio, sample_rate))]
+        """Return the text."""
+        texts = [text_of(words) for words in self._decode(audio, sample_rate)]
         return texts if _is_batch(audio) else texts[0]
 
+    def words(self, audio: Any, sample_rate: int = SAMPLE_RATE) -> Any:
+        """Return a dictionary for each word, with `word`, `start` and `end` in seconds, and `confidence`."""
+        found = [timed(words, self._engine.frame_seconds) for words in self._decode(audio, sample_rate)]
+        return found if _is_batch(audio) else found[0]
 
-def load_model(checkpoint: str, device: str | None) -> SpeechModel:
+    def _decode(self, audio: Any, sample_rate: int) -> list[list[Word]]:
+        decoder = self._decoder or Decoder(self._engine.pretrained.require_vocabulary(), Decoding())
+        # Unreadable audio raises a UserError here, so every result is words.
+        return cast(list[list[Word]], list(decoder.decode(self._engine.log_probs(_recordings(audio, sample_rate)))))
+
+
+def load_model(
+    checkpoint: str, device: str | None, language: str | None, precision: str, decoding: Decoding
+) -> SpeechModel:
     device = None if device is None else str(device)  # it may be a torch.device
     if device is not None and not re.fullmatch(r"tpu|cpu|cuda(:[0-9]+)?", device):
         raise UserError(f"{device!r} is not a device. Give tpu, cpu, cuda or cuda:k.")
+    if precision not in ("fp32", "bf16"):
+        raise UserError(f"{precision!r} is not a precision. Give fp32 or bf16.")
     backend = open_backend(device)
-    return SpeechModel(Engine(open_model(checkpoint), backend))
+    pretrained = open_model(checkpoint, language)
+    decoder = Decoder(pretrained.require_vocabulary(), decoding) if decoding.lm or decoding.hotwords else None
+    return SpeechModel(Engine(pretrained, backend, precision), decoder)
 
 
 def _is_batch(audio: Any) -> bool:

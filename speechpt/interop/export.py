@@ -1,19 +1,19 @@
 """Write a model as a transformers folder. Our checkpoints are such folders too."""
 
 import json
-import re
 from collections.abc import Iterable
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config, flatten
-from speechpt.interop.families import family_of
-from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, QUANTIZER, Pretrained
+from speechpt.interop.card import model_card
+from speechpt.interop.families import ALIBI_MODULE, OMNILINGUAL, family_of
+from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, QUANTIZER, Pretrained, adapters
 from speechpt.interop.tensor_files import Stored, safetensors_chunks
-from speechpt.text.vocabulary import WORD_END, Vocabulary
+from speechpt.interop.tokenizers import omnilingual_files, wav2vec2_files
 from speechpt.util.paths import Place
 
 WEIGHTS = "model.safetensors"
@@ -37,90 +37,86 @@ _FOR_PRETRAINING = {  # their key: ours
 }
 _NOT_COPIED = ("_name_or_path", "auto_map", "dtype", "torch_dtype", "transformers_version", "processor_class")
 
-_CARD = """\
----
-library_name: transformers
-pipeline_tag: {task}
-tags:
-- wav2vec2
-- speech
----
 
-# {name}
-
-A wav2vec 2.0 {kind}, written by speechpt from {origin}.
-
-| Property | Value |
-|---|---|
-{table}
-
-## Use
-
-```python
-import speechpt
-
-speechpt.load("path/to/this/folder").{method}("recording.wav")
-```
-
-transformers opens it with `{opener}.from_pretrained`.
-
-## Training data, evaluation and licence
-
-The checkpoint does not record these. Add them before you share it; the original model's licence still applies.
-"""
-
-
-def write_for_sharing(model: Pretrained, folder: Place, training: str = "") -> None:
-    """Write the model and its card, with no training state and no local path. `training` is a row of the card."""
+def write_for_sharing(model: Pretrained, folder: Place, facts: dict[str, str] | None = None) -> None:
+    """Write the model and its card, with no training state and no local path. `facts` are more rows of the card."""
     files = model_files(model)
     settings = files.pop("config.json")
     for name, chunks in files.items():
         (folder / name).stream(chunks)
-    (folder / "README.md").write(_card(model, folder.name, training).encode(errors="replace"))
+    card = model_card(model, folder.name, _class_name(model), facts or {})
+    (folder / "README.md").write(card.encode(errors="replace"))
     (folder / "config.json").stream(settings)  # last, since it makes the folder a model
 
 
 def model_files(model: Pretrained) -> dict[str, Iterable[bytes | memoryview]]:
     """Return the content of each file, in pieces. Tensors that transformers has no name for are left out."""
+    encoder = model.config.model
+    family = family_of(encoder)
+    language = encoder.language if encoder.adapter_dim else None
     settings = {"config.json": _model_settings(model), "preprocessor_config.json": _preprocessor_settings(model)}
     if model.has(HEAD):
         vocabulary = model.require_vocabulary()
-        settings |= {"vocab.json": vocabulary.ids, "tokenizer_config.json": _tokenizer_settings(vocabulary)}
-    weights = _weights(model)
-    files = {name: [json_bytes(content)] for name, content in settings.items()}
-    return {WEIGHTS: safetensors_chunks(weights, dict.fromkeys(weights, torch.float32)), **files}
+        settings |= omnilingual_files(vocabulary) if family is OMNILINGUAL else wav2vec2_files(vocabulary, language)
+    files: dict[str, Iterable[bytes | memoryview]] = {WEIGHTS: _weights(model)}
+    files |= {name: [json_bytes(content)] for name, content in settings.items()}
+    if language and model.has(HEAD):
+        files[f"adapter.{language}.safetensors"] = _weights(model, only=adapters(encoder) + HEAD)
+    if encoder.alibi:
+        files[f"{ALIBI_MODULE}.py"] = [Path(__file__).with_name(f"{ALIBI_MODULE}.py").read_bytes()]
+    return files
 
 
 def json_bytes(content: dict[str, Any]) -> bytes:
     return (json.dumps(content, indent=2) + "\n").encode()
 
 
-def _weights(model: Pretrained) -> dict[str, Stored]:
+def _weights(model: Pretrained, only: tuple[str, ...] = ("",)) -> Iterable[bytes | memoryview]:
+    """Return a safetensors file of the tensors whose names begin with one of `only`."""
     encoder = model.config.model
     tensors = dict(model.tensors)
     if not encoder.has_projection:  # transformers always has one
         tensors["encoder.projection.weight"] = Stored.of(torch.eye(encoder.encoder_embed_dim))
         tensors["encoder.projection.bias"] = Stored.of(torch.zeros(encoder.encoder_embed_dim))
     family = family_of(encoder)
-    return {theirs: x for name, x in tensors.items() if (theirs := family.rename(name, "ours", "transformers"))}
+    unwanted_prefix = family.prefix if family.encoder_type and not model.has(HEAD) else ""
+    weights = {
+        theirs.removeprefix(unwanted_prefix): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(only) and (theirs := family.rename(name, "ours", "transformers"))
+    }
+    return safetensors_chunks(weights, dict.fromkeys(weights, torch.float32))
 
 
 def _class_name(model: Pretrained) -> str:
     classes = family_of(model.config.model).classes
     if model.has(HEAD):
         return classes.ctc
-    return classes.pretraining if model.has(QUANTIZER) else classes.encoder
+    return classes.pretraining if model.has(QUANTIZER) and classes.pretraining else classes.encoder
 
 
 def _model_settings(model: Pretrained) -> dict[str, Any]:
-    settings = _own_settings(model, "config.json") or _training_settings(model)
-    settings |= {"architectures": [_class_name(model)], **architecture_settings(model.config)}
-    if model.has(HEAD):
-        vocabulary = model.require_vocabulary()
-        settings |= {"vocab_size": len(vocabulary), "pad_token_id": vocabulary.blank}
-        settings.setdefault("bos_token_id", vocabulary.ids.get("<s>"))
-        settings.setdefault("eos_token_id", vocabulary.ids.get("</s>"))
-    return settings
+    family = family_of(model.config.model)
+    own = _own_settings(model, "config.json")
+    settings = (own or _training_settings(model)) | {"architectures": [_class_name(model)]}
+    encoder_settings = architecture_settings(model.config)
+    if family.encoder_type:
+        encoder_settings["model_type"] = family.encoder_type
+    if not model.has(HEAD):
+        return settings | encoder_settings
+    vocabulary = model.require_vocabulary()
+    settings |= {"vocab_size": len(vocabulary), "pad_token_id": vocabulary.blank}
+    settings.setdefault("bos_token_id", vocabulary.ids.get("<s>"))
+    settings.setdefault("eos_token_id", vocabulary.ids.get("</s>"))
+    if not family.encoder_type:
+        return settings | encoder_settings
+    return settings | {
+        "model_type": family.model_type,
+        "audio_config": (own.get("audio_config") or {}) | encoder_settings,
+        "blank_token_id": vocabulary.blank,
+        "pad_token_id": vocabulary.ids.get("<pad>", vocabulary.blank),
+        "speechpt_identity_projection": encoder_settings["speechpt_identity_projection"],
+    }
 
 
 def _own_settings(model: Pretrained, file: str) -> dict[str, Any]:
@@ -143,17 +139,27 @@ def architecture_settings(config: Config) -> dict[str, Any]:
     encoder = config.model
     family = family_of(encoder)
     channels, kernels, strides = zip(*encoder.conv_layers, strict=True)
-    settings = {"model_type": family.model_type, "conv_dim": channels, "conv_kernel": kernels, "conv_stride": strides}
-    for key, value in encoder.architecture().items():
+    settings: dict[str, Any] = {
+        "model_type": family.model_type,
+        "conv_dim": channels,
+        "conv_kernel": kernels,
+        "conv_stride": strides,
+    }
+    values: dict[str, Any] = encoder.architecture() | {
+        "conv_pos": encoder.position_kernel,
+        "adapter_dim": encoder.adapter_dim or None,
+    }
+    for key, value in values.items():
         if setting := family.settings.get(key):
             value = "gelu_accurate" if value == "gelu_fast" else value  # fairseq's two names for one function
             settings[setting.name] = next((theirs for theirs, ours in setting.values.items() if ours == value), value)
-    return settings | {"speechpt_identity_projection": not encoder.has_projection}
+    return settings | family.written | {"speechpt_identity_projection": not encoder.has_projection}
 
 
 def _preprocessor_settings(model: Pretrained) -> dict[str, Any]:
+    is_omnilingual = family_of(model.config.model) is OMNILINGUAL
     usual = {
-        "feature_extractor_type": "Wav2Vec2FeatureExtractor",
+        "feature_extractor_type": "OmniASRFeatureExtractor" if is_omnilingual else "Wav2Vec2FeatureExtractor",
         "feature_size": 1,
         "sampling_rate": SAMPLE_RATE,
         "padding_side": "right",
@@ -162,52 +168,3 @@ def _preprocessor_settings(model: Pretrained) -> dict[str, Any]:
     }
     normalisation = {"do_normalize": model.config.task.normalize, "speechpt_normalize_eps": model.normalize_eps}
     return usual | _own_settings(model, "preprocessor_config.json") | normalisation
-
-
-def _tokenizer_settings(vocabulary: Vocabulary) -> dict[str, Any]:
-    return {
-        "tokenizer_class": "Wav2Vec2CTCTokenizer",
-        "processor_class": "Wav2Vec2Processor",
-        "pad_token": vocabulary.symbols[vocabulary.blank],
-        # A special token that the vocabulary lacks would be added to it, with an id that the head does not have.
-        "bos_token": "<s>" if "<s>" in vocabulary.ids else None,
-        "eos_token": "</s>" if "</s>" in vocabulary.ids else None,
-        "unk_token": "<unk>" if vocabulary.unknown is None else vocabulary.symbols[vocabulary.unknown],
-        "word_delimiter_token": WORD_END,
-        "do_lower_case": False,
-        "clean_up_tokenization_spaces": False,
-    }
-
-
-def _card(model: Pretrained, name: str, training: str) -> str:
-    encoder = model.config.model
-    vocabulary = model.vocabulary
-    family = family_of(encoder)
-    shared = [tensor for name, tensor in model.tensors.items() if family.rename(name, "ours", "transformers")]
-    scaling = "each clip at zero mean and unit variance" if model.config.task.normalize else "not normalised"
-    rows = {
-        "Parameters": f"{sum(torch.Size(tensor.shape).numel() for tensor in shared):,}",
-        "Transformer": f"{encoder.encoder_layers} layers of width {encoder.encoder_embed_dim}",
-        "Input": f"mono audio at 16 kHz, {scaling}",
-        "Frames": f"one for every {encoder.geometry.hop} samples",
-    }
-    if vocabulary:
-        rows["Vocabulary"] = f"{len(vocabulary)} symbols; the blank is id {vocabulary.blank}"
-    if training:
-        rows["Training"] = training
-    return _CARD.format(
-        name=_as_markdown(name),
-        origin=_as_markdown(PurePath(model.source).name),
-        task="automatic-speech-recognition" if vocabulary else "feature-extraction",
-        kind="speech recogniser with a CTC head" if vocabulary else "speech encoder",
-        method="transcribe" if vocabulary else "features",
-        opener=_class_name(model),
-        table="\n".join(f"| {key} | {value} |" for key, value in rows.items()),
-    )
-
-
-def _as_markdown(text: str) -> str:
-    """Return a code span that shows `text` on one line, whatever Markdown or HTML it holds."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    text = " ".join(text.split())
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

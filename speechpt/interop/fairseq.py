@@ -5,19 +5,23 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.config.objectives import Wav2Vec2Config
 from speechpt.errors import UserError
-from speechpt.interop.families import FAMILIES, Family
+from speechpt.interop import fairseq2, fairseq_data2vec2
+from speechpt.interop.families import FAMILIES, HUBERT, WAV2VEC2, Family
 from speechpt.interop.pretrained import HEAD, Pretrained, dictionary_in, foreign_model, unsupported
 from speechpt.interop.safe_pickle import StandIn, TorchFile
 from speechpt.text.vocabulary import DICTIONARY, Vocabulary, from_fairseq_symbols
 from speechpt.util.console import say
 from speechpt.util.paths import Place
 
+_KEYS = """conv_feature_layers extractor_mode conv_bias encoder_layers encoder_embed_dim encoder_ffn_embed_dim
+encoder_attention_heads activation_fn layer_norm_first conv_pos conv_pos_groups final_dim latent_dim latent_vars
+latent_groups"""  # of the architecture, which fairseq spells as we do
 # By fairseq's key: the one value that we support, and the feature that any other value turns on.
 _ENCODER = {
     "layer_type": ("transformer", "Conformer or adapter layers"),
     "pos_conv_depth": (1, "a stack of positional convolutions"),
+    "conv_pos_batch_norm": (False, "a batch norm before its positional convolution"),
     "quantize_input": (False, "a quantized transformer input"),
     "crop_seq_to_multiple": (1, "an encoder that discards frames"),
 }
@@ -32,12 +36,22 @@ def read_fairseq(file: Place) -> Pretrained:
     source = str(file)
     saved = TorchFile(file)
     with saved.reporting_damage():
+        if fairseq2.wrote(saved.content):
+            return fairseq2.read(saved, file)
         settings = _settings(source, saved.content)
-        family, architecture = _architecture(source, _section(settings, "model"), file.parent)
+        family, architecture, first_layers = _architecture(source, _section(settings, "model"), file.parent)
         task = _section(settings, "task")
         if task.get("sample_rate") not in (None, SAMPLE_RATE):
             raise unsupported(source, f"a model for audio at {task['sample_rate']} Hz")
-        stored = {_table_name(name): tensor for name, tensor in saved.tensors(saved.content["model"]).items()}
+        state = saved.content["model"]
+        state = state | {f"_ema.{name}": tensor for name, tensor in _fields(state.get("_ema")).items()}
+        stored = {_table_name(name): tensor for name, tensor in saved.tensors(state).items()}
+        if family is HUBERT:  # these predict its clusters
+            stored = {
+                name: x for name, x in stored.items() if not name.startswith(("final_proj.", "label_embs_concat"))
+            }
+        elif family.options["family"] == "data2vec2":
+            stored = fairseq_data2vec2.respelled(stored, first_layers, architecture["encoder_attention_heads"])
         model = foreign_model(source, stored, family, "fairseq", architecture, _plain(task.get("normalize")) or False)
     if model.has(HEAD):
         model.vocabulary = _own_vocabulary(saved.content, model.symbols) or dictionary_in(file.parent, model.symbols)
@@ -76,19 +90,24 @@ def _pretraining_settings(source: str, w2v_path: str, folder: Place) -> Any:
     )
 
 
-def _architecture(source: str, model: dict[str, Any], folder: Place) -> tuple[Family, dict[str, Any]]:
-    fine_tuned = _kind(model) == "wav2vec_ctc"
+def _architecture(source: str, model: dict[str, Any], folder: Place) -> tuple[Family, dict[str, Any], int]:
+    """Return the family, our `model` keys, and how many first layers the file keeps under other names."""
+    fine_tuned = any(_kind(model) in family.fairseq_names[1:] for family in FAMILIES)
     if fine_tuned:
         settings = model.get("w2v_args") or _pretraining_settings(source, str(model.get("w2v_path")), folder)
         model = _section(settings, "model")
-    family = next((family for family in FAMILIES if family.fairseq_name == _kind(model)), None)
+    if _kind(model) == "data2vec_multi":
+        audio = _fields(_fields(model.get("modalities")).get("audio"))
+        return fairseq_data2vec2.architecture(source, model, audio, _fields(audio.get("decoder")))
+    family = next((family for family in FAMILIES if _kind(model) in family.fairseq_names[:1]), None)
     if not family:
         raise unsupported(source, f"the architecture {_kind(model)}")
-    for key, (usual, meaning) in (_ENCODER if fine_tuned else _ENCODER | _TARGETS).items():
+    has_targets = family is WAV2VEC2 and not fine_tuned
+    for key, (usual, meaning) in (_ENCODER | _TARGETS if has_targets else _ENCODER).items():
         if model.get(key) not in (None, usual):
             raise unsupported(source, f"{meaning} ({key}={model[key]})")
-    keys = [key for key in Wav2Vec2Config().architecture() if model.get(key) is not None]
-    return family, family.options | {key: _plain(model[key]) for key in keys}
+    keys = [key for key in _KEYS.split() if model.get(key) is not None]
+    return family, family.options | {key: _plain(model[key]) for key in keys}, 0
 
 
 def _kind(model: dict[str, Any]) -> Any:

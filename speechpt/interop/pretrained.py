@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from speechpt.audio.reading import NORMALIZE_EPS
+from speechpt.config.encoder import EncoderConfig
 from speechpt.config.load import load_config
 from speechpt.config.objectives import OBJECTIVES
 from speechpt.config.schema import Config
@@ -18,18 +19,29 @@ from speechpt.interop.tensor_files import Stored
 from speechpt.model.encoder import Encoder
 from speechpt.model.layers import Compute
 from speechpt.text.vocabulary import DICTIONARY, Vocabulary, read_dictionary
-from speechpt.util.console import count
+from speechpt.util.console import count, say
 from speechpt.util.paths import Place
 
 # The parts that a checkpoint may lack, as prefixes of our tensor names.
 HEAD: tuple[str, ...] = ("head.",)
 QUANTIZER = ("quantizer.", "project_codes.", "project_context.")
 MASK_EMBEDDING = ("encoder.mask_embedding",)
+DECODER = ("decoder.",)
+TEACHER = ("teacher.",)
 _LACKING = {
     HEAD: "CTC head, so it cannot transcribe. Fine-tune it first, or give a fine-tuned model",
     QUANTIZER: "quantizer, which pretraining and its scores need. Give a pretrained model that was not fine-tuned",
     MASK_EMBEDDING: "mask embedding, which pretraining and its scores need. Give a model that was saved whole",
+    DECODER: "decoder, which data2vec 2.0's scores need. Give a checkpoint of its pretraining",
+    TEACHER: "teacher, which data2vec 2.0's scores need. Give a checkpoint of its pretraining",
 }
+_FOR_PRETRAINING = QUANTIZER + DECODER + TEACHER
+
+
+def adapters(model: EncoderConfig) -> tuple[str, ...]:
+    """Return the prefixes of the layers' adapters, if the model has any."""
+    layers = range(model.encoder_layers if model.adapter_dim else 0)
+    return tuple(f"encoder.transformer.layers.{layer}.adapter." for layer in layers)
 
 
 @dataclass
@@ -40,6 +52,7 @@ class Pretrained:
     vocabulary: Vocabulary | None = None  # of the head, if there is one and its symbols were found
     normalize_eps: float = NORMALIZE_EPS
     own_settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # a transformers model's, by file name
+    hub_name: str = ""  # of this model, or of the public one that it was trained from
 
     def has(self, part: tuple[str, ...]) -> bool:
         return any(name.startswith(part) for name in self.tensors)
@@ -47,6 +60,13 @@ class Pretrained:
     def lacking(self) -> tuple[str, ...]:
         """Return the name prefixes of the optional parts that this model does not have."""
         return tuple(prefix for part in _LACKING if not self.has(part) for prefix in part)
+
+    def forget_language(self, new: str) -> None:
+        """Drop the adapters and the head, so that fine-tuning starts them afresh for another language."""
+        if own := adapters(self.config.model):
+            say(f"{self.source} has no adapter for {new}, so this run starts a new adapter and head.")
+            self.tensors = {name: x for name, x in self.tensors.items() if not name.startswith(own + HEAD)}
+            self.vocabulary = None
 
     def require(self, *parts: tuple[str, ...]) -> None:
         for part in parts:
@@ -63,7 +83,8 @@ class Pretrained:
         if self.vocabulary is None:
             raise UserError(
                 f"{self.source} does not name the {self.symbols} symbols of its CTC head. Put the "
-                f"{DICTIONARY} that it was fine-tuned with beside it; in a transformers folder, its vocab.json."
+                f"{DICTIONARY} that it was fine-tuned with beside it; in a transformers folder, its vocab.json; "
+                "for Omnilingual's .pt files, its tokenizer's .model file."
             )
         return self.vocabulary
 
@@ -103,15 +124,17 @@ def foreign_model(
     with torch.device("meta"):
         encoder = Encoder(config.model, Compute())
     shapes = {name: tuple(tensor.shape) for name, tensor in encoder.state_dict(prefix="encoder.").items()}
-    unknown = [name for name, ours in names.items() if ours not in shapes and not ours.startswith(HEAD + QUANTIZER)]
+    unknown = [
+        name for name, ours in names.items() if ours not in shapes and not ours.startswith(HEAD + _FOR_PRETRAINING)
+    ]
     if unknown:
         raise UserError(
             f"{source} has {_some(unknown)}, for which the model that it describes has no place. Either its settings "
-            "belong to other weights, or it is not a plain wav2vec 2.0 model."
+            "belong to other weights, or it has layers that speechpt does not have."
         )
     tensors = {ours: stored[name] for name, ours in names.items()}
     if has_head:  # some fine-tuned files keep a quantizer, or a piece of one
-        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(QUANTIZER)}
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(_FOR_PRETRAINING)}
     needed = {name: shape for name, shape in shapes.items() if name in tensors or name not in MASK_EMBEDDING}
     _check_fit(source, tensors, needed, lambda name: family.rename(name, "ours", kind) or name)
     return Pretrained(source, config, tensors)
@@ -119,17 +142,20 @@ def foreign_model(
 
 def _foreign_config(source: str, architecture: dict[str, Any], normalize: Any, has_head: bool) -> Config:
     """Return the defaults of the objective that such a model was last trained with, and its architecture."""
-    objective = OBJECTIVES["wav2vec_ctc" if has_head else "wav2vec2"]
+    pretraining = "data2vec2" if architecture["family"] == "data2vec2" else "wav2vec2"
+    objective = OBJECTIVES["wav2vec_ctc" if has_head else pretraining]
     keys = {key: value for key, value in architecture.items() if key in objective.__dataclass_fields__}
     try:
-        return load_config({"model": keys, "task": {"normalize": normalize}}, command=objective.COMMAND)
+        return load_config(
+            {"model": keys | {"_name": objective._name}, "task": {"normalize": normalize}}, command=objective.COMMAND
+        )
     except UserError as error:
         cause = str(error).removeprefix("the config given in Python: ")
         raise UserError(f"{source} describes a model that speechpt cannot build: {cause}") from None
 
 
 def unsupported(source: str, what: str) -> UserError:
-    return UserError(f"{source} has {what}, which speechpt does not have. Give a plain wav2vec 2.0 model.")
+    return UserError(f"{source} has {what}, which speechpt does not have. docs/models.md lists what it opens.")
 
 
 def dictionary_in(folder: Place, symbols: int) -> Vocabulary | None:

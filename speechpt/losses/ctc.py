@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from speechpt.model.layers import EXCLUDED, one_hot, positions
+from speechpt.model.layers import EXCLUDED, one_hot, positions, split_mantissa
 
 Tensors = tuple[Tensor, ...]
 Step = Callable[[Tensors, Tensor], tuple[Tensors, Tensors]]
@@ -50,22 +50,22 @@ class _Ctc(torch.autograd.Function):
     ) -> Tensor:
         _, time, symbols = log_probs.shape
         padding = (positions(time, frames) >= frames[:, None])[..., None]  # [R, T, 1]
-        # A padded frame is a certain blank, in which a finished path waits and no other gets further.
-        certain_blank = _log(positions(symbols, targets) == blank, log_probs)
-        emissions = torch.where(padding, certain_blank, log_probs.clamp(min=EXCLUDED)).transpose(0, 1)  # [T, R, V]
-
         states = F.pad(torch.stack([torch.full_like(targets, blank), targets], -1).flatten(1), (0, 1), value=blank)
         order, last = positions(states.shape[1], counts), 2 * counts[:, None]
         spelling = one_hot(states, symbols).to(log_probs.dtype)  # [R, S, V]
+        # Each state's emissions are selected once, so the loop's work does not grow with the vocabulary. A TPU rounds
+        # a matmul's inputs to bf16, so the remainder has a product of its own.
+        parts = split_mantissa(log_probs.clamp(min=EXCLUDED))
+        rounded, remainder = (torch.einsum("rtv,rsv->rts", part, spelling) for part in parts)
+        # A padded frame is a certain blank, in which a finished path waits and no other gets further.
+        certain_blank = _log(states == blank, log_probs)[:, None]
+        emissions = torch.where(padding, certain_blank, rounded + remainder).transpose(0, 1)  # [T, R, S]
+
         # The backward recursion is the forward one with time and states reversed, so one loop runs both.
         both = torch.stack([states, states.flip(1)], 1)  # [R, 2, S]
         starts = torch.stack([(order == 0).expand_as(states), (order == last).flip(1)], 1)
-        init = (
-            _log(starts, log_probs),
-            _log(both != _shifted(both, 2, blank), log_probs),
-            torch.stack([spelling, spelling.flip(1)], 1).transpose(2, 3),
-        )
-        (final, *_), (before, after) = scan(_step, init, torch.stack([emissions, emissions.flip(0)], 2))
+        init = (_log(starts, log_probs), _log(both != _shifted(both, 2, blank), log_probs))
+        (final, *_), (before, after) = scan(_step, init, torch.stack([emissions, emissions.flip(0, 2)], 2))
 
         total = torch.logsumexp(final[:, 0] + _log((order == last) | (order == last - 1), log_probs), -1)
         impossible = total < EXCLUDED / 2
@@ -81,11 +81,11 @@ class _Ctc(torch.autograd.Function):
 
 def _step(state: Tensors, emissions: Tensor) -> tuple[Tensors, Tensors]:
     """Advance one frame. Return each state's log-probability, before and after the frame's emission is added."""
-    reached, may_skip, spelling = state  # [R, 2, S], [R, 2, S], [R, 2, V, S]
+    reached, may_skip = state  # [R, 2, S], as are the emissions
     ways = [reached, _shifted(reached, 1, EXCLUDED), _shifted(reached, 2, EXCLUDED) + may_skip]
     before = torch.logsumexp(torch.stack(ways), 0)
-    after = before + (emissions[..., None] * spelling).sum(2)  # not a matmul, whose inputs a TPU rounds to bf16
-    return (after, may_skip, spelling), (before, after)
+    after = before + emissions
+    return (after, may_skip), (before, after)
 
 
 def _shifted(x: Tensor, by: int, fill: float) -> Tensor:

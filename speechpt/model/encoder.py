@@ -1,7 +1,7 @@
 """The speech encoder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -13,6 +13,8 @@ from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import Compute, Linear, Norm, ScaleGradient, positions
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.model.transformer import FINAL, Transformer
+
+MASK_NOISE = 0.01  # the deviation of the noise that stands for a masked frame, in a model with no mask embedding
 
 
 class Masks(NamedTuple):
@@ -50,7 +52,7 @@ class Encoder(nn.Module):
         self.feature_encoder = FeatureEncoder(config, compute).requires_grad_(config.feature_grad_mult > 0)
         self.feature_norm = Norm(channels, compute)
         self.projection = Linear(channels, width) if config.has_projection else nn.Identity()
-        self.mask_embedding = nn.Parameter(torch.rand(width))
+        self.mask_embedding = nn.Parameter(torch.rand(width)) if config.has_mask_embedding else None
         self.transformer = Transformer(config, compute)
 
     def forward(
@@ -65,6 +67,13 @@ class Encoder(nn.Module):
 
         In `layers`, n asks for the output of transformer layer n, counted from 1, and 0 for the first one's input.
         """
+        encoded = self.embed(waveform, lengths, noise)
+        x = encoded.context if masks is None else self._mask(encoded.context, masks, noise)
+        gates = masks.layer_gates if masks is not None and self.config.encoder_layerdrop > 0 else None
+        return replace(encoded, layers=self.transformer(x, encoded.real, gates, noise, layers))
+
+    def embed(self, waveform: Tensor, lengths: Tensor, noise: Noise | None = None) -> Encoded:
+        """Stop before the masks and the transformer. The result's `context` is the projected features."""
         config = self.config
         features = self.feature_encoder(waveform, lengths)
         if config.feature_grad_mult not in (0, 1):
@@ -72,17 +81,22 @@ class Encoder(nn.Module):
         hop, window = self.feature_encoder.geometry
         real = positions(features.shape[1], lengths) * hop + window <= lengths[:, None]  # frames that read no padding
         normed = self.feature_norm(features)
-        x = dropout(self.projection(normed), config.dropout_input, noise, Site.INPUT)
-        if masks is not None:
-            x = self._mask(x, masks)
-        gates = masks.layer_gates if masks is not None and config.encoder_layerdrop > 0 else None
-        return Encoded(features, normed, self.transformer(x, real, gates, noise, layers), real)
+        projected = dropout(self.projection(normed), config.dropout_input, noise, Site.INPUT)
+        return Encoded(features, normed, [projected], real)
 
-    def _mask(self, x: Tensor, masks: Masks) -> Tensor:
+    def _mask(self, x: Tensor, masks: Masks, noise: Noise | None) -> Tensor:
         channels = masks.channels[:, None]
         if self.config.mask_channel_prob > 0 and self.config.mask_channel_before:
             x = x.masked_fill(channels, 0)
-        x = torch.where(masks.time[..., None], self.mask_embedding.to(x.dtype), x)
+        if self.mask_embedding is not None:
+            x = torch.where(masks.time[..., None], self.mask_embedding.to(x.dtype), x)
+        else:
+            assert noise
+            x = torch.where(masks.time[..., None], mask_noise(x, noise), x)
         if self.config.mask_channel_prob > 0 and not self.config.mask_channel_before:
             x = x.masked_fill(channels, 0)
         return x
+
+
+def mask_noise(like: Tensor, noise: Noise) -> Tensor:
+    return (MASK_NOISE * noise.at(Site.MASKED_FRAMES).gaussian(like.shape)).to(like.dtype)

@@ -20,7 +20,7 @@ from torch.nn.grad import conv2d_weight
 
 from speechpt.config.encoder import EncoderConfig
 from speechpt.config.geometry import ConvLayer
-from speechpt.model.layers import NORM_EPS, Compute, Norm, positions
+from speechpt.model.layers import NORM_EPS, Compute, Norm, positions, split_mantissa
 
 MAX_FOLDED_KERNEL = 32  # a folded norm costs the kernel's square for each frame
 
@@ -228,22 +228,11 @@ def _precise_product(windows: Tensor, weight: Tensor, dtype: torch.dtype) -> Ten
     A channel that filters out the loud low frequencies would otherwise be left with their rounding noise, which its
     norm then amplifies. The three products lie side by side in a matrix unit that the kernel leaves almost empty.
     """
-    x, x_rest = _split_mantissa(windows)
-    w, w_rest = _split_mantissa(weight)
+    x, x_rest = split_mantissa(windows)
+    w, w_rest = split_mantissa(weight)
     windows = torch.cat([x, x_rest, x], 1).to(dtype)
     weight = torch.cat([w, w, w_rest], -1).to(dtype)
     return torch.einsum("rkt,rck->rtc" if weight.ndim == 3 else "rkt,ck->rtc", windows, weight)
-
-
-def _split_mantissa(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Return x rounded to 8 significant bits, which takes the gradient, and the remainder.
-
-    XLA would remove a cast to bf16 and back. The product below is exact, so fusing it with the sum changes nothing.
-    """
-    plain = x.detach()
-    large = plain * 2**16
-    rest = plain - ((large + plain) - large)
-    return x - rest, rest
 
 
 def _with_ones(windows: Tensor) -> Tensor:

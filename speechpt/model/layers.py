@@ -43,11 +43,13 @@ class Linear(nn.Linear):
         return self.kernel(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
 
 
-def bert_linear(inputs: int, outputs: int, compute: Compute) -> Linear:
-    linear = Linear(inputs, outputs, compute.linear)
-    nn.init.normal_(linear.weight, std=0.02)
-    nn.init.zeros_(linear.bias)
-    return linear
+class BertLinear(Linear):
+    """A transformer layer's matrix, with BERT's initial values. It is only ever read in the activations' dtype."""
+
+    def __init__(self, inputs: int, outputs: int, compute: Compute) -> None:
+        super().__init__(inputs, outputs, compute.linear)
+        nn.init.normal_(self.weight, std=0.02)
+        nn.init.zeros_(self.bias)
 
 
 class Norm(nn.Module):
@@ -62,11 +64,14 @@ class Norm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.fused:
             return F.layer_norm(x, self.weight.shape, self.weight.to(x.dtype), self.bias.to(x.dtype), NORM_EPS)
-        # (x - mean) / sqrt(variance + eps) * weight + bias, in fp32
-        wide = x.float()
-        centred = wide - wide.mean(-1, keepdim=True)
-        scale = torch.rsqrt((centred * centred).mean(-1, keepdim=True) + NORM_EPS)
-        return (centred * scale * self.weight + self.bias).to(x.dtype)
+        return (standardised(x) * self.weight + self.bias).to(x.dtype)
+
+
+def standardised(x: Tensor) -> Tensor:
+    """Return (x - mean) / sqrt(variance + eps) over the last axis, in fp32."""
+    wide = x.float()
+    centred = wide - wide.mean(-1, keepdim=True)
+    return centred * torch.rsqrt((centred * centred).mean(-1, keepdim=True) + NORM_EPS)
 
 
 class ScaleGradient(torch.autograd.Function):
@@ -87,3 +92,14 @@ def positions(size: int, like: Tensor) -> Tensor:
 def one_hot(indices: Tensor, size: int) -> Tensor:
     """Return a boolean one-hot encoding. Multiplying by it replaces a gather, which is slow on a TPU."""
     return indices[..., None] == positions(size, indices)
+
+
+def split_mantissa(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return x rounded to 8 significant bits, which takes the gradient, and the remainder.
+
+    XLA would remove a cast to bf16 and back. The product below is exact, so fusing it with the sum changes nothing.
+    """
+    plain = x.detach()
+    large = plain * 2**16
+    rest = plain - ((large + plain) - large)
+    return x - rest, rest

@@ -1,4 +1,4 @@
-"""Dropout and Gumbel noise, as a function of each row's seed.
+"""Dropout, and Gumbel and Gaussian noise, as a function of each row's seed.
 
 No device's generator is involved, so every kind and number of devices draws the same noise, a traced program can be
 replayed, and a recomputed layer repeats its dropout. A tensor's noise is the outer product, modulo 2**32, of two small
@@ -30,6 +30,7 @@ class Site(IntEnum):
     AFTER_ATTENTION = 6
     ACTIVATION = 7
     AFTER_FEED_FORWARD = 8
+    MASKED_FRAMES = 3071
     TASK = 3072  # this and the next 1023 are free for a task's own layers
 
 
@@ -55,8 +56,13 @@ class Noise(NamedTuple):
         return self.bits(shape) < threshold
 
     def gumbel(self, shape: torch.Size) -> Tensor:
-        uniform = (self.bits(shape).float() * 2**-32 + 0.5).clamp(2**-25, 1 - 2**-24)
-        return -torch.log(-torch.log(uniform))
+        return -torch.log(-torch.log(self._uniform(shape)))
+
+    def gaussian(self, shape: torch.Size) -> Tensor:
+        return math.sqrt(2) * torch.erfinv(2 * self._uniform(shape) - 1)
+
+    def _uniform(self, shape: torch.Size) -> Tensor:
+        return (self.bits(shape).float() * 2**-32 + 0.5).clamp(2**-25, 1 - 2**-24)
 
     def _odd_numbers(self, first: int, count: int) -> Tensor:
         """Return [R, count] of each row's stream: a Weyl sequence through MurmurHash3's finaliser."""

@@ -1,8 +1,8 @@
-"""The context network: a positional convolution, then transformer layers."""
+"""The context network: positional convolutions, then transformer layers."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from speechpt.config.encoder import EncoderConfig
 from speechpt.model.attention import Attention
-from speechpt.model.layers import Compute, Norm, bert_linear
+from speechpt.model.attention_bias import Alibi, Bias, RelativePositions
+from speechpt.model.layers import BertLinear, Compute, Norm
 from speechpt.model.noise import SITES_PER_LAYER, Noise, Site, dropout
+from speechpt.model.positions import position_layer
 
 FINAL = -1  # stands for the transformer's output, which in a pre-norm model has one more norm than its last layer's
 
@@ -28,12 +30,16 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class Transformer(nn.Module):
     def __init__(self, config: EncoderConfig, compute: Compute) -> None:
         super().__init__()
+        heads = config.encoder_attention_heads
         self.norm_first = config.layer_norm_first
-        self.position = PositionalConv(config.encoder_embed_dim, config.conv_pos, config.conv_pos_groups, compute)
+        self.position = position_layer(config, compute)
         self.norm = Norm(config.encoder_embed_dim, compute)
         self.dropout = config.dropout
         self.recompute = compute.recompute if config.checkpoint_activations else None
         self.layers = nn.ModuleList(Layer(config, compute) for _ in range(config.encoder_layers))
+        self.distance_bias: nn.Module | None = Alibi(heads) if config.alibi else None
+        if config.family == "wavlm":
+            self.distance_bias = RelativePositions(heads, config.relative_buckets, config.relative_max_distance)
 
     def forward(
         self, x: Tensor, real: Tensor, gates: Tensor | None, noise: Noise | None, layers: Sequence[int] = (FINAL,)
@@ -42,14 +48,34 @@ class Transformer(nn.Module):
 
         `x` is [R, T, D]. `real` [R, T] is false for padding, and `gates` [R, L] for a layer to skip.
         """
+        return self.run_layers(self.with_positions(x, real), real, gates, noise, layers)
+
+    def with_positions(self, x: Tensor, real: Tensor) -> Tensor:
         x = x.masked_fill(~real[..., None], 0)
-        x = x + self.position(x)
-        x = dropout(x if self.norm_first else self.norm(x), self.dropout, noise, Site.EMBEDDING)
+        return x + self.position(x, real)
+
+    def run_layers(
+        self,
+        x: Tensor,
+        real: Tensor,
+        gates: Tensor | None,
+        noise: Noise | None,
+        layers: Sequence[int] = (FINAL,),
+        frames: Tensor | None = None,
+    ) -> list[Tensor]:
+        """Go on from `with_positions`. If frames were removed since, `frames` [R, T] says which these are."""
+        bias = self._bias(x, frames)
+        x = self._first_input(x, noise)
         outputs = {0: x} if 0 in layers else {}
         for index in range(len(self.layers) if FINAL in layers else max(layers)):
             layer = self.layers[index]
-            run = partial(layer, real=real, noise=noise and noise.at(index * SITES_PER_LAYER))
-            y = self.recompute(run, x, *layer.parameters()) if self.recompute and x.requires_grad else run(x)
+            run = partial(layer, real=real, noise=noise and noise.at(index * SITES_PER_LAYER), bias=bias)
+            if self.recompute and x.requires_grad:
+                y = self.recompute(
+                    run, x, *(used for used in (*layer.parameters(), *(bias or ())) if used.requires_grad)
+                )
+            else:
+                y = run(x)
             # Skipping in Python would compile one program for each pattern of layers.
             x = y if gates is None else torch.where(gates[:, index, None, None], y, x)
             if index + 1 in layers:
@@ -58,53 +84,65 @@ class Transformer(nn.Module):
             outputs[FINAL] = self.norm(x) if self.norm_first else x
         return [outputs[number] for number in layers]
 
+    def feed_forward_outputs(self, x: Tensor, real: Tensor) -> Iterator[Tensor]:
+        """Yield what each layer's feed-forward network adds to its input, with no dropout."""
+        bias = self._bias(x, None)
+        x = self._first_input(self.with_positions(x, real), None)
+        for layer in self.layers:
+            x, added = cast(Layer, layer).output_and_feed_forward(x, real, None, bias)
+            yield added
 
-class PositionalConv(nn.Module):
-    """gelu(grouped conv(x)), with weight = gain * direction / |direction|. torch's weight norm falls back on XLA."""
+    def _first_input(self, x: Tensor, noise: Noise | None) -> Tensor:
+        return dropout(x if self.norm_first else self.norm(x), self.dropout, noise, Site.EMBEDDING)
 
-    def __init__(self, width: int, kernel: int, groups: int, compute: Compute) -> None:
-        super().__init__()
-        self.groups = groups
-        self.convolve = F.conv1d if compute.grouped_conv else conv_by_group
-        self.direction = nn.Parameter(torch.randn(width, width // groups, kernel) * math.sqrt(4 / (kernel * width)))
-        self.gain = nn.Parameter(self.direction.detach().norm(dim=(0, 1), keepdim=True))  # one for each tap
-        self.bias = nn.Parameter(torch.zeros(width))
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight = self.direction * (self.gain * torch.rsqrt((self.direction * self.direction).sum((0, 1), keepdim=True)))
-        kernel = weight.shape[-1]
-        padded = F.pad(x.transpose(1, 2), (kernel // 2, (kernel - 1) // 2))  # [R, D, T + kernel - 1]
-        convolved = self.convolve(padded, weight.to(x.dtype), groups=self.groups).transpose(1, 2)
-        return F.gelu(convolved + self.bias.to(x.dtype))
-
-
-def conv_by_group(x: Tensor, weight: Tensor, groups: int) -> Tensor:
-    """Return F.conv1d(x, weight, groups=groups), as one plain convolution for each group."""
-    pairs = zip(x.chunk(groups, dim=1), weight.chunk(groups), strict=True)
-    return torch.cat([F.conv1d(inputs, filters) for inputs, filters in pairs], dim=1)
+    def _bias(self, x: Tensor, frames: Tensor | None) -> Bias | None:
+        if self.distance_bias is None:
+            return None
+        if frames is None:
+            frames = torch.arange(x.shape[1], dtype=torch.float32, device=x.device)[None]
+        return self.distance_bias(frames.float())
 
 
 class Layer(nn.Module):
     def __init__(self, config: EncoderConfig, compute: Compute) -> None:
         super().__init__()
-        width = config.encoder_embed_dim
+        width, heads = config.encoder_embed_dim, config.encoder_attention_heads
         self.norm_first = config.layer_norm_first
-        self.attention = Attention(width, config.encoder_attention_heads, config.attention_dropout, compute)
+        self.attention = Attention(width, heads, config.attention_dropout, compute, gated=config.family == "wavlm")
         self.attention_norm = Norm(width, compute)
-        self.fc1 = bert_linear(width, config.encoder_ffn_embed_dim, compute)
-        self.fc2 = bert_linear(config.encoder_ffn_embed_dim, width, compute)
+        self.fc1 = BertLinear(width, config.encoder_ffn_embed_dim, compute)
+        self.fc2 = BertLinear(config.encoder_ffn_embed_dim, width, compute)
         self.output_norm = Norm(width, compute)
+        self.adapter = Adapter(width, config.adapter_dim, compute) if config.adapter_dim else None
         self.activation = ACTIVATIONS[config.activation_fn]
         self.dropout, self.activation_dropout = config.dropout, config.activation_dropout
 
-    def forward(self, x: Tensor, real: Tensor, noise: Noise | None) -> Tensor:
-        def residual(x: Tensor, norm: Norm, branch: Callable[[Tensor], Tensor], site: Site) -> Tensor:
-            x = x + dropout(branch(norm(x) if self.norm_first else x), self.dropout, noise, site)
-            return x if self.norm_first else norm(x)
+    def forward(self, x: Tensor, real: Tensor, noise: Noise | None, bias: Bias | None = None) -> Tensor:
+        return self.output_and_feed_forward(x, real, noise, bias)[0]
 
-        def feed_forward(x: Tensor) -> Tensor:
-            hidden = self.activation(self.fc1(x))
-            return self.fc2(dropout(hidden, self.activation_dropout, noise, Site.ACTIVATION))
+    def output_and_feed_forward(
+        self, x: Tensor, real: Tensor, noise: Noise | None, bias: Bias | None
+    ) -> tuple[Tensor, Tensor]:
+        attended = self.attention(self.attention_norm(x) if self.norm_first else x, real, noise, bias)
+        x = x + dropout(attended, self.dropout, noise, Site.AFTER_ATTENTION)
+        x = x if self.norm_first else self.attention_norm(x)
 
-        x = residual(x, self.attention_norm, partial(self.attention, real=real, noise=noise), Site.AFTER_ATTENTION)
-        return residual(x, self.output_norm, feed_forward, Site.AFTER_FEED_FORWARD)
+        hidden = self.activation(self.fc1(self.output_norm(x) if self.norm_first else x))
+        added = self.fc2(dropout(hidden, self.activation_dropout, noise, Site.ACTIVATION))
+        x = x + dropout(added, self.dropout, noise, Site.AFTER_FEED_FORWARD)
+        x = x if self.norm_first else self.output_norm(x)
+        return (x + self.adapter(x) if self.adapter else x), added
+
+
+class Adapter(nn.Module):
+    """MMS's small network for one language, at the end of a layer. A new one adds nothing until it has learned."""
+
+    def __init__(self, width: int, inner: int, compute: Compute) -> None:
+        super().__init__()
+        self.norm = Norm(width, compute)
+        self.down = BertLinear(width, inner, compute)
+        self.up = BertLinear(inner, width, compute)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.up(F.relu(self.down(self.norm(x))))

@@ -9,33 +9,46 @@ from pathlib import Path
 from speechpt.audio.clips import EXTENSIONS, Clip
 from speechpt.audio.scan import extension, find_files
 from speechpt.errors import UserError
-from speechpt.prepare.importers.beside import transcripts_beside
-from speechpt.prepare.importers.listing import Entry, Listing
+from speechpt.prepare.importers.columns import parse_columns
+from speechpt.prepare.importers.folders import OTHER_EXTENSION, list_folder
+from speechpt.prepare.importers.listing import Listing, without_repeats
+from speechpt.prepare.importers.parquet import read_parquet
 from speechpt.prepare.importers.recognise import read_listing
 from speechpt.prepare.importers.spans import read_spans
 from speechpt.prepare.options import Options, absolute
 from speechpt.util.console import say
 
-OTHER_EXTENSION = "it has another extension"
 _UNWRITABLE = re.compile("[\t\r\n\0\ud800-\udfff]")
 
 
-def list_source(options: Options) -> tuple[Path, Listing]:
-    """Return the audio's root folder and its entries. The listing of a plain folder has no `kind`."""
+def list_source(options: Options, shards: Path) -> tuple[Path, Listing]:
+    """Return the audio's root folder and its entries. The listing of a plain folder has no `kind`.
+
+    Audio that is inside parquet files is copied to the folder `shards`.
+    """
     source = absolute(options.source)
     extensions = frozenset(ext.strip(" *.").lower() for ext in options.ext.split(",")) if options.ext else None
-    listing = read_listing(source, absolute(options.audio_root) if options.audio_root else None)
+    audio_root = absolute(options.audio_root) if options.audio_root else None
+    chosen = parse_columns(options.columns)
+    if parquet := _parquet_files(source, options.path_must_contain):
+        listing: Listing | None = without_repeats(read_parquet(source, parquet, shards, audio_root, chosen))
+    else:
+        listing = read_listing(source, audio_root, chosen)
     if listing:
         say(f"Reading {source} as {listing.kind}.")
         root = Path(os.path.commonpath({os.path.dirname(entry.path) for entry in listing.entries} or [source]))
     else:
-        root, listing = _list_folder(source, extensions or EXTENSIONS)
+        root, listing = list_folder(source, extensions or EXTENSIONS, options.tier, annotated=not options.cuts)
+    if chosen and not listing.from_table:
+        raise UserError(f"--columns is for a table, and {source} is none. Give the table as the source.")
     if _UNWRITABLE.search(str(root)):
         raise UserError(f"{str(root)!a} has a tab, a line break or bytes that are not UTF-8. Rename it or link to it.")
     kept = []
     for entry in listing.entries:
         name = name_under(root, entry.path)
-        if extensions and extension(name) not in extensions:
+        if listing.packed:
+            kept.append(entry)
+        elif extensions and extension(name) not in extensions:
             listing.left_out[OTHER_EXTENSION].append(name)
         elif options.path_must_contain not in entry.path:
             listing.left_out[f"its path lacks {options.path_must_contain!r}"].append(name)
@@ -53,22 +66,14 @@ def name_under(root: Path, path: str) -> str:
     return path[len(str(root)) :].lstrip(os.sep).replace(os.sep, "/")
 
 
-def _list_folder(source: Path, extensions: frozenset[str]) -> tuple[Path, Listing]:
-    if source.is_dir():
-        root = source
-        audio, others, left_out = find_files(source, extensions)
-    else:
-        root = source.parent
-        audio = [source.name]
-        left_out = defaultdict(list)
-        others = [name for name in os.listdir(root) if extension(name) in ("txt", "lab")]
-    texts = transcripts_beside(root, audio, others)
-    tables = [name for name in others if "/" not in name and extension(name) in ("csv", "tsv", "jsonl")]
-    if tables and not texts:
-        say(f"If {tables[0]} lists these recordings with their transcripts, give that file as the source.")
-    if unused := [name for name in others if source.is_dir() and not (texts and extension(name) in ("txt", "lab"))]:
-        left_out[OTHER_EXTENSION] = unused
-    return root, Listing("", [Entry(os.path.join(root, name), text=texts.get(name)) for name in audio], left_out)
+def _parquet_files(source: Path, must_contain: str) -> list[Path]:
+    """Return the source if it is a parquet file, or the parquet files of a folder that holds no recordings."""
+    if not source.is_dir():
+        return [source] if extension(source.name) == "parquet" else []
+    if any(extension(name) in EXTENSIONS for _, _, names in os.walk(source) for name in names):
+        return []
+    files = (source / name for name in find_files(source, frozenset({"parquet"})).audio)
+    return [file for file in files if must_contain in str(file)]
 
 
 def _cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[float, float]]]) -> None:

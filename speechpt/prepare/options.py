@@ -45,7 +45,7 @@ class Options(NamedTuple):
 
     @property
     def drops_silence(self) -> bool:
-        return self.segment and not self.spans
+        return self.vad or (self.segment and not self.spans)
 
 
 def absolute(path: str) -> Path:

@@ -1,4 +1,4 @@
-"""Measure a recording's loudness, drop its silence, and cut what remains at the quietest moments."""
+"""Measure a recording's loudness, drop what is silent or not speech, and cut what remains at the quietest moments."""
 
 import hashlib
 import itertools
@@ -12,6 +12,7 @@ from speechpt.audio.clips import AudioError
 from speechpt.audio.decoder import Decoder
 from speechpt.audio.reading import at_16k, mono
 from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.prepare.vad import FRAME, SpeechDetector
 
 FULL_SCALE = 0.99  # a little below 1, for 8-bit audio
 BELOW_SPEECH = 35  # dB under the nearby speech at which silence begins
@@ -31,12 +32,14 @@ class Analysis(NamedTuple):
     step: float  # the length of a step, in samples at 16 kHz
     clipped: float  # the share of samples that are at full scale
     digest: bytes  # of the samples
+    speech: np.ndarray | None = None  # [steps] what the voice activity detector says, if it ran
 
 
-def analyse(decoder: Decoder, channel: int | None) -> Analysis:
+def analyse(decoder: Decoder, channel: int | None, vad: bool = False) -> Analysis:
     """Measure a recording's length, loudness, clipping and digest, in one pass."""
     hop = decoder.rate // STEPS_PER_SECOND
     digest = hashlib.sha256()
+    detector = SpeechDetector(decoder.rate) if vad else None
     frames = clipped = 0
     powers = []
     rest = np.zeros(0, np.float32)  # the frames after the last whole step
@@ -45,6 +48,8 @@ def analyse(decoder: Decoder, channel: int | None) -> Analysis:
         frames += len(wave)
         clipped += int(np.count_nonzero(np.abs(block if channel is None else wave) >= FULL_SCALE))
         digest.update(wave.data)
+        if detector:
+            detector.feed(wave)
         wave = np.concatenate([rest, wave])
         whole, rest = np.split(wave, [len(wave) // hop * hop])
         powers.append(whole.reshape(-1, hop).var(axis=1))
@@ -54,7 +59,10 @@ def analyse(decoder: Decoder, channel: int | None) -> Analysis:
         powers.append(rest.var(keepdims=True))
     loudness = 10 * np.log10(np.concatenate(powers) + 1e-12)
     share = clipped / frames / (decoder.channels if channel is None else 1)
-    return Analysis(at_16k(frames, decoder.rate), loudness, hop * SAMPLE_RATE / decoder.rate, share, digest.digest())
+    step = hop * SAMPLE_RATE / decoder.rate
+    middles = ((np.arange(len(loudness)) + 0.5) * step / FRAME).astype(int)
+    speech = detector.finish().take(middles, mode="clip") if detector else None
+    return Analysis(at_16k(frames, decoder.rate), loudness, step, share, digest.digest(), speech)
 
 
 def is_silent(audio: Analysis, span: Span, floor: float) -> bool:
@@ -63,12 +71,16 @@ def is_silent(audio: Analysis, span: Span, floor: float) -> bool:
 
 
 def speech_in(audio: Analysis, span: Span, floor: float, shortest: int) -> Iterator[Span]:
-    """Yield the stretches that are above `floor`, in dBFS, and less than BELOW_SPEECH under the nearby speech."""
+    """Yield the stretches that are above `floor`, in dBFS, and are speech by the detector or by their loudness."""
     first = int(span[0] / audio.step)
     loudness = audio.loudness[first : math.ceil(span[1] / audio.step)]
-    parts = np.array_split(loudness, max(1, len(loudness) // NEARBY))
-    speech = np.concatenate([np.full(len(part), np.percentile(part, 95)) for part in parts])
-    loud = first + np.flatnonzero(loudness > np.maximum(floor, speech - BELOW_SPEECH))
+    if audio.speech is None:
+        parts = np.array_split(loudness, max(1, len(loudness) // NEARBY))
+        nearby = np.concatenate([np.full(len(part), np.percentile(part, 95)) for part in parts])
+        is_speech = loudness > nearby - BELOW_SPEECH
+    else:
+        is_speech = audio.speech[first : first + len(loudness)]
+    loud = first + np.flatnonzero(is_speech & (loudness > floor))
     for run in np.split(loud, np.flatnonzero(np.diff(loud) > LONGEST_PAUSE) + 1):
         if len(run) >= MIN_SOUND:
             start, end = round((run[0] - MARGIN) * audio.step), round((run[-1] + 1 + MARGIN) * audio.step)

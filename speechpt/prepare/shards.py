@@ -81,7 +81,7 @@ def _runs(clips: list[Clip]) -> list[list[Clip]]:
     """Group consecutive segments of a recording, to decode them in one pass: a seek can be slow."""
     runs: list[list[Clip]] = []
     for before, clip in itertools.pairwise([Clip(""), *clips]):
-        same = before.start is not None and (before.file, before.channel) == (clip.file, clip.channel)
+        same = before.start is not None and (before.recording, before.channel) == (clip.recording, clip.channel)
         gap = (clip.start or 0) - (before.start or 0) - (before.samples or 0)
         if same and gap >= 0 and (gap < _MAX_GAP or clip.read == "through"):
             runs[-1].append(clip)

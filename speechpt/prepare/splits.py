@@ -1,19 +1,28 @@
 """Divide the rows into train and valid."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
+from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
 from speechpt.errors import UserError
 from speechpt.prepare.options import UNITS, Options
 from speechpt.prepare.survey import Row
 from speechpt.util.console import count, say
 
+SMALL_VALID = 300  # seconds
 
-def choose_splits(rows: list[Row], options: Options) -> dict[str, list[Row]]:
-    """Return the rows by split. A corpus's own splits are kept, and a missing valid split is taken from train."""
+
+def choose_splits(
+    rows: list[Row], options: Options, sides_of: Callable[[list[Row]], list[str | None]]
+) -> dict[str, list[Row]]:
+    """Return the rows by split. A corpus's own splits are kept, and a missing valid split is taken from train.
+
+    `sides_of` gives the split that each row had in an earlier call, if it must stay there.
+    """
     if options.split:
         return {options.split: rows}
     unit = options.valid_by
@@ -28,8 +37,47 @@ def choose_splits(rows: list[Row], options: Options) -> dict[str, list[Row]]:
             if shared := train & valid:
                 say(f"Warning: its train and valid splits have {count(len(shared), unit)} in common.")
     elif "train" in splits and options.valid_percent:
-        splits |= _train_and_valid(splits["train"], options.valid_percent, unit, options.seed)
+        grown = _grown(splits["train"], sides_of(splits["train"]), options)
+        splits |= grown or _train_and_valid(splits["train"], options.valid_percent, unit, options.seed)
     return dict(splits)
+
+
+def warn_of_weak_splits(splits: dict[str, list[Row]], options: Options) -> None:
+    if not options.split and "train" not in splits:
+        say("Warning: this wrote no train split, because the corpus's own splits have none.")
+    if "valid" not in splits:
+        if not options.split:
+            say("This wrote no valid split. Add one, or set dataset.disable_validation=true.")
+    elif (seconds := sum(row.samples for row in splits["valid"]) / SAMPLE_RATE) < SMALL_VALID:
+        say(
+            f"Warning: valid has {count(len(splits['valid']), 'clip')} and {seconds:.0f} s, too little to choose a "
+            f"checkpoint by. Hold out at least {SMALL_VALID // 60} minutes, for example with --valid-percent."
+        )
+
+
+def _grown(rows: list[Row], sides: list[str | None], options: Options) -> dict[str, list[Row]] | None:
+    """Keep each earlier clip on its side, with the new clips of its group. Valid grows from new groups alone."""
+    if not any(sides):
+        return None
+    keys = _keys(rows, options.valid_by)
+    side_of = {key: side for key, side in zip(keys, sides, strict=True) if side}
+    sizes = Counter(keys)
+    lacking = max(1, round(options.valid_percent * len(rows))) - sum(sizes[x] for x in side_of if side_of[x] == "valid")
+    new = [key for key in sizes if key not in side_of]
+    has_valid = "valid" in sides
+    for key in (new[index] for index in np.random.default_rng(options.seed).permutation(len(new))):
+        side_of[key] = "train"
+        if 2 * lacking >= sizes[key] or not has_valid:
+            side_of[key] = "valid"
+            lacking -= sizes[key]
+            has_valid = True
+    splits: dict[str, list[Row]] = {"train": [], "valid": []}
+    for row, key, side in zip(rows, keys, sides, strict=True):
+        splits[side or side_of[key]].append(row)
+    if not all(splits.values()):
+        return None
+    say(f"Keeping {count(sum(map(bool, sides)), 'clip')} on the side that the destination already has them on.")
+    return splits
 
 
 def _train_and_valid(rows: list[Row], valid_share: float, unit: str, seed: int) -> dict[str, list[Row]]:
@@ -71,7 +119,7 @@ def _keys(rows: list[Row], unit: str) -> list:
     if unit == "clip":
         return list(range(len(rows)))
     if unit == "file":
-        return [row.clip.file for row in rows]
+        return [row.clip.recording for row in rows]
     if all(row.speaker for row in rows):  # a folder is only a stand-in for the speaker
         return [row.speaker for row in rows]
     if unit == "speaker":

@@ -18,7 +18,7 @@ REMOVED_SHOWN = 30
 PERCENTILES = {"shortest": 0, "10%": 10, "median": 50, "90%": 90, "longest": 100}
 
 
-def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey) -> list[str]:
+def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey, cut: bool) -> list[str]:
     noun = "file" if all(row.clip.start is None for row in survey.rows) else "clip"
     lines = []
     for split, rows in splits.items():
@@ -27,9 +27,10 @@ def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey) -
 
     recordings = survey.recordings
     lengths = np.array([row.samples for row in survey.rows])
-    if noun == "clip":
+    if noun == "clip" or cut:
         whole = sum(info.samples for info in recordings)
-        lines.append(f"They hold {lengths.sum() / whole:.0%} of {count(len(recordings), 'recording')}, {_hours(whole)}")
+        held = f"They hold {lengths.sum() / whole:.0%} of {count(len(recordings), 'recording')}, {_hours(whole)}"
+        lines.append(f"{held}; {_hours(whole - lengths.sum())} were dropped" if cut else held)
     rates = Counter(info.rate for info in recordings)
     lines.append("Sample rates: " + ", ".join(f"{rate} Hz ({count(n, 'file')})" for rate, n in rates.most_common()))
     spread = (f"{name} {np.percentile(lengths, q) / SAMPLE_RATE:,.1f} s" for name, q in PERCENTILES.items())

@@ -15,6 +15,7 @@ from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.inputs import name_under
 from speechpt.prepare.options import Options
 from speechpt.prepare.segments import Analysis, analyse, cut_at_pauses, is_silent, speech_in
+from speechpt.prepare.stated import OUTSIDE, Contradicted, fit_to_recording, refuse_times_of_another_recording
 from speechpt.util.workers import in_parallel
 
 MAX_CLIPPED = 0.001  # of a file's samples
@@ -67,6 +68,7 @@ def survey_recordings(root: Path, listing: Listing, options: Options) -> Survey:
             if options.check:
                 first_seen[audio] = row.clip.name
             result.rows.append(row)
+    refuse_times_of_another_recording(listing, result.left_out.get(OUTSIDE, []))
     return result
 
 
@@ -87,16 +89,23 @@ def _examine_with(root: Path, options: Options, entries: list[Entry], read: str)
     name = name_under(root, entries[0].path)
     channel = entries[0].channel
     has_segments = any(entry.start for entry in entries)
-    with open_decoder(Clip(entries[0].path, read=read)) as decoder:
+    with open_decoder(Clip.named(entries[0].path, 0)._replace(samples=None, read=read)) as decoder:
+        if decoder.channels == 1 and all(entry.stated.may_be_mono for entry in entries):
+            channel = None
         check_channel(channel, decoder.channels)
         must_decode = options.check or options.cuts or (has_segments and decoder.seeks_by_time)
-        analysis = analyse(decoder, channel) if must_decode else None
+        analysis = analyse(decoder, channel, options.vad) if must_decode else None
         info = measure(decoder, analysis.samples if analysis else None)
     if options.check and decoder.cut:
         raise AudioError("it is cut off: its header promises more")
     survey = Survey(root, recordings=[info])
-    whole = Clip(name, info.samples, channel=channel if decoder.channels > 1 else None)
+    whole = Clip.named(name, info.samples)._replace(channel=channel if decoder.channels > 1 else None)
     for entry in entries:
+        try:
+            entry = fit_to_recording(entry, info, alone=len(entries) == 1)
+        except Contradicted as reason:
+            survey.left_out[str(reason)].append(name)
+            continue
         for start, end, text in _parts(entry, whole, analysis, options, survey.left_out):
             part = whole._replace(start=start, samples=end - start, read=read if decoder.even else "through")
             clip = whole if end - start == info.samples and not read else part
@@ -127,7 +136,7 @@ def _parts(
     start = round((entry.start or 0) * SAMPLE_RATE)
     end = round(entry.end * SAMPLE_RATE) if entry.end else samples
     if start >= min(end, samples) or (entry.text and end > samples + OVERSHOOT):
-        return leave_out("its times are not within the recording")
+        return leave_out(OUTSIDE)
     if end > samples or (not start and end > samples - ROUNDING):
         end = samples
     span = start, end
@@ -136,11 +145,11 @@ def _parts(
     if not analysis or not options.cuts or (entry.text and end - start <= max(longest, LONGEST_LABELLED)):
         return [(start, end, entry.text)]
     kept = list(speech_in(analysis, span, options.silence_floor, shortest)) if options.drops_silence else [span]
-    mostly_speech = 2 * sum(last - first for first, last in kept) >= end - start
+    mostly_speech = sum(last - first for first, last in kept) >= (0.9 if options.vad else 0.5) * (end - start)
     if end - start <= longest and mostly_speech:
         return [(start, end, None)]
     if not kept:
-        return leave_out("it has no quarter of a second of sound")
+        return leave_out(f"it has no quarter of a second of {'speech' if options.vad else 'sound'}")
     parts: list[tuple[int, int, str | None]] = []
     for part in kept:
         if part[1] - part[0] < shortest:

@@ -1,15 +1,19 @@
 """Write a split's files, in an order that never leaves labels beside another manifest's rows."""
 
 import itertools
+import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
+from speechpt.audio.clips import EXTENSIONS
+from speechpt.audio.scan import extension
 from speechpt.data.manifest import format_manifest, read_manifest
-from speechpt.data.transcripts import spell
 from speechpt.errors import UserError
-from speechpt.prepare.importers.table import HEADER_LINES, columns, find_header
-from speechpt.prepare.labels import format_dictionary
+from speechpt.prepare.importers.columns import columns
+from speechpt.prepare.importers.table import HEADER_LINES, find_header
+from speechpt.prepare.labels import KeepTag, format_dictionary, spelled
 from speechpt.prepare.survey import Row
 from speechpt.text.vocabulary import DICTIONARY
 from speechpt.util.console import count, say
@@ -28,13 +32,25 @@ def check_replaceable(file: Place) -> None:
         raise UserError(f"{file} is a corpus's table and not a manifest, and would be replaced. Choose another --dest.")
 
 
-def write_split(dest: Place, split: str, root: str, rows: list[Row]) -> None:
+def warn_of_other_audio(dest: Path, root: Path) -> None:
+    """Warn if the destination holds recordings that are not the source's: `manifest A B` looks like two sources."""
+    dest, root = dest.resolve(), root.resolve()
+    if dest.is_relative_to(root) or root.is_relative_to(dest):
+        return
+    if other := next((x for _, _, names in os.walk(dest) for x in names if extension(x) in EXTENSIONS), None):
+        say(
+            f"Warning: {dest} is the destination, so its audio, such as {other}, is not listed. To use two corpora, "
+            "list each on its own, and give task.data both folders."
+        )
+
+
+def write_split(dest: Place, split: str, root: str, rows: list[Row], keep_tag: KeepTag) -> None:
     file = dest / f"{split}.tsv"
     texts = [row.text for row in rows if row.text]
     labels = {}  # the text of each label file, by name
     if texts:
         labels[f"{split}.wrd"] = "".join(f"{text}\n" for text in texts)
-        labels[f"{split}.ltr"] = "".join(f"{spell(text)}\n" for text in texts)
+        labels[f"{split}.ltr"] = "".join(f"{spelled(text, keep_tag)}\n" for text in texts)
     manifest = format_manifest(root, (row.clip for row in rows)).encode()
     same_rows = file.exists() and _names(file.read()) == _names(manifest)
     old_labels = [dest / f"{split}.{suffix}" for suffix in LABEL_SUFFIXES]
@@ -46,7 +62,7 @@ def write_split(dest: Place, split: str, root: str, rows: list[Row]) -> None:
         _back_up(file, None)
     file.write(manifest)
     if labels and (split == "train" or (split.startswith("train") and not (dest / DICTIONARY).exists())):
-        labels[DICTIONARY] = format_dictionary(texts)
+        labels[DICTIONARY] = format_dictionary(labels[f"{split}.ltr"].split("\n"))
         _back_up(dest / DICTIONARY, labels[DICTIONARY])
     for name, text in labels.items():
         (dest / name).write(text.encode(errors="replace"))

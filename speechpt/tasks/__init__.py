@@ -7,20 +7,22 @@ from speechpt.config.schema import Config
 from speechpt.interop.pretrained import HEAD, Pretrained
 from speechpt.model.layers import Compute
 from speechpt.tasks.ctc import CtcTask
+from speechpt.tasks.data2vec2 import Data2Vec2Task
 from speechpt.tasks.wav2vec2 import Wav2Vec2Task
 from speechpt.train.health import warn_of_defect
 from speechpt.train.task import RANDOM_WEIGHTS, Start, Task
 
-TASKS: dict[str, type[Task]] = {"wav2vec2": Wav2Vec2Task, "wav2vec_ctc": CtcTask}  # by `model._name`
+# By `model._name`.
+TASKS: dict[str, type[Task]] = {"wav2vec2": Wav2Vec2Task, "data2vec2": Data2Vec2Task, "wav2vec_ctc": CtcTask}
 
 
 def make_task(config: Config, start: Start = RANDOM_WEIGHTS) -> Task:
     return TASKS[config.model._name](config, start)
 
 
-def open_model(name: str) -> Pretrained:
+def open_model(name: str, language: str | None = None) -> Pretrained:
     """Open any checkpoint, with a warning if its run's log shows that it is not sound."""
-    model = open_pretrained(name)
+    model = open_pretrained(name, language)
     warn_of_defect(model, make_task(model.config))
     return model
 

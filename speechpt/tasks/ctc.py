@@ -18,10 +18,10 @@ from speechpt.config.schema import Config
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Bucket, Corpus, training_corpus, validation_corpus, with_one_bucket
 from speechpt.data.dataset import Row, Targets
-from speechpt.data.manifest import Manifest
-from speechpt.data.transcripts import Transcripts, read_transcripts, vocabulary_of
+from speechpt.data.manifest import MODEL_LABELLED, Manifest
+from speechpt.data.transcripts import Transcripts, read_transcripts, symbols_of
 from speechpt.errors import UserError
-from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained
+from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained, adapters
 from speechpt.losses.ctc import Scan, ctc_losses, frames_needed
 from speechpt.model.encoder import Encoder, Masks
 from speechpt.model.flops import encoder_flops
@@ -72,8 +72,11 @@ class SymbolTargets(Targets):
 
 def check_lengths(transcripts: Transcripts, manifest: Manifest, geometry: Geometry) -> np.ndarray:
     """Return which clips have enough frames for their transcripts. Warn of the rest, and refuse if they are most."""
-    frames = np.array([geometry.frames(samples) for samples in manifest.lengths.tolist()])
-    needed = np.array([frames_needed(transcripts.targets(clip)) for clip in range(len(manifest))])
+    lengths, by_clip = np.unique(manifest.lengths, return_inverse=True)
+    frames = np.array([geometry.frames(samples) for samples in lengths.tolist()])[by_clip]
+    needed = transcripts.counts
+    for clip in np.flatnonzero(2 * needed > frames):  # any other fits, whatever its repeats
+        needed[clip] = frames_needed(transcripts.targets(clip))
     fits = needed <= frames
     if not fits.all():
         first = int(fits.argmin())
@@ -87,6 +90,16 @@ def check_lengths(transcripts: Transcripts, manifest: Manifest, geometry: Geomet
             raise UserError(problem)
         say(f"Warning: {problem}")
     return fits
+
+
+def note_model_labels(manifest: Manifest, scored: bool) -> None:
+    """Say so if `speechpt label` wrote this split's transcripts."""
+    if not manifest.labels(MODEL_LABELLED).exists():
+        return
+    if scored:
+        say(f"Warning: {manifest.file} is model-labelled, so its error rates show only agreement with that model.")
+    else:
+        say(f"{manifest.file} is model-labelled.")
 
 
 class Emissions(NamedTuple):
@@ -146,6 +159,7 @@ def _shortened(text: str) -> str:
 class CtcTask(Task):
     shown: ClassVar = {"wer": ".2f", "cer": ".2f", "blank_share": ".3f"}
     ranked_by = ("wer", "cer", "loss", "blank_share")
+    most_passes = math.inf  # the recipe for ten minutes of labels makes thousands
     vocabulary: Vocabulary
 
     def __init__(self, config: Config, start: Start = RANDOM_WEIGHTS) -> None:
@@ -158,12 +172,15 @@ class CtcTask(Task):
         self._head_notice = ""
 
     def corpus(self, manifest: Manifest, training: bool, compiles_shapes: bool = False) -> Corpus:
+        fix = ""
         if training:
             self.vocabulary, fix = self._choose_vocabulary(manifest)
-            transcripts = read_transcripts(manifest, self.vocabulary, self.labels, fix=fix)
-        else:
-            transcripts = read_transcripts(manifest, self.vocabulary, self.labels, allow_unknown=True)
-        learnable = check_lengths(transcripts, manifest, self.settings.geometry)
+        parts, fitting = [], []
+        for part in manifest.parts:
+            parts.append(read_transcripts(part, self.vocabulary, self.labels, not training, fix))
+            fitting.append(check_lengths(parts[-1], part, self.settings.geometry))
+            note_model_labels(part, scored=not training)
+        transcripts, learnable = Transcripts.joined(parts), np.concatenate(fitting)
         if training:
             return training_corpus(self.config, manifest, transcripts, learnable)
         # No score depends on the batching, so a device that compiles each shape gets only one.
@@ -185,11 +202,14 @@ class CtcTask(Task):
                 raise UserError(f"{error} Or start a new head with model.reset_head=true.") from None
             self._head_notice = f"Keeping the head of {origin.source}, which has {len(vocabulary)} symbols."
             return vocabulary, f"set model.reset_head=true: this vocabulary is that of the head of {origin.source}"
-        file = manifest.beside(f"dict.{self.labels}.txt")
-        vocabulary = read_dictionary(file) if file.exists() else vocabulary_of(manifest, self.labels)
-        source = file if file.exists() else f"the training transcripts, as there is no {file}"
-        self._head_notice = f"Starting a new head of {len(vocabulary)} symbols, from {source}."
-        return vocabulary, f"add these symbols to {file}"
+        symbols: list[str] = []
+        files, sources = [part.beside(f"dict.{self.labels}.txt") for part in manifest.parts], []
+        for part, file in zip(manifest.parts, files, strict=True):
+            symbols += read_dictionary(file).symbols if file.exists() else symbols_of(part, self.labels)
+            sources.append(str(file) if file.exists() else f"the training transcripts, as there is no {file}")
+        vocabulary = Vocabulary(tuple(dict.fromkeys([*SPECIALS, *symbols])))
+        self._head_notice = f"Starting a new head of {len(vocabulary)} symbols, from {' and '.join(sources)}."
+        return vocabulary, f"add these symbols to {files[0] if len(files) == 1 else 'the dictionary beside it'}"
 
     def _keeps_head(self, origin: Pretrained) -> bool:
         return origin.has(HEAD) and not self.settings.reset_head and not self.settings.no_pretrained_weights
@@ -200,7 +220,16 @@ class CtcTask(Task):
 
     def build_model(self, compute: Compute) -> nn.Module:
         self._scan = compute.scan
-        return CtcModel(self.settings, compute, len(self.vocabulary))
+        model = CtcModel(self.settings, compute, len(self.vocabulary))
+        if self.settings.adapters_only:
+            if not self.settings.adapter_dim:
+                raise UserError(
+                    "model.adapters_only is set, but the model has no adapters. Start from one that has, such as "
+                    "facebook/mms-1b-all, or add new ones with model.adapter_dim=16."
+                )
+            for name, parameter in model.named_parameters():
+                parameter.requires_grad_(name.startswith(adapters(self.settings) + HEAD))
+        return model
 
     def take_weights(self, model: nn.Module, origin: Pretrained) -> None:
         if self.settings.no_pretrained_weights:
@@ -208,7 +237,9 @@ class CtcTask(Task):
             return
         say(f"Taking the weights of {origin.source}.")
         fresh = () if self._keeps_head(origin) else HEAD
-        if not origin.has(MASK_EMBEDDING):
+        if not origin.has(adapters(self.settings)):
+            fresh += adapters(self.settings)
+        if self.settings.has_mask_embedding and not origin.has(MASK_EMBEDDING):
             fresh += MASK_EMBEDDING
             if self.settings.apply_mask and self.settings.mask_prob > 0:
                 say(f"{origin.source} has no mask embedding, so the time masks start with a random one.")
@@ -220,6 +251,10 @@ class CtcTask(Task):
     def announce(self, parameters: int, seconds: float) -> None:
         if self._head_notice:
             say(self._head_notice)
+        if self.settings.adapters_only:
+            say(
+                f"Only the adapters and the head train. They are saved in adapter.{self.settings.language}.safetensors."
+            )
         if head_only := self.settings.freeze_finetune_updates:
             never = head_only >= self.config.optimization.max_update
             say(f"Only the head trains until update {head_only:,}{', so the encoder never does' if never else ''}.")

@@ -7,22 +7,44 @@ import jiwer
 
 from speechpt.text.vocabulary import composed
 
+KINDS = ("substitutions", "deletions", "insertions")
+
 
 def count_errors(reference: str, hypothesis: str) -> Counter[str]:
     """Count the reference's words and characters, and the edits of each. A space counts as a character."""
-    reference, hypothesis = (" ".join(composed(text).split()) for text in (reference, hypothesis))
+    reference, hypothesis = _plain(reference), _plain(hypothesis)
     if not reference or not hypothesis:  # some versions of jiwer refuse an empty text
-        wrong_words = len((reference + hypothesis).split())
+        edits = {"substitutions": 0, "deletions": len(reference.split()), "insertions": len(hypothesis.split())}
         wrong_characters = len(reference + hypothesis)
     else:
-        alignments = jiwer.process_words(reference, hypothesis), jiwer.process_characters(reference, hypothesis)
-        wrong_words, wrong_characters = (x.substitutions + x.deletions + x.insertions for x in alignments)
+        words, characters = jiwer.process_words(reference, hypothesis), jiwer.process_characters(reference, hypothesis)
+        edits = {kind: getattr(words, kind) for kind in KINDS}
+        wrong_characters = sum(getattr(characters, kind) for kind in KINDS)
     return Counter(
         words=len(reference.split()),
         characters=len(reference),
-        wrong_words=wrong_words,
+        wrong_words=sum(edits.values()),
         wrong_characters=wrong_characters,
+        **edits,
     )
+
+
+def substituted_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
+    """Return each of the reference's words that another replaced, with that other."""
+    reference, hypothesis = _plain(reference), _plain(hypothesis)
+    if not reference or not hypothesis:
+        return []
+    said, heard = reference.split(), hypothesis.split()
+    return [
+        pair
+        for x in jiwer.process_words(reference, hypothesis).alignments[0]
+        if x.type == "substitute"
+        for pair in zip(said[x.ref_start_idx : x.ref_end_idx], heard[x.hyp_start_idx : x.hyp_end_idx], strict=True)
+    ]
+
+
+def _plain(text: str) -> str:
+    return " ".join(composed(text).split())
 
 
 def error_rates(counts: Counter[str]) -> dict[str, float]:

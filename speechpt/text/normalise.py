@@ -5,25 +5,36 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from speechpt.errors import UserError
+from speechpt.text.apostrophes import Apostrophes
+from speechpt.text.markup import TAG, without_markup, without_speaker_tags
 
-_TAG = re.compile(r"<(?!\s)[^<>]{1,40}(?<!\s)>|\[[^\[\]]{1,40}\]|\{[^{}]{1,40}\}")
-_APOSTROPHE = re.compile("['\u2019\u2018`\u00b4\u2032\uff07\u055a]")
-_LIBRISPEECH = re.compile("[A-Z' ]*")
 _JOINERS = "\u200c\u200d\u180e"  # ZWNJ, ZWJ and the Mongolian vowel separator
 _WITHIN_WORDS = "\u05f3\u05f4\u055b\u055c\u055e\u055f\u2027"  # Hebrew geresh, Armenian tones, the syllable dot
 _MARK_WITHIN_A_WORD = re.compile('[lL]\u00b7[lL]|[\u05d0-\u05ea]"[\u05d0-\u05ea]')  # Catalan, and Hebrew as it is typed
+_WITHIN_A_NUMBER = re.compile(r"\d[.,:\u066b\u066c]\d")  # 3.50 is not 3 and 50
 _EMOJI_MARKS = "\ufe0e\ufe0f\u20e3"
+_KEPT_TAG = "\uffff"  # no character in Unicode. It holds a tag's place while the words are cleaned.
 _MAX_MARKS = 1000
 _VIRAMA = 9  # its combining class
 
 
-def normalise(texts: Sequence[str], case: str = "auto") -> tuple[list[str], Counter[str]]:
-    """Return the cleaned texts, and how often each character or tag was removed."""
-    removed: Counter[str] = Counter()
+def normalise(
+    texts: Sequence[str], case: str = "auto", keep_tag: Callable[[str], str | None] | None = None
+) -> tuple[list[str], Counter[str]]:
+    """Return the cleaned texts, and how often each character or tag was removed.
 
-    def drop_tag(match: re.Match[str]) -> str:
+    `keep_tag` gives the word that a tag becomes, or None to remove it.
+    """
+    removed: Counter[str] = Counter()
+    kept: list[str] = []
+
+    def set_tag_aside(match: re.Match[str]) -> str:
+        if keep_tag and (word := keep_tag(match[0])):
+            kept.append(word)
+            return f" {_KEPT_TAG} "
         removed[match[0]] += 1
         return " "
 
@@ -33,13 +44,17 @@ def normalise(texts: Sequence[str], case: str = "auto") -> tuple[list[str], Coun
             removed[match[0]] += 1
         return replacement
 
-    lines = [_nfc(text) for text in texts]
-    alphabet = set(itertools.chain.from_iterable(lines))
-    unwanted = "".join(sorted(c for c in alphabet if not (_in_words(c) or c.isspace() or c == "'")))
+    lines = [_nfc(without_markup(text, removed)).replace(_KEPT_TAG, " ") for text in texts]
+    lines = [TAG.sub(set_tag_aside, line) for line in without_speaker_tags(lines, removed)]
+    alphabet = set(itertools.chain.from_iterable(lines)) - {"'", _KEPT_TAG}
+    unwanted = "".join(sorted(c for c in alphabet if not (_in_words(c) or c.isspace())))
     pattern = re.compile(f"[{re.escape(unwanted)}|]")
-    lines = [pattern.sub(drop_character, _apostrophes(_TAG.sub(drop_tag, line), removed)) for line in lines]
+    apostrophes = Apostrophes(lines, _in_words)
+    lines = [pattern.sub(drop_character, apostrophes.clean(line, removed)) for line in lines]
     recase = _recasing(lines, case)
-    return [_nfc(" ".join(recase(line).split())) for line in lines], removed
+    tags = iter(kept)
+    words = ([next(tags) if word == _KEPT_TAG else word for word in recase(line).split()] for line in lines)
+    return [_nfc(" ".join(line)) for line in words], removed
 
 
 def _nfc(text: str) -> str:
@@ -50,42 +65,25 @@ def _nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+@cache
 def _in_words(character: str) -> bool:
-    return character != "" and unicodedata.category(character)[0] in "LMN" and character not in _EMOJI_MARKS
+    if character == "" or character in _EMOJI_MARKS:
+        return False
+    # Unicode classes tone letters as symbols.
+    return unicodedata.category(character)[0] in "LMN" or unicodedata.name(character, "").startswith("MODIFIER LETTER")
 
 
 def _replacement(line: str, at: int) -> str:
     """Return what replaces the non-letter at `at`: a space, nothing, or for a needed joiner, itself."""
     before, character, after = line[at - 1 : at], line[at], line[at + 1 : at + 2]
+    if _WITHIN_A_NUMBER.fullmatch(before + character + after):
+        return character
     if character in _JOINERS:  # kept inside a word, and after a virama, where it shapes the word's last letter
         needed = _in_words(before) and (_in_words(after) or unicodedata.combining(before) == _VIRAMA)
         return character if needed else ""
     invisible = unicodedata.category(character) == "Cf" and character != "\u200b"  # U+200B separates Khmer words
     joins = invisible or character in _WITHIN_WORDS or _MARK_WITHIN_A_WORD.fullmatch(before + character + after)
     return "" if joins else " "
-
-
-def _apostrophes(line: str, removed: Counter[str]) -> str:
-    """Straighten apostrophes and remove single quotes. At a word's edge, only a paired mark is a quote."""
-    positions = [match.start() for match in _APOSTROPHE.finditer(line)]
-    if not positions or _LIBRISPEECH.fullmatch(line):  # LibriSpeech has 'TIS and BOYS', and no quotes
-        return line
-    quotes = set()
-    opened = None  # the index of an opening quote that is not yet closed
-    for at in positions:
-        ends_word, begins_word = _in_words(line[at - 1 : at]), _in_words(line[at + 1 : at + 2])
-        if not (ends_word or begins_word):
-            quotes.add(at)
-        if opened is not None and not begins_word:
-            quotes |= {opened, at}
-            opened = None
-        elif opened is None and not ends_word and (begins_word or not line[at - 1 : at].strip()):
-            opened = at
-    characters = list(line)
-    for at in positions:
-        characters[at] = " " if at in quotes else "'"
-    removed.update(line[at] for at in quotes)
-    return "".join(characters)
 
 
 def _recasing(lines: list[str], case: str) -> Callable[[str], str]:

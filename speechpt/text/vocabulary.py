@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from speechpt.errors import UserError
@@ -13,7 +13,10 @@ WORD_END = "|"
 DICTIONARY = "dict.ltr.txt"
 # fairseq's first four ids. Its blank is id 0, which it calls <s>; transformers needs the blank to be <pad>.
 SPECIALS = ("<pad>", "<s>", "</s>", "<unk>")
-_SPECIAL = re.compile(r"<.+>|\[.+\]")
+_SPECIAL = re.compile(r"<.+>|\[.+\]|\{.+\}|\+\+.+\+\+|!SIL|!sil")
+_TOKENIZERS = re.compile(r"[<\[](pad|/?s|unk|blank|ctc_blank|bos|eos|cls|sep|mask|unused\d*)[>\]]", re.IGNORECASE)
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han, which are written without spaces between words.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
 _ENTRY = re.compile(
     r"""("(?:[^"]|"")+"|[,;]|[^\s,;]+|\S+)(?:\s+|[,;] ?)"?[0-9][0-9.,' ]{0,20}"?( #fairseq:overwrite)?"""
 )
@@ -24,6 +27,7 @@ _TITLE = re.compile(r"[^\W\d]{3}\W+[^\W\d]{3}")  # two words: a header above the
 class Vocabulary:
     symbols: tuple[str, ...]  # by id
     blank: int = 0
+    spaced: bool | None = field(default=None, compare=False)  # `symbols_are_words`, where the model's files say
 
     def __len__(self) -> int:
         return len(self.symbols)
@@ -40,12 +44,51 @@ class Vocabulary:
     @cached_property
     def silent(self) -> frozenset[int]:
         """The ids that never appear in a transcript: the blank, and the tokenizer's special symbols."""
-        return frozenset({self.blank, *(self.ids[symbol] for symbol in SPECIALS if symbol in self.ids)})
+        return frozenset({self.blank, *(index for index, x in enumerate(self.symbols) if _TOKENIZERS.fullmatch(x))})
 
-    def encode(self, line: str) -> list[int | None]:
-        """Return the ids of a `.ltr` line, with None for an unknown symbol and for the blank, which is no target."""
-        found = (self.ids[x] if x in self.ids else self._composed.get(composed(x)) for x in line.split())
-        return [None if index == self.blank else index for index in found]
+    @cached_property
+    def word_ends(self) -> frozenset[int]:
+        """The ids that are printed as a space."""
+        return frozenset(index for index, x in enumerate(self.symbols) if x == WORD_END or not x.strip()) - self.silent
+
+    @cached_property
+    def letters(self) -> frozenset[str]:
+        """The characters that a transcript can have, composed and decomposed."""
+        unprinted = self.silent | self.word_ends
+        text = " ".join(x for index, x in enumerate(self.symbols) if index not in unprinted)
+        return frozenset(text + composed(text)) - {" "}
+
+    @cached_property
+    def case(self) -> str:
+        """`upper` or `lower` if all the letters have that case, and otherwise `keep`."""
+        text = "".join(x for x in self.symbols if not is_special(x)).replace("ß", "")
+        return "upper" if text.isupper() else "lower" if text.islower() else "keep"
+
+    def can_spell(self, word: str) -> bool:
+        if self.symbols_are_words:
+            return self.id_of(word) is not None
+        return self.letters.issuperset(word) or self.letters.issuperset(unicodedata.normalize("NFD", word))
+
+    def id_of(self, symbol: str) -> int | None:
+        """Return a target's id, or None for an unknown symbol and for the blank, which is no target."""
+        index = self.ids[symbol] if symbol in self.ids else self._composed.get(composed(symbol))
+        return None if index == self.blank else index
+
+    def spell(self, words: str) -> str:
+        """Spell words as a `.ltr` line, taking the longest symbol that fits: `A CHIP` may be `A | CH I P |`."""
+        if self.symbols_are_words:
+            return words
+        if not self._symbol_pattern:
+            return spell(words)
+        return " ".join(" ".join(self._symbol_pattern.findall(word + WORD_END)) for word in words.split())
+
+    @cached_property
+    def _symbol_pattern(self) -> re.Pattern[str] | None:
+        """Matches one symbol, if any has several letters."""
+        long = [
+            composed(x) for index, x in enumerate(self.symbols) if len(composed(x)) > 1 and index not in self.silent
+        ]
+        return re.compile("|".join([*map(re.escape, sorted(long, key=len, reverse=True)), "."])) if long else None
 
     def join(self, symbols: Iterable[str]) -> str:
         """Join symbols into words: `A | C A T |` becomes `A CAT`."""
@@ -59,7 +102,25 @@ class Vocabulary:
     @cached_property
     def symbols_are_words(self) -> bool:
         """Whether symbols are printed with spaces between them, as phonemes must be."""
-        return WORD_END not in self.ids and any(len(x) > 1 and not is_special(x) for x in self.symbols)
+        if self.spaced is not None:
+            return self.spaced
+        plain = [symbol for symbol in self.symbols if not is_special(symbol)]
+        return WORD_END not in self.ids and any(len(x) > 1 for x in plain) and not is_unspaced("".join(plain))
+
+
+def spell(words: str) -> str:
+    """Spell words as fairseq's `.ltr` files do: `A CAT` becomes `A | C A T |`."""
+    return " ".join(" ".join(word + WORD_END) for word in words.split())
+
+
+def split_unspaced(text: str) -> list[str]:
+    """Split into words, and into single characters where the script has no spaces."""
+    return _UNSPACED.sub(r" \g<0> ", text).split()
+
+
+def is_unspaced(text: str) -> bool:
+    """Return whether most of the text is in a script that has no spaces between its words."""
+    return len(_UNSPACED.findall(text)) > len("".join(text.split())) / 2
 
 
 def composed(text: str) -> str:
@@ -98,8 +159,10 @@ def read_dictionary(file: Readable) -> Vocabulary:
     return Vocabulary((*SPECIALS, *lines))
 
 
-def from_tokens(ids: Mapping[str, int], size: int, blank: int, word_end: str, lower_case: bool) -> Vocabulary:
-    """Build the vocabulary for a head of `size` outputs from a transformers tokenizer's ids and options."""
+def from_tokens(
+    ids: Mapping[str, int], size: int, blank: int, word_end: str, lower_case: bool = False, spaced: bool | None = None
+) -> Vocabulary:
+    """Build the vocabulary for a head of `size` outputs from a tokenizer's ids and options."""
     by_id = {index: token for token, index in ids.items()}
     symbols = [by_id.get(index, f"<unused{index}>") for index in range(size)]
     if word_end != WORD_END and word_end in symbols:
@@ -108,4 +171,4 @@ def from_tokens(ids: Mapping[str, int], size: int, blank: int, word_end: str, lo
     elif WORD_END not in symbols:
         symbols = [WORD_END if x == " " else x for x in symbols]
     lowered = [x if is_special(x) else x.lower() for x in symbols]
-    return Vocabulary(tuple(lowered if lower_case and len(set(lowered)) == size else symbols), blank)
+    return Vocabulary(tuple(lowered if lower_case and len(set(lowered)) == size else symbols), blank, spaced)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import struct
 import threading
 import time
@@ -34,12 +35,18 @@ def plain_line(split: str, values: Values, shown: dict[str, str], columns: float
     formats = {"loss": ".3f", **shown, "audio_per_s": ",.0f", "mfu": ".1%", "gnorm": ".2f", "lr": ".2e", "epoch": ".2f"}
     parts = {name: f" | {name} {values[name]:{form}}" for name, form in formats.items() if name in values}
     start = f"{split} {values.get('num_updates', '')}".strip()
+    if "corpus" in values:
+        start += f" | {_ending(values['corpus'])}"
     end = " | partial" if values.get("partial") else ""
     essential = {"loss", "audio_per_s"} if split == "train" else {"loss"}
     optional = [name for name in parts if name not in essential]
     while optional and len(start + "".join(parts.values()) + end) > columns:
         del parts[optional.pop()]
     return start + "".join(parts.values()) + end
+
+
+def _ending(path: str, most: int = 24) -> str:
+    return path if len(path) <= most else f"...{path[3 - most :]}"
 
 
 def _shortened(line: str) -> str:
@@ -57,7 +64,8 @@ class RunLog:
         self._shown = shown
         lines = run.log_lines()
         kept = [line for line in lines if line["num_updates"] <= start] if start else []  # not even a baseline
-        if kept and kept[-1].get("partial") and kept[-1]["num_updates"] == start:  # so will this validation
+        # So will a validation that was partial, or was cut off before its pooled line.
+        while kept and kept[-1]["num_updates"] == start and (kept[-1].get("partial") or "corpus" in kept[-1]):
             kept.pop()
         if lines and not kept:
             (run.place / LOG).move(aside := run.place.unused(f"{LOG}.old"))
@@ -78,9 +86,11 @@ class RunLog:
     def write(self, split: str, values: Values) -> None:
         say(plain_line(split, values, self._shown, COLUMNS))
         self._lines.append(f"{json_line(split, values)}\n".encode())
-        for name, value in values.items():
-            if name != "num_updates" and math.isfinite(value):
-                self._add_event(int(values["num_updates"]), summary=summary.scalar(f"{split}/{name}", float(value)))
+        group = "_".join([split, *re.findall(r"\w+", values.get("corpus", ""))])
+        shares = {f"corpus_shares/{index}": x for index, x in enumerate(values.get("corpus_shares", ()))}
+        for name, value in (values | shares).items():
+            if name not in ("num_updates", "corpus", "corpus_shares") and math.isfinite(value):
+                self._add_event(int(values["num_updates"]), summary=summary.scalar(f"{group}/{name}", float(value)))
         if self._on_disk:
             self.flush()
 

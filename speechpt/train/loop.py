@@ -72,8 +72,10 @@ class Trainer:
                 due = self.cadence.at(update, requests)
                 if due.log:
                     self._log(update)  # the only read from the device
-                if due.save and self.saver:
-                    self.saver.save(update)  # before validation, so that no failure there can lose it
+                if due.save:  # before validation, so that no failure there can lose it
+                    with self.step.readable():
+                        if self.saver:
+                            self.saver.save(update)
                 if due.validate:
                     self._validate()
                 if due.stop:
@@ -136,11 +138,14 @@ class Trainer:
     def _validate(self) -> None:
         assert self.validator
         values = self.validator.run(self.watchdog.beat)
+        for of_corpus in self.validator.by_corpus:
+            self.report.valid(of_corpus, [])
         line = self.report.valid(values, self.validator.examples)
         self.health.check_validation(line)
         self._list_bad_files()
-        if self.saver:
-            self.saver.note_validation(line)
+        with self.step.readable():
+            if self.saver:
+                self.saver.note_validation(line)
         self.report.begin_interval()
 
     def _list_bad_files(self) -> None:
@@ -151,7 +156,7 @@ class Trainer:
         """Wait until the last checkpoint is whole. If a rank ended earlier, its launcher would kill the leader."""
         update = self.report.progress.update
         finished = update >= self.config.optimization.max_update
-        with self.ranks.sync_errors():
+        with self.ranks.sync_errors(), self.step.readable():
             if self.saver:
                 self.saver.finish(update)
             if stop and stop.status != STOPPED:

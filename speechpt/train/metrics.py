@@ -1,6 +1,7 @@
 """The log's numbers that the host knows without asking the device: counts, speeds and the position in the run."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ class Tally:
     samples: int = 0
     padded_samples: int = 0
     flops: float = 0.0
+    by_corpus: Counter[int] = field(default_factory=Counter)  # samples
 
     def add(self, batch: Batch) -> None:
         self.micro_batches += int(batch.lengths.any(1).sum())
@@ -33,7 +35,7 @@ class Tally:
         self.padded_samples += batch.waveform.numel()
 
     def add_counts_of(self, other: "Tally") -> None:
-        for name in ("micro_batches", "clips", "tokens", "samples", "padded_samples", "flops"):
+        for name in ("micro_batches", "clips", "tokens", "samples", "padded_samples", "flops", "by_corpus"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def with_counts_of(self, ranks: Sequence["Tally"]) -> "Tally":
@@ -67,7 +69,7 @@ class Tally:
             "bsz": self.clips / batches,
             "wps": self.tokens / seconds,
             "audio_per_s": self.samples / SAMPLE_RATE / seconds,
-            "padding": 1 - self.samples / self.padded_samples,
+            "padding": 1 - self.samples / max(1, self.padded_samples),
         }
 
 

@@ -7,28 +7,40 @@ import copy
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.format import Moments
+from speechpt.checkpoint.format import Checkpoint, Moments
 from speechpt.config.schema import OptimizerConfig
+from speechpt.train.weights import Weights
 
 
 class AdamW:
     """The moments exist from the start, so that the first update is the same program as every other."""
 
     def __init__(
-        self, model: nn.Module, config: OptimizerConfig, clip_norm: float, backend: Backend, steps: int = 0
+        self,
+        weights: Weights,
+        config: OptimizerConfig,
+        clip_norm: float,
+        backend: Backend,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.config = config
         self.clip_norm = clip_norm
+        self._backend = backend
         self._fused = backend.fused_kernels
-        self.parameters: dict[str, Tensor] = {name: x for name, x in model.named_parameters() if x.requires_grad}
+        self._divided = weights.divided
+        self.parameters: dict[str, Tensor] = {name: x for name, x in weights.masters.items() if x.requires_grad}
         self._decayed = {name for name, x in self.parameters.items() if config.decay_vectors or x.ndim > 1}
         self.moments: Moments = {
-            kind: {name: backend.zeros(parameter.shape) for name, parameter in self.parameters.items()}
+            kind: {
+                name: weights.like_master(name, checkpoint.moment(kind, name) if checkpoint else None)
+                for name in self.parameters
+            }
             for kind in ("exp_avg", "exp_avg_sq")
         }
+        steps = checkpoint.progress.optimizer_steps if checkpoint else 0
         self._counter = {"steps": backend.upload(torch.tensor([steps], dtype=torch.int32))}
 
     @property
@@ -50,7 +62,7 @@ class AdamW:
         Returns whether they were applied, and their norm before clipping.
         """
         scale = 1 / sample_size.clamp(min=1)
-        norm = torch.stack([self._squared_norm(gradient) for gradient in gradients]).sum().sqrt() * scale
+        norm = self._norm(gradients) * scale
         if self.clip_norm > 0:
             scale = scale * (self.clip_norm / (norm + 1e-6)).clamp(max=1)
         applied = wanted & (norm < math.inf)
@@ -92,6 +104,12 @@ class AdamW:
             lr=step_size.reshape(()), beta1=beta, beta2=square_beta, eps=self.config.adam_eps, weight_decay=0.0,
             amsgrad=False, maximize=False, grad_scale=1 / scale, found_inf=(~applied).float(),
         )  # fmt: skip
+
+    def _norm(self, gradients: list[Tensor]) -> Tensor:
+        squares = {name: self._squared_norm(x) for name, x in zip(self.parameters, gradients, strict=True)}
+        if parts := [square for name, square in squares.items() if name in self._divided]:
+            self._backend.sum_over_ranks(parts)  # each rank has summed its own rows
+        return torch.stack(list(squares.values())).sum().sqrt()
 
     def _squared_norm(self, x: Tensor) -> Tensor:
         return x.flatten() @ x.flatten() if self._fused else (x * x).sum()  # a TPU would round a dot product's inputs

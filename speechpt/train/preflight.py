@@ -6,19 +6,20 @@ from contextlib import contextmanager
 
 import torch
 
-from speechpt.checkpoint.format import checkpoint_bytes
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.schema import Config
 from speechpt.data.corpus import Corpus
+from speechpt.data.sampler import BatchSampler
 from speechpt.errors import UserError
+from speechpt.train.schedules import warmup_updates
 from speechpt.train.step import TrainStep
 from speechpt.util.console import count, say
 
 
-def announce(step: TrainStep, corpus: Corpus) -> None:
+def announce(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> None:
     """Say what the run will do, and warn of what would waste it."""
     config, backend = step.task.config, step.backend
-    parameters = sum(x.numel() for x in step.model.parameters())
+    parameters = sum(x.numel() for name, x in step.model.named_parameters() if not name.startswith(step.task.own_state))
     micro_batches, devices = config.optimization.micro_batches, backend.devices
     steps, seconds = backend.share.steps(micro_batches), micro_batches * corpus.seconds_per_micro_batch
     precision = "bf16" if backend.compute(config.common.precision).dtype == torch.bfloat16 else "fp32"
@@ -36,13 +37,39 @@ def announce(step: TrainStep, corpus: Corpus) -> None:
             f"Warning: {devices} devices do not divide optimization.micro_batches={micro_batches}, so "
             f"{idle / (steps * devices):.0%} of their work is on dummy rows. {steps * devices} would take no longer."
         )
+    if step.weights.divided:
+        gib = sum(step.state_bytes().values()) / 2**30
+        say(f"The optimizer is sharded over the devices, each of which holds {gib:.2f} GiB of state.")
+    _announce_passes(step, corpus, sampler)
+    updates, warmup = config.optimization.max_update, warmup_updates(config)
+    if warmup >= updates:
+        say(
+            f"Warning: the warm-up of {count(warmup, 'update')} lasts the whole run of {updates:,}, so the rate never "
+            "decays. Lower lr_scheduler.warmup_updates to about a tenth of optimization.max_update."
+        )
     step.task.announce(parameters, seconds)
+
+
+def _announce_passes(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> None:
+    updates = step.task.config.optimization.max_update
+    sources = zip(corpus.manifest.parts, corpus.by_source(), corpus.shares, sampler.passes(updates), strict=True)
+    for manifest, own, share, passes in sources:
+        if len(corpus.shares) > 1:
+            say(f"{manifest.file}: {own.hours:,.2f} hours, {share:.1%} of each update's audio, {passes:,.1f} passes.")
+        else:
+            say(f"The run makes {passes:,.1f} passes over its {own.hours:,.2f} hours.")
+        if passes > step.task.most_passes:
+            lower = "its weight in task.weights" if len(corpus.shares) > 1 else "optimization.micro_batches"
+            say(
+                f"Warning: in {passes:,.0f} passes over {manifest.file}, the model may learn it by heart, and the "
+                f"chip-hours are wasted. Add audio, or lower optimization.max_update or {lower}."
+            )
 
 
 def check_room(config: Config, run: RunFolder, step: TrainStep, start: int) -> None:
     """Check the free space. A checkpoint is deleted only after a later one is whole, so one more must fit."""
     free, saving = run.free_bytes(), config.checkpoint
-    size = checkpoint_bytes(step.model, step.optimizer.moments)
+    size = step.checkpoint_bytes()
     if free is None or start >= config.optimization.max_update:
         return
     updates = config.optimization.max_update - start
@@ -64,7 +91,7 @@ def check_room(config: Config, run: RunFolder, step: TrainStep, start: int) -> N
 
 
 @contextmanager
-def advice_on_memory(config: Config) -> Iterator[None]:
+def advice_on_memory(config: Config, devices: int = 1) -> Iterator[None]:
     """Turn running out of memory into an error that says which keys to change."""
     try:
         yield
@@ -74,10 +101,23 @@ def advice_on_memory(config: Config) -> Iterator[None]:
         says_so = any(sign in str(error) for sign in signs)
         if not says_so and not isinstance(error, MemoryError | torch.OutOfMemoryError):
             raise
+        remedies = smaller_state(config, devices, config.optimization.shard == "optimizer")
         tokens, micro_batches = config.dataset.max_tokens // 2, 2 * config.optimization.micro_batches
         longest = f" task.max_sample_size={tokens}" if tokens < config.task.max_sample_size else ""
         raise UserError(
             f"out of memory ({cause}). Halve the micro-batch and keep the update's size, with dataset.max_tokens="
-            f"{tokens} optimization.micro_batches={micro_batches}{longest}. More devices do not help: each holds a "
-            "whole micro-batch."
+            f"{tokens} optimization.micro_batches={micro_batches}{longest}. Each device holds a whole micro-batch, "
+            f"however many there are. {remedies}".strip()
         ) from None
+
+
+def smaller_state(config: Config, devices: int, sharded: bool) -> str:
+    """Return advice on making the weights and the optimizer's state take less of a device."""
+    advice = ""
+    if not sharded:
+        advice += (
+            f"optimization.shard=optimizer divides most of the state{' over several devices' if devices == 1 else ''}. "
+        )
+    if config.model.adapter_dim and not getattr(config.model, "adapters_only", True):
+        advice += "model.adapters_only=true keeps gradients and moments for the adapters and the head alone. "
+    return advice

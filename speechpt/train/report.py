@@ -8,6 +8,7 @@ import numpy as np
 from speechpt.backend.chips import peak_flops
 from speechpt.checkpoint.format import Progress
 from speechpt.data.batch import Batch
+from speechpt.data.corpus import Corpus
 from speechpt.data.sampler import BatchSampler
 from speechpt.train.log import RunLog
 from speechpt.train.metrics import Tally, device_values, position_values
@@ -20,8 +21,11 @@ from speechpt.util.console import count, say
 class Reporter:
     """Every rank has one, and gets the same lines. Each training line also brings `progress` up to date."""
 
-    def __init__(self, sampler: BatchSampler, step: TrainStep, log: RunLog | None, progress: Progress) -> None:
+    def __init__(
+        self, sampler: BatchSampler, corpus: Corpus, step: TrainStep, log: RunLog | None, progress: Progress
+    ) -> None:
         self.sampler = sampler
+        self.manifest = corpus.manifest
         self.step = step
         self.task = step.task
         self.log = log
@@ -43,7 +47,9 @@ class Reporter:
             self._tally.waited += time.monotonic() - asked
             self._update.add(batch)
             lengths, tokens = batch.lengths.flatten().tolist(), batch.tokens.flatten().tolist()
-            for samples, predicted in zip(lengths, tokens, strict=True):
+            sources = self.manifest.part_of(batch.clips.flatten().numpy() - 1).tolist()
+            for samples, predicted, source in zip(lengths, tokens, sources, strict=True):
+                self._update.by_corpus[source] += samples
                 self._update.flops += self.task.flops(samples, predicted, self.step.phase)
             if lengths[0]:
                 self._example = batch.waveform[0, 0, : lengths[0]].numpy(), batch.time_mask[0, 0].numpy()
@@ -71,6 +77,8 @@ class Reporter:
 
         values = self.task.report(sums) | {"gnorm": float(sums["gnorm"] / applied)}
         values |= tally.training_values(updates, peak_flops(backend.name) * backend.devices)
+        if (corpora := len(self.manifest.parts)) > 1:
+            values["corpus_shares"] = [tally.by_corpus[source] / max(1, tally.samples) for source in range(corpora)]
         self._sums = sums
         self._loss = values["loss"]
         return self._write("train", values)

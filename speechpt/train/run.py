@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from speechpt.backend.base import Backend
-from speechpt.checkpoint.format import Checkpoint, Progress, Snapshot
+from speechpt.checkpoint.format import Checkpoint, Progress
 from speechpt.checkpoint.lock import claim
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.load import Request, to_yaml
@@ -28,6 +28,7 @@ from speechpt.train.task import MakeTask, Task
 from speechpt.train.validation import Validator
 from speechpt.train.warm_up import phases_in, warm_up
 from speechpt.train.watchdog import Watchdog
+from speechpt.train.weights import should_shard
 from speechpt.util.console import say
 from speechpt.util.paths import locate
 
@@ -41,7 +42,7 @@ def train(request: Request, make_task: MakeTask, backend: Backend) -> bool:
             run = RunFolder(locate(draft.checkpoint.save_dir))
         with claim(run.place, ranks):
             task = _open_task(request, make_task, backend)
-            with preflight.advice_on_memory(task.config):
+            with preflight.advice_on_memory(task.config, backend.devices):
                 finished = _train(task, backend, run, watchdog)
         ranks.gather(None)  # the leader has closed its files
     return finished
@@ -84,18 +85,21 @@ def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> 
     note_changes(task, progress, corpora)
     ranks.check_equal({f"the {role} manifest": fingerprint for role, fingerprint in progress.manifests.items()})
     corpus = corpora["train"]
-    sampler = BatchSampler(corpus.buckets, config.optimization.micro_batches, config.common.seed)
+    sampler = BatchSampler.of(corpus, config)
     loader = Loader.for_training(corpus, task.targets(corpus, training=True), config, sampler, backend.share, updates)
 
     # The model
     with ranks.sync_errors():
-        step = TrainStep(task, backend, [phase for phase, _ in phases_in(updates, task)])
+        sharded = should_shard(task, backend)
+    sharded = ranks.anyone(sharded)
+    with ranks.sync_errors():
+        step = TrainStep(task, backend, [phase for phase, _ in phases_in(updates, task)], sharded)
         validator = Validator(task, step.model, corpora["valid"], backend) if "valid" in corpora else None
     if model := checkpoint or task.start.origin:
         model.close()
 
     # Whatever can fail should fail now, and not hours later.
-    preflight.announce(step, corpus)
+    preflight.announce(step, corpus, sampler)
     with ranks.sync_errors():
         if ranks.leader:
             _prepare_folder(config, run, step, progress.update)
@@ -107,9 +111,9 @@ def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> 
             if ranks.leader:
                 log = files.enter_context(closing(RunLog(run, progress.update, task.shown)))
             if log and not config.checkpoint.no_save:
-                snapshot = partial(Snapshot, config, progress, step.model, step.optimizer.moments, task.vocabulary)
+                snapshot = partial(step.snapshot, progress)
                 saver = files.enter_context(closing(Saver(task, run, log, progress, snapshot)))
-        report = Reporter(sampler, step, log, progress)
+        report = Reporter(sampler, corpus, step, log, progress)
         return Trainer(config, sampler, loader, step, validator, report, saver, watchdog).train(owes_validation)
 
 
@@ -149,13 +153,14 @@ def _open_splits(config: Config) -> dict[str, Manifest]:
     manifests = {"train": open_split(config.task, config.dataset.train_subset, "Name one with dataset.train_subset.")}
     if not config.dataset.disable_validation:
         advice = "Name one with dataset.valid_subset, or set dataset.disable_validation=true."
-        manifests["valid"] = open_split(config.task, config.dataset.valid_subset, advice)
+        manifests["valid"] = open_split(config.task, config.dataset.valid_subset, advice, in_each=False)
     return manifests
 
 
 def _open_corpora(task: Task, compiles_shapes: bool) -> dict[str, Corpus]:
     manifests = _open_splits(task.config)
-    return {role: task.corpus(manifest, role == "train", compiles_shapes) for role, manifest in manifests.items()}
+    corpora = {role: task.corpus(manifest, role == "train", compiles_shapes) for role, manifest in manifests.items()}
+    return corpora | {"train": corpora["train"].weighted(task.config.task)}
 
 
 def _prepare_folder(config: Config, run: RunFolder, step: TrainStep, start: int) -> None:

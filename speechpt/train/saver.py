@@ -92,7 +92,7 @@ class Saver:
         self._writer.shutdown()
 
     def _is_milestone(self, update: int) -> bool:
-        interval = getattr(self.config.checkpoint, "keep_every", 0)
+        interval = self.config.checkpoint.keep_every
         return interval > 0 and update % interval == 0
 
     def _save(self, update: int) -> None:

@@ -4,6 +4,7 @@ from speechpt.checkpoint import CHECKPOINTS
 from speechpt.checkpoint.format import Checkpoint, Progress
 from speechpt.checkpoint.open import open_pretrained
 from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
+from speechpt.config.checks import check_trains_family
 from speechpt.config.load import Request
 from speechpt.config.objectives import OBJECTIVES
 from speechpt.config.schema import Config, flatten
@@ -20,7 +21,7 @@ _PER_HOST = ("task.data", "task.audio_root", "dataset.num_workers", "checkpoint.
 _BOOKKEEPING = """common.log_interval common.profile common.stall_minutes common.tpu common.cpu common.compile
 common.kernels common.precision task.data task.audio_root dataset.num_workers dataset.valid dataset.train_subset
 dataset.disable_validation optimization.max_update optimization.stop_time_hours checkpoint.
-model.checkpoint_activations"""
+model.checkpoint_activations optimization.shard"""
 
 
 def find_start(request: Request, with_moments: bool = True) -> tuple[Config, Start]:
@@ -41,6 +42,7 @@ def find_start(request: Request, with_moments: bool = True) -> tuple[Config, Sta
 
     model = checkpoint or origin
     config = request.resolve(model.config, model.source) if model and needs_origin else request.resolve()
+    check_trains_family(config, model.source if model else "the config")
     if model:
         check_same_model(config, model)
     return config, Start(checkpoint, origin)
@@ -50,7 +52,7 @@ def _open_origin(config: Config) -> Pretrained:
     key = config.model.ORIGIN_KEYS[0]
     if not (name := flatten(config)[key]):
         raise UserError(f"there is no model to start from. Set {key} to {CHECKPOINTS}.")
-    return open_pretrained(name)
+    return open_pretrained(name, config.model.language, may_be_new=True)
 
 
 def _check_same_objective(config: Config, checkpoint: Checkpoint) -> None:
@@ -88,7 +90,12 @@ def check_same_model(config: Config, model: Pretrained) -> None:
         architecture = {f"model.{name}": value for name, value in of.model.architecture().items()}
         return architecture | {"task.normalize": of.task.normalize}
 
-    if changes := differences(keys(model.config), keys(config)):
+    theirs = keys(model.config)
+    if not isinstance(model, Checkpoint) or model.config.model._name != config.model._name:
+        theirs = {
+            key: value for key, value in theirs.items() if (key, value) != ("model.adapter_dim", 0)
+        }  # may be added
+    if changes := differences(theirs, keys(config)):
         raise UserError(
             f"{model.source} holds another model: {changes}. Use its values; "
             "training another model needs a new checkpoint.save_dir."
@@ -115,7 +122,10 @@ def check_nothing_new(config: Config, finished: Checkpoint, corpora: dict[str, C
 
 
 def note_changes(task: Task, progress: Progress, corpora: dict[str, Corpus]) -> None:
-    """Record the manifests in `progress`. If validation has changed, start the ranking of checkpoints again."""
+    """Record the data and the starting model in `progress`. If validation has changed, start the ranking again."""
+    progress.corpus_hours = corpora["train"].hours
+    if task.start.origin:
+        progress.base_model = task.start.origin.hub_name
     rescored = False
     if checkpoint := task.start.checkpoint:
         scoring = {key: value for key, value in flatten(task.config).items() if key.startswith(task.scoring_keys)}

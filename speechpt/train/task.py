@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ from speechpt.model.noise import Noise
 from speechpt.text.vocabulary import Vocabulary
 from speechpt.util.console import say
 
-Values = dict[str, float]  # of a log line
+Values = dict[str, Any]  # of a log line: numbers, but for the keys that tell corpora apart
 Tensors = dict[str, Tensor]
 
 FRAME_LABELS = "frame_labels"  # the [R, T] result of `Task.loss` that goes to the task's evaluator
@@ -65,6 +65,7 @@ class Task(ABC):
     ranked_by: ClassVar[tuple[str, ...]] = ("loss",)  # the validation scores that choose the best checkpoint, if any
     scoring_keys: ClassVar[tuple[str, ...]] = ()  # beginnings of the config keys that change what those scores mean
     own_state: ClassVar[tuple[str, ...]] = ()  # beginnings of the names of the tensors that `after_update` changes
+    most_passes: ClassVar[float] = 1000  # over the train split; a run that makes more gets a warning
     vocabulary: Vocabulary | None = None  # is saved with the model
 
     def __init__(self, config: Config, start: Start = RANDOM_WEIGHTS) -> None:
@@ -110,7 +111,10 @@ class Task(ABC):
         """On the device: return the `statistics`. In validation, `scalars` is empty and `noise` is None."""
 
     def after_update(self, model: nn.Module, scalars: Tensors, applied: Tensor) -> None:  # noqa: B027
-        """On the device: change `own_state` in place. `applied` is false if the optimizer skipped this update."""
+        """On the device: change `own_state` in place. `applied` is false if the optimizer skipped this update.
+
+        The model holds its fp32 weights here. With sharding a rank has only some rows, so go element by element.
+        """
 
     @abstractmethod
     def flops(self, samples: int, tokens: int | None, phase: Phase) -> float:

@@ -1,6 +1,8 @@
 """Score a split, with the same crops, masks and targets every time."""
 
+import itertools
 from collections.abc import Callable, Iterable
+from contextlib import closing
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,8 @@ from speechpt.backend.base import Backend, Program, state_of
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Corpus
 from speechpt.data.loader import Loader
+from speechpt.data.manifest import JoinedManifest
+from speechpt.data.sampler import validation_steps
 from speechpt.train.metrics import Tally
 from speechpt.train.sums import Sums
 from speechpt.train.task import FRAME_LABELS, Evaluator, Task, Tensors, Values
@@ -25,8 +29,9 @@ class Validator:
         self.backend = backend
         self.loader = Loader.for_validation(corpus, task.targets(corpus, training=False), task.config, backend.share)
         self.examples: list[str] = []  # lines for people, from the last run
+        self.by_corpus: list[Values] = []  # each corpus's own line in the last run, if there are several
         self._first_run = True
-        self._sums = Sums({**task.statistics, **getattr(task, "validation_statistics", {})}, backend)
+        self._sums = Sums({**task.statistics, **task.validation_statistics}, backend)
         self._labels: Tensors = {}
         if task.evaluator(corpus):
             # One buffer serves every shape.
@@ -40,36 +45,49 @@ class Validator:
         self._sums.drain()
 
     def run(self, after_batch: Callable[[], None] = lambda: None) -> Values:
-        """Return the values of a `valid` log line."""
-        tally, evaluator = Tally(), self.task.evaluator(self.loader.corpus)
+        """Return the values of a `valid` log line, over all corpora."""
+        corpus, ranks = self.loader.corpus, self.backend.ranks
+        several = isinstance(corpus.manifest, JoinedManifest)
         known_bad = set(self.loader.bad_files.skipped)
-        for batch in self.loader:
-            self._run(self.backend.put(batch))
-            if evaluator:
-                self._evaluate(evaluator, batch)
-            tally.add(batch)
-            after_batch()
+        pooled, evaluator = Tally(), self.task.evaluator(corpus)
+        totals: Tensors = {}
+        self.by_corpus = []
+        with closing(iter(self.loader)) as batches:
+            for manifest, own in zip(corpus.manifest.parts, corpus.by_source(), strict=True):
+                tally, own_evaluator = Tally(), self.task.evaluator(corpus) if several else None
+                for batch in itertools.islice(batches, len(validation_steps(own.buckets, self.backend.share))):
+                    self._run(self.backend.put(batch))
+                    if evaluator:
+                        self._evaluate([evaluator, own_evaluator] if own_evaluator else [evaluator], batch)
+                    tally.add(batch)
+                    after_batch()
+                tally = tally.with_counts_of(ranks.gather(tally))
+                pooled.add_counts_of(tally)
+                self.backend.sum_over_ranks(list(self._sums.state.values()))
+                sums = self._sums.drain()
+                totals = {name: totals.get(name, 0) + value for name, value in sums.items()}
+                if several and own.size:
+                    scores = self.task.report(sums) | (own_evaluator.finish(ranks)[0] if own_evaluator else {})
+                    self.by_corpus.append({"corpus": manifest.corpus} | scores | tally.validation_values())
 
-        ours = (tally, self.loader.bad_files.take_unsynced(), self.loader.failure)
-        tallies, reads, failures = zip(*self.backend.ranks.gather(ours), strict=True)
+        reads, failures = zip(*ranks.gather((self.loader.bad_files.take_unsynced(), self.loader.failure)), strict=True)
         for theirs in reads:
             self.loader.bad_files.merge(theirs)
-        tally = tally.with_counts_of(tallies)
-        self.backend.sum_over_ranks(list(self._sums.state.values()))
-        values = self.task.report(self._sums.drain())
+        values = self.task.report(totals)
         if evaluator:
-            scores, self.examples = evaluator.finish(self.backend.ranks)
+            scores, self.examples = evaluator.finish(ranks)
             values |= scores
 
         partial = any(failures) or self._lacks_clips(known_bad)
         if partial:
             cause = max(failures) or "The rest could not be read."
             say(
-                f"Warning: this validation is partial, with {tally.clips:,} of {self.loader.corpus.size:,} clips, so "
+                f"Warning: this validation is partial, with {pooled.clips:,} of {self.loader.corpus.size:,} clips, so "
                 f"it chooses no best checkpoint. {cause[0].upper()}{cause[1:]}"
             )
         self._first_run = False
-        return values | tally.validation_values() | {"partial": partial}
+        self.by_corpus = [line | {"partial": partial} for line in self.by_corpus]
+        return values | pooled.validation_values() | {"partial": partial}
 
     def _lacks_clips(self, known_bad: set[int]) -> bool:
         """Return whether so many clips are newly unreadable that the score cannot be compared with the others."""
@@ -88,9 +106,9 @@ class Validator:
             labels = statistics[name].float().reshape(len(batch.lengths), -1)
             buffer.copy_(F.pad(labels, (0, buffer.shape[1] - labels.shape[1])))
 
-    def _evaluate(self, evaluator: Evaluator, batch: Batch) -> None:
+    def _evaluate(self, evaluators: list[Evaluator], batch: Batch) -> None:
         _, rows, frames = batch.time_mask.shape
         labels = self.backend.own_part(self._labels[FRAME_LABELS])[:, : rows * frames].reshape(-1, frames)
         for clip, row in zip(batch.clips.flatten().tolist(), labels.int().tolist(), strict=True):
-            if clip:
+            for evaluator in evaluators if clip else ():
                 evaluator.add(clip - 1, row)

@@ -63,9 +63,8 @@ def warm_up(
     if validator:
         validator.warm_up(one_by_one(valid_shapes))
     if backend.compiles_shapes:
-        say(
-            f"Compiled {count(backend.counters()['compiles'] - compiled, 'program')} in {time.monotonic() - began:.0f} s."
-        )
+        programs = backend.counters()["compiles"] - compiled
+        say(f"Compiled {count(programs, 'program')} in {time.monotonic() - began:.0f} s.")
 
 
 def _shapes_in(updates: range, sampler: BatchSampler, dummies: list[Batch]) -> list[Batch]:

@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from speechpt import finetune, transcribe
-from speechpt.data.transcripts import spell
 from speechpt.interop.export import write_for_sharing
-from speechpt.text.vocabulary import SPECIALS
+from speechpt.text.vocabulary import SPECIALS, spell
 from speechpt.util.paths import locate
 from tests.inference.support import ctc_model
 from tests.support import (

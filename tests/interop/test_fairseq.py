@@ -94,7 +94,7 @@ def test_settings_are_found_in_every_container(form, monkeypatch):
     ("options", "message"),
     [
         ({"layer_type": "conformer"}, "Conformer"),
-        ({"_name": "hubert"}, "hubert"),
+        ({"_name": "wav2vec2_seq2seq"}, "wav2vec2_seq2seq"),
         ({"conv_feature_layers": "open('written', 'w')"}, "conv_feature_layers"),
         ({"encoder_ffn_embed_dim": 8}, "fc1.weight in the shape"),
         ({"change": lambda x: x | {"encoder.adapter.W_a": torch.zeros(1)}}, "encoder.adapter.W_a"),

@@ -116,8 +116,8 @@ def test_our_identity_projection_is_dropped_until_it_has_been_trained():
     ("changes", "message"),
     [
         ({"model_type": "wav2vec2-conformer"}, "Conformer"),
-        ({"model_type": "hubert"}, "hubert"),
-        ({"adapter_attn_dim": 16}, "MMS adapters"),
+        ({"model_type": "wav2vec2-bert"}, "Conformer"),
+        ({"add_adapter": True}, "an adapter after"),
         ({"hidden_act": "swish"}, "swish"),
         ({"num_hidden_layers": 2}, "lacks wav2vec2.encoder.layers.1"),
         ({"conv_kernel": [10]}, "one length"),

@@ -14,7 +14,7 @@ from speechpt.model.attention import Attention
 from speechpt.model.feature_encoder import FeatureEncoder, conv_as_matmuls
 from speechpt.model.layers import Compute, Norm
 from speechpt.model.noise import Noise, Site, dropout
-from speechpt.model.transformer import PositionalConv
+from speechpt.model.positions import PositionalConv
 from tests.support import assert_close, voice
 
 
@@ -118,7 +118,7 @@ def test_positional_convolution(kernel, grouped):
     x = torch.randn(2, 7, 12, requires_grad=True)
     weight = torch._weight_norm(conv.direction, conv.gain, 2)
     plain = F.gelu(F.conv1d(x.mT, weight, conv.bias, padding=kernel // 2, groups=3))[..., :7].mT
-    assert_same_function(conv(x), plain, [x, *conv.parameters()])
+    assert_same_function(conv(x, None), plain, [x, *conv.parameters()])
 
 
 def test_layer_norm_written_out():

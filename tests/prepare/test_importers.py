@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from speechpt.errors import UserError
-from speechpt.prepare.importers.listing import Entry
+from speechpt.prepare.importers.listing import Entry, Stated
 from speechpt.prepare.importers.recognise import read_listing
 from speechpt.prepare.importers.spans import read_spans
 
@@ -114,7 +114,7 @@ def test_nemo():
         {"text": None, "audio_filepath": "a.wav", "offset": 1, "duration": 0.5, "lang": ["en"]},
     ]
     listing = read_listing(write("lists/train.json", "\n\n".join(map(json.dumps, records))))
-    assert listing.entries == [Entry(a, text="whole", speaker="7"), Entry(a, 1, 1.5)]
+    assert listing.entries == [Entry(a, text="whole", speaker="7", stated=Stated(3.2, True)), Entry(a, 1, 1.5)]
 
 
 def test_the_audio_root_wins_and_is_checked():

@@ -46,8 +46,6 @@ def test_segments_count_from_the_start_of_their_pipe():
         ("a.wav", {}, "wav.scp, line 1"),
         ("r absent.wav", {}, "--audio-root"),
         ("r a.wav", {"text": "r A\nr B"}, "text, line 2"),
-        ("r a.wav", {"segments": "u r 1"}, "segments, line 1"),
-        ("r a.wav", {"segments": "u r 1 inf"}, "not a time"),
     ],
 )
 def test_a_wrong_folder_is_refused(scp, files, message):
@@ -81,12 +79,12 @@ def test_a_pipe_is_resolved(command, expected):
     [
         ("raw.ark:1234", "archive"),
         ("sox a -t wav - speed 0.9 |", "'speed'"),
-        ("cat a | sox --vol 0.5 -t wav - -t wav - |", "'--vol'"),
+        ("cat a | sox -t wav - -t wav - reverb |", "'reverb'"),
         ("sox a -t wav - trim 8000s |", "not in seconds"),
         ("sox a -t wav - trim 1 2 3 |", "'trim'"),
         ("sox a -t wav - remix 1 2 |", "'remix'"),
         ("sox a -t wav - remix 0 |", "channel"),
-        ("sox -r 8000 a -t wav - |", "on its input"),
+        ("cat a | sox -r 8000 - -t wav - |", "on its input"),
         ("sox a b -t wav - |", "one file"),
         ("cat a b |", "one file"),
         ("cat a | cat b |", "one file"),

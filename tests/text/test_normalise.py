@@ -9,6 +9,8 @@ from speechpt.errors import UserError
 from speechpt.prepare.options import CASES
 from speechpt.text.normalise import normalise
 
+KEPT_TOO = {*".,:\u066b\u066c", *(c for c in map(chr, range(0x10000)) if "MODIFIER LETTER" in unicodedata.name(c, ""))}
+
 
 @pytest.mark.parametrize(
     ("text", "expected"),
@@ -17,6 +19,10 @@ from speechpt.text.normalise import normalise
         ("cafe\u0301 co\u00adop 42", "café coop 42"),
         ("He said 'don't go,' and ‘left’.", "He said don't go and left"),
         ("'...and so' it ends", "and so it ends"),
+        ("'tis the boys' own, said 'Anna' to me", "'tis the boys' own said Anna to me"),
+        ("rock 'n' roll", "rock 'n' roll"),
+        ("ma˧˥ ma˩ !Xóõ", "ma˧˥ ma˩ Xóõ"),
+        ("R&D &amp;amp; it&#39;s 9:30.", "R D it's 9:30"),
         ("un po’ di", "un po' di"),
         ("'n hond en 'n kat", "'n hond en 'n kat"),
         ("Hawaiʻi ʻōlelo o‘zbek", "Hawaiʻi ʻōlelo o'zbek"),
@@ -38,6 +44,11 @@ def test_each_script_keeps_its_words(text, expected):
 
 def test_what_was_removed_is_counted():
     assert normalise(["<unk> ‘a’, it’s b,", "<unk>"]) == (["a it's b", ""], {"<unk>": 2, ",": 2, "‘": 1, "’": 1})
+
+
+def test_the_corpus_decides_about_a_doubtful_pair():
+    assert normalise(["he said 'go home' now", "go", "home"])[0][0] == "he said go home now"
+    assert normalise(["‘ala ha’", "ka ‘ala"])[0][0] == "'ala ha'"
 
 
 def test_librispeech_is_unchanged():
@@ -76,4 +87,4 @@ def test_any_text_becomes_one_line_of_words(texts, case):
     assert len(cleaned) == len(texts)
     for line in cleaned:
         assert line == " ".join(line.split()) == unicodedata.normalize("NFC", line)
-        assert all(unicodedata.category(c)[0] in "LMN" or c in " '\u200c\u200d\u180e" for c in line)
+        assert all(unicodedata.category(c)[0] in "LMN" or c in " '\u200c\u200d\u180e" or c in KEPT_TOO for c in line)

@@ -49,13 +49,13 @@ def test_greedy_decoding_merges_repeats_but_not_across_a_blank():
     best = [2, 0, 0, 3, 0, 2, 3, 2, 1, 1, 3]
     assert words_of_path(best, vocabulary) == [Word("AA", 1, 5), Word("B", 8, 10, spaces=2)]
     assert (decode(best, vocabulary), decode([3, 3], vocabulary), decode([], vocabulary)) == ("AA  B", "", "")
-    assert vocabulary.encode("A B | _ C") == [0, 1, 2, None, None]
+    assert [vocabulary.id_of(x) for x in "AB|_C"] == [0, 1, 2, None, None]
 
 
 def test_phonemes_stay_apart_and_accents_match_in_either_form():
     phonemes = Vocabulary((*SPECIALS, "aa", "é"))
     assert decode([4, 5, 0, 5], phonemes) == phonemes.join(["aa", "é", "é"]) == "aa é é"
-    assert phonemes.encode("e\u0301") == [5]
+    assert phonemes.id_of("e\u0301") == 5
 
 
 def test_a_tokenizers_options_become_symbols():

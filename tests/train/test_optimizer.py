@@ -8,6 +8,7 @@ from torch import nn
 from speechpt.backend.choose import open_backend
 from speechpt.config.schema import OptimizerConfig
 from speechpt.train.optimizer import AdamW
+from speechpt.train.weights import Weights
 from tests.support import DEVICES, assert_close
 
 CONFIG = OptimizerConfig(adam_betas=[0.9, 0.98], adam_eps=1e-2, weight_decay=0.1)
@@ -26,13 +27,17 @@ def step(optimizer, backend, gradients, lr):
     return bool(applied), float(norm)
 
 
+def whole(model, backend):
+    return Weights(model, backend, torch.float32, sharded=False)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("clip", [0, 0.5])
 def test_updates_equal_torchs_adamw_with_fairseqs_epsilon(clip, device):
     torch.manual_seed(0)
     backend, ours, theirs = open_backend(device), nn.Linear(5, 3), nn.Linear(5, 3)
     theirs.load_state_dict(ours.state_dict())
-    optimizer = AdamW(ours.to(backend.device), CONFIG, clip, backend)
+    optimizer = AdamW(whole(ours, backend), CONFIG, clip, backend)
     reference = torch.optim.AdamW(theirs.parameters(), betas=(0.9, 0.98), weight_decay=0.1)
     for number, lr in enumerate([0.0, 0.1, 0.3, 0.2, 0.0, 0.05], 1):
         gradients = [torch.randn_like(parameter) * number / 4 for parameter in theirs.parameters()]
@@ -51,7 +56,7 @@ def test_updates_equal_torchs_adamw_with_fairseqs_epsilon(clip, device):
 def test_vectors_decay_only_if_asked_and_matrices_always(decay_vectors, device):
     backend, layer = open_backend(device), nn.Linear(5, 3)
     weight, bias = (x.detach().clone() for x in layer.parameters())
-    optimizer = AdamW(layer.to(backend.device), replace(CONFIG, decay_vectors=decay_vectors), 0, backend)
+    optimizer = AdamW(whole(layer, backend), replace(CONFIG, decay_vectors=decay_vectors), 0, backend)
     step(optimizer, backend, [torch.zeros(3, 5), torch.zeros(3)], lr=0.5)
     assert_close(layer.weight, weight * 0.95, 1e-6)
     assert_close(layer.bias, bias * 0.95 if decay_vectors else bias, 1e-6)
@@ -61,7 +66,7 @@ def test_vectors_decay_only_if_asked_and_matrices_always(decay_vectors, device):
 @pytest.mark.parametrize("bad", [math.nan, math.inf, 1e30])
 def test_a_non_finite_update_changes_nothing_and_the_next_is_applied(bad, device):
     backend = open_backend(device)
-    optimizer = AdamW(nn.Linear(2, 1).to(backend.device), CONFIG, 1.0, backend)
+    optimizer = AdamW(whole(nn.Linear(2, 1), backend), CONFIG, 1.0, backend)
     for _ in range(2):
         before = state(optimizer)
         assert not step(optimizer, backend, [torch.tensor([[1.0, bad]]), torch.ones(1)], 0.1)[0]

@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from speechpt.errors import UserError
-from speechpt.prepare.importers.listing import Entry, Listing, with_full_paths
-from speechpt.prepare.importers.pipes import NotReproduced, resolve
+from speechpt.prepare.importers.listing import Listing
+from speechpt.prepare.importers.locating import with_full_paths
+from speechpt.prepare.importers.pipes import Audio, NotReproduced, resolve
 from speechpt.prepare.importers.times import span
 from speechpt.util.text_files import read_text
+
+_VARIABLE = re.compile(r"\$\{?(\w+)\}?/")
 
 
 def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
@@ -20,34 +22,35 @@ def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
             raise UserError(f"{scp}, line {number}: {name[:200]!r} is alone. Write an id, a space and a path or pipe.")
     texts, speakers = (_read_optional(scp.with_name(name)) for name in ("text", "utt2spk"))
     segments = scp.with_name("segments")
-    utterances = _segments(segments) if os.path.isfile(segments) else ((name, name, None, None) for name in recordings)
-    for utterance, recording, times, channel in utterances:
+    if audio_root:  # it stands for any variable that a path begins with
+        recordings = {name: (_VARIABLE.sub(r"/\1/", line), number) for name, (line, number) in recordings.items()}
+    has_segments = os.path.isfile(segments)
+    for utterance, (line, _) in (read_keyed(segments) if has_segments else recordings).items():
         text = texts.pop(utterance, None)
         try:
-            if recording not in recordings:
-                raise NotReproduced(f"its recording is not in {scp.name}")
-            audio = resolve(recordings[recording][0])
-            if times is not None:
-                audio = audio.cut(*times)
-            if channel is not None:
-                audio = audio.pick(channel)
+            audio = _segment(line, recordings) if has_segments else resolve(line)
         except NotReproduced as reason:
             listing.left_out[str(reason)].append(utterance)
         else:
-            speaker = speakers.get(utterance)
-            listing.entries.append(Entry(audio.path, audio.start, audio.end, audio.channel, text, speaker))
+            listing.entries.append(audio.entry(text, speakers.get(utterance)))
     if texts:
         listing.left_out["it has a line in `text` but no audio"] += texts
     listing.entries = with_full_paths(listing.entries, scp, audio_root)
     return listing
 
 
-def _segments(path: Path) -> Iterator[tuple[str, str, tuple[float, float | None], int | None]]:
-    for utterance, (rest, number) in read_keyed(path).items():
-        where = f"{path}, line {number}"
-        if not (match := re.fullmatch(r"(\S+)\s+(\S+)\s+(\S+)(?:\s+(\d{1,3}))?", rest)):
-            raise UserError(f"{where}: write the utterance, the recording, the start, the end and at most a channel.")
-        yield utterance, match[1], span(where, match[2], match[3]), int(match[4]) if match[4] else None
+def _segment(line: str, recordings: dict[str, tuple[str, int]]) -> Audio:
+    """Resolve a line of `segments`. Kaldi's extract-segments, too, passes over a bad line."""
+    if not (match := re.fullmatch(r"(\S+)\s+(\S+)\s+(\S+)(?:\s+(\d{1,3}))?", line)):
+        raise NotReproduced("its line in `segments` is not: utterance, recording, start, end and at most a channel")
+    if match[1] not in recordings:
+        raise NotReproduced("its recording is not in wav.scp")
+    try:
+        times = span("", match[2], match[3])
+    except UserError:
+        raise NotReproduced("its times in `segments` are not seconds from 0, with the start before the end") from None
+    audio = resolve(recordings[match[1]][0]).cut(*times)
+    return audio.pick(int(match[4])) if match[4] else audio
 
 
 def _read_optional(path: Path) -> dict[str, str]:

@@ -1,14 +1,18 @@
-"""The entries that an importer returns, and the search for their files. No importer opens the audio."""
+"""The entries that an importer returns. No importer decodes audio."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
-from speechpt.errors import UserError
 
-_SAMPLE = 50  # how many of a list's files to look for
+class Stated(NamedTuple):
+    """What a list says or assumes about a file, which is checked when the file is opened."""
+
+    seconds: float | None = None  # its length
+    may_be_longer: bool = False  # the clip is then its first `seconds`, as in NeMo
+    rate: float | None = None
+    channels: int | None = None
+    may_be_mono: bool = False  # the entry's channel is then ignored, as in sph2pipe
 
 
 class Entry(NamedTuple):
@@ -18,7 +22,8 @@ class Entry(NamedTuple):
     channel: int | None = None  # counted from 0; None mixes them down
     text: str | None = None  # as written
     speaker: str | None = None
-    split: str | None = None  # the corpus's own: train, valid or test
+    split: str | None = None  # the corpus's own: train, valid, test or UNASSIGNED
+    stated: Stated = Stated()
 
 
 @dataclass
@@ -26,45 +31,33 @@ class Listing:
     kind: str  # for messages, such as "a Kaldi folder"
     entries: list[Entry] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # names by reason
+    from_table: bool = False  # so `--columns` can change what it means
+    packed: bool = False  # its paths name members of shards
+
+    def extend(self, part: "Listing", split: str | None = None) -> None:
+        """Add another listing's entries, and put them in `split` if it is given."""
+        self.entries += (entry._replace(split=split or entry.split) for entry in part.entries)
+        self.from_table |= part.from_table
+        for reason, names in part.left_out.items():
+            self.left_out[reason] += names
 
 
-class AudioNotFound(UserError):
-    """No folder holds the files of a list."""
-
-
-def with_full_paths(entries: list[Entry], source: Path, audio_root: Path | None) -> list[Entry]:
-    """Make the paths of the list `source` absolute."""
-    names = [entry.path.replace("\\", "/") for entry in entries]
-    names = [os.path.expanduser(name) if name.startswith("~/") else name for name in names]
-    if audio_root:
-        names = _strip_old_root(names, audio_root)
-    relative = [name for name in names if not os.path.isabs(name)]
-    root, extension = _best_root(relative, source, audio_root) if relative else ("", "")
-    paths = (name if os.path.isabs(name) else os.path.join(root, name + extension) for name in names)
-    return [entry._replace(path=os.path.abspath(path)) for path, entry in zip(paths, entries, strict=True)]
-
-
-def _strip_old_root(names: list[str], root: Path) -> list[str]:
-    """Make another machine's absolute paths relative, by removing the prefix that `root` replaces."""
-    absolute = [name for name in names if name.startswith("/") or name[1:3] == ":/"]
-    for name in absolute[:: len(absolute) // _SAMPLE + 1]:
-        for end in (at + 1 for at, letter in enumerate(name[:1000]) if letter == "/"):
-            if os.path.isfile(os.path.join(root, name[end:].lstrip("/"))):
-                return [other.removeprefix(name[:end]) for other in names]
-    return names
-
-
-def _best_root(names: list[str], source: Path, audio_root: Path | None) -> tuple[str, str]:
-    """Return the folder that holds the most of a sample of the files, and any extension that the list omits."""
-    sample = names[:: len(names) // _SAMPLE + 1]
-    base = audio_root or source.parent
-    roots = [base, base / "clips", base / "wavs", base / "audio"]
-    roots = [base / source.parent.name, *roots] if audio_root else [*roots, *base.parents, Path.cwd()]
-    for extension in ("", ".wav", ".flac", ".mp3"):
-        found = [sum(os.path.isfile(os.path.join(root, name + extension)) for name in sample) for root in roots]
-        if any(found):
-            return str(roots[found.index(max(found))]), extension
-    raise AudioNotFound(
-        f"{source} lists audio, such as {sample[0][:200]!r}, that is not in {base}. "
-        "Give the folder where its paths start with --audio-root."
-    )
+def without_repeats(listing: Listing) -> Listing:
+    """Keep one entry for each stretch of audio, and none if its rows have different transcripts."""
+    first: dict[tuple[object, ...], Entry] = {}
+    conflicting = set()
+    held_out = {entry[:4] for entry in listing.entries if entry.split in ("valid", "test")}
+    for entry in listing.entries:
+        if entry.end is not None and entry.end <= (entry.start or 0):
+            listing.left_out["its span has no length"].append(entry.path)
+        elif entry.split == "train" and entry[:4] in held_out:
+            listing.left_out["it is in train and in a held-out split, which keeps it"].append(entry.path)
+        elif (key := (*entry[:4], entry.split)) not in first:
+            first[key] = entry
+        elif first[key].text == entry.text:
+            listing.left_out["it repeats an earlier row"].append(entry.path)
+        elif key not in conflicting:
+            conflicting.add(key)
+            listing.left_out["it is listed again with another transcript"].append(entry.path)
+    listing.entries = [entry for key, entry in first.items() if key not in conflicting]
+    return listing

@@ -1,21 +1,26 @@
 """Work out which file, channel and stretch a line of `wav.scp` stands for. Nothing is ever run.
 
-Only the options named here are accepted, so that none that changes the sound is silently ignored.
+Only the options named here are accepted, so that none that changes more than the loudness is silently ignored.
 """
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from speechpt.errors import UserError
+from speechpt.prepare.importers.listing import Entry, Stated
 from speechpt.prepare.importers.times import seconds
 
 _PIECE = r""""([^"$`]*)"|'([^']*)'|\\([ '"()&;$])|([^\s|"';&<>`$()*?])"""
 _TOKEN = re.compile(rf"(?:2>|<) ?/dev/null|(?P<word>(?:{_PIECE})+)|(?P<other>\S)")
 _STREAM = ("-", "pipe:", "pipe:0", "pipe:1", "/dev/stdin", "/dev/stdout")
-_SOX_FLAG = r"-[qRDGs2]|-V\d?|--(no-dither|no-show-progress|guard|ignore-length)"
-_SOX_OPTION = r"(?:-([trcbe])|--(type|rate|channels|bits|encoding|endian)=?)(.*)"
+_SOX_FLAG = r"-[qRDGs2]|-V\d?|--(no-dither|no-show-progress|guard|ignore-length|norm(=\S+)?)"
+_SOX_OPTION = r"(?:-([trcbev])|--(type|rate|channels|bits|encoding|endian|vol(?:ume)?)=?)(.*)"
+_SOX_HARMLESS = (  # effects that change only the rate or the loudness
+    r"|dither( -[sSa])?|rate( -[a-zA-Z])*( [\d.]+k?)?|(down|up)sample( \d+)?|speed 1(\.0*)?"
+    r"|vol -?[\d.]*[1-9][\d.]*(dB)?|(gain|norm)( -n)?( -?[\d.]+)?"
+)
 _FFMPEG_FLAG = r"-([yn]|[vsd]n|nostdin|nostats|hide_banner|bitexact)"
 _FFMPEG_FORMAT = r"-(f|ar|ac|ab|b:a|acodec|(c|codec)(:a)?|sample_fmt|v|loglevel|threads|map_metadata)"
 
@@ -30,6 +35,13 @@ class Audio(NamedTuple):
     end: float | None = None
     channel: int | None = None
     mono: bool = False  # an earlier step has left one channel
+    stated: Stated = Stated()
+
+    def entry(self, text: str | None, speaker: str | None) -> Entry:
+        return Entry(self.path, self.start, self.end, self.channel, text, speaker, stated=self.stated)
+
+    def stating(self, **facts: Any) -> "Audio":
+        return self._replace(stated=self.stated._replace(**facts))
 
     def cut(self, start: float, end: float | None) -> "Audio":
         """Keep a stretch of time, counted from this audio's own start."""
@@ -69,6 +81,8 @@ def _stages(command: str) -> list[list[str]]:
             stages[-1].append("".join(map("".join, re.findall(_PIECE, token["word"]))))
         elif token["other"] == "|" and stages[-1]:
             stages.append([])
+        elif token["other"] == "$":
+            raise NotReproduced("its pipe has shell syntax. If that is a variable for a folder, give --audio-root")
         elif token["other"]:
             raise NotReproduced("its pipe has shell syntax")
     if stages.pop() or not stages:
@@ -120,19 +134,22 @@ def _sph2pipe(words: Iterator[str], piped: Audio | None) -> Audio:
         audio = audio.cut(seconds(start or "0", ""), seconds(end, "") if end else None)
     if options.get("c", "1") not in ("1", "2"):
         raise _unknown("-c")
-    return audio.pick(int(options["c"]) - 1) if "c" in options else audio
+    return audio.pick(int(options["c"]) - 1).stating(may_be_mono=True) if "c" in options else audio
 
 
 def _sox(words: Iterator[str], piped: Audio | None) -> Audio:
     files: list[str] = []
     mixed = False
+    claims = {}  # options of the input, which overrule its header
     while len(files) < 2 and (word := next(words, "")):
         if not _is_option(word):
             files.append(word)
         elif match := re.fullmatch(_SOX_OPTION, word):
             option = (match[1] or match[2])[0]  # a long option by its first letter
             value = match[3] or next(words, "")
-            if not files and (option == "r" or value == "raw"):  # these overrule the input's header
+            if not files and option in "rc" and re.fullmatch(r"\d+(\.\d+)?k?", value):
+                claims[option] = float(value.replace("k", "e3"))
+            elif not files and (option in "rc" or value == "raw"):
                 raise _unknown(f"-{option} on its input")
             mixed |= bool(files) and (option, value) == ("c", "1")
         elif not re.fullmatch(_SOX_FLAG, word):
@@ -140,6 +157,12 @@ def _sox(words: Iterator[str], piped: Audio | None) -> Audio:
     if len(files) < 2 or files[1] not in _STREAM:
         raise NotReproduced("its pipe does not read exactly one file")
     audio = _input(files[:1], piped)
+    if piped and ("r" in claims or (piped.mono and claims.get("c", 1) != 1)):
+        raise _unknown("-r or -c on its input")
+    if "r" in claims:
+        audio = audio.stating(rate=claims["r"])
+    if "c" in claims and not audio.mono:
+        audio = audio.stating(channels=int(claims["c"]))
     for effect in re.split(r" (?=[a-z])", " ".join(words)):
         if match := re.fullmatch(r"remix (\d{1,3})", effect):
             audio = audio.pick(int(match[1]) - 1)
@@ -149,7 +172,7 @@ def _sox(words: Iterator[str], piped: Audio | None) -> Audio:
             start = seconds(match[1], "")
             origin = 0 if match[2] else start  # `=` marks a position, not a length
             audio = audio.cut(start, origin + seconds(match[3], "") if match[3] else None)
-        elif not re.fullmatch(r"|dither( -[sSa])?|rate( -[a-zA-Z])*( [\d.]+k?)?|(speed|vol) 1(\.0*)?", effect):
+        elif not re.fullmatch(_SOX_HARMLESS, effect):
             raise _unknown(effect.partition(" ")[0])
     return audio._replace(mono=audio.mono or mixed)
 
@@ -159,6 +182,10 @@ def _ffmpeg(words: Iterator[str], piped: Audio | None) -> Audio:
     mixed = False
     times: dict[str, float] = {}
     for word in words:
+        if audio and word in _STREAM:
+            if "-i" in words:
+                raise _unknown("-i")
+            break  # ffmpeg ignores the options that follow its last output
         if word in _STREAM or re.fullmatch(_FFMPEG_FLAG, word):
             continue
         value = next(words, "")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from speechpt.audio.scan import find_files
 from speechpt.errors import UserError
-from speechpt.prepare.importers.table import Cells, columns, find_header, read_rows
+from speechpt.prepare.importers.columns import Cells, columns
+from speechpt.prepare.importers.table import find_header, read_rows
 from speechpt.prepare.importers.times import span
 from speechpt.util.text_files import read_text
 
@@ -37,7 +38,7 @@ def read_spans(source: Path) -> dict[str, list[tuple[float, float]]]:
 def _rows(path: Path) -> Iterator[Cells]:
     text = read_text(path)
     lines = text.split("\n")
-    if path.suffix.lower() == ".rttm" or re.search(r"^SPEAKER[ \t]+\S+[ \t]+\d+[ \t]+\d", text, re.MULTILINE):
+    if path.suffix.lower() == ".rttm" or re.search(r"^SPEAKER[ \t]+\S+[ \t]+\d+[ \t]+\d", text, re.MULTILINE | re.I):
         return _rttm_rows(path, lines)
     header = find_header(lines)
     if header is None or "start" not in columns(header.names):
@@ -50,9 +51,10 @@ def _rttm_rows(path: Path, lines: list[str]) -> Iterator[Cells]:
     for number, line in enumerate(lines, 1):
         where = f"{path}, line {number}"
         fields = line.split()
-        if not fields or re.fullmatch(_OTHER_RTTM, fields[0]):
+        if not fields or re.fullmatch(_OTHER_RTTM, fields[0].upper()):
             continue
         # A space in the name shifts the fields, so that the sixth is a number.
         if fields[0].upper() != "SPEAKER" or len(fields) < 5 or re.fullmatch(r"[\d.,]+", "".join(fields[5:6])):
             raise UserError(f"{where}: write `SPEAKER recording channel start duration`, with no space in the name.")
-        yield where, {"recording": fields[1], "start": fields[3], "duration": fields[4]}
+        start, duration = (time.rstrip("*") for time in fields[3:5])  # a star marks an estimate
+        yield where, {"recording": fields[1], "start": start, "duration": duration}

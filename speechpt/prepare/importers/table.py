@@ -4,28 +4,16 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from speechpt.audio.clips import mentions_audio
 from speechpt.errors import UserError
+from speechpt.prepare.importers.columns import UNUSED, Cells, Chosen, by_meaning, columns
 
 HEADER_LINES, HEADER_WIDTH = 50, 20_000  # the lines and characters in which a header is looked for
+SEPARATORS = "\t|;,"
 _CELL_LINES = 100  # the most lines that a quoted cell may span
-_ALIASES = {  # the earlier name wins
-    "path": "audiofilepath filename path audiopath filepath wavfilename wavpath audiofile wavfile wav audio file",
-    "recording": "recordingid recording recoid fileid audioid uri id",
-    "text": "text sentence transcription transcript normalizedtext normalisedtext wrd words rawtranscription utterance",
-    "speaker": "speaker speakerid clientid spkid spk speakername",
-    "start": "start starttime begin begintime offset onset tbeg from",
-    "end": "end endtime stop stoptime to",
-    "duration": "duration dur tdur",
-    "split": "split",
-    "channel": "channel",
-}
-
-Cells = tuple[str, dict[str, str]]  # the file and line, for messages, and the cells by column
 
 
 class Header(NamedTuple):
@@ -34,32 +22,18 @@ class Header(NamedTuple):
     names: tuple[str, ...]
 
 
-@lru_cache(maxsize=64)
-def columns(names: tuple[str, ...]) -> dict[str, int]:
-    """Return the index of each known column, whatever the case, spacing and unit of seconds in its name."""
-    plain = [_plain(name) for name in names]
-    found = {
-        column: [plain.index(alias) for alias in aliases.split() if alias in plain]
-        for column, aliases in _ALIASES.items()
-    }
-    if "onset" in plain and "offset" in plain:  # phoneticians' names for the start and the end
-        found |= {"start": [plain.index("onset")], "end": [plain.index("offset")]}
-    return {column: indices[0] for column, indices in found.items() if indices}
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"([\W_]in)?[\W_](s|secs?|seconds)\W?$|[\W_]", "", name.strip().lower())
-
-
-def find_header(lines: Sequence[str]) -> Header | None:
+def find_header(lines: Sequence[str], chosen: Chosen = ()) -> Header | None:
     """Return the first line that names the most known columns, or the keys of the first JSON object."""
+    if is_json_array(lines):
+        return Header(0, "json", _json_keys("".join(lines[:HEADER_LINES])[:HEADER_WIDTH]))
     candidates = []
+    named = tuple((meaning, name) for meaning, name in chosen if not name.removesuffix(":ms").isdecimal())
     for index, line in enumerate(lines[:HEADER_LINES]):
         if line.lstrip().startswith("{"):
-            return Header(0, "json", tuple(re.findall(r'"([^"]{1,40})"\s*:', line)))
-        for separator in "\t|;,":
+            return Header(0, "json", _json_keys(line))
+        for separator in SEPARATORS:
             names = split_line(line[:HEADER_WIDTH], separator)
-            if len(found := columns(tuple(names))):
+            if len(found := columns(tuple(names), named)):
                 score = (len(found), -index, len(names))
                 while not names[-1]:
                     names.pop()
@@ -67,16 +41,29 @@ def find_header(lines: Sequence[str]) -> Header | None:
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
 
 
+def _json_keys(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(re.findall(r'"([^"]{1,40})"\s*:', text)))
+
+
+def numbered_header(lines: Sequence[str]) -> Header:
+    """Name the columns 1, 2, 3 and so on. A first line that names no audio, where the second does, is passed over."""
+    top = [line[:HEADER_WIDTH] for line in lines[:HEADER_LINES] if line.strip()] or [""]
+    separator = next((x for x in SEPARATORS if all(x in line for line in top)), "\t")
+    width = max(len(split_line(line, separator)) for line in top)
+    titled = len(top) > 1 and mentions_audio(top[1]) and not mentions_audio(top[0])
+    return Header(int(titled), separator, tuple(str(number) for number in range(1, width + 1)))
+
+
 def split_line(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in _unquote([line], separator) or line.split(separator)]
 
 
-def read_rows(path: Path, lines: Sequence[str], header: Header) -> Iterator[Cells]:
+def read_rows(path: Path | str, lines: Sequence[str], header: Header, chosen: Chosen = ()) -> Iterator[Cells]:
     if header.separator == "json":
-        yield from _json_rows(path, lines)
+        yield from (record_cells(where, record, chosen) for where, record in json_records(path, lines))
         return
-    _check_names(f"{path}, line {header.body}", header.names)
-    indices = columns(header.names)
+    by_meaning(f"{path}, line {header.body}", header.names, [], chosen)  # checks the names
+    indices = columns(header.names, chosen)
     width = len(header.names)
     index = header.body
     while index < len(lines):
@@ -94,26 +81,7 @@ def read_rows(path: Path, lines: Sequence[str], header: Header) -> Iterator[Cell
                 f"{where}: {len(cells)} fields, where the table has {width} columns. Give each column one field, "
                 f"with double quotes around any that holds {header.separator!r} or a line break."
             )
-        yield where, {column: cells[at] if at < len(cells) else "" for column, at in indices.items()}
-
-
-@lru_cache(maxsize=64)
-def _ambiguity(names: tuple[str, ...]) -> str | None:
-    """Return a message if the columns' names are ambiguous."""
-    plain = [_plain(name) for name in names]
-    indices = columns(names)
-    for at in indices.values():
-        if plain.count(plain[at]) > 1:
-            return f"two columns are named {names[at]!r}. Rename one."
-    for name, key in zip(names, plain, strict=True):
-        if "start" not in indices and key.startswith(("start", "begin", "offset")):
-            return f"{name!r} is not known to be in seconds. Give the times in seconds, in columns named start and end."
-    return None
-
-
-def _check_names(where: str, names: tuple[str, ...]) -> None:
-    if problem := _ambiguity(names):
-        raise UserError(f"{where}: {problem}")
+        yield where, by_meaning(where, header.names, cells, chosen)
 
 
 def _record(lines: Sequence[str], index: int, header: Header) -> tuple[list[str], int]:
@@ -145,24 +113,40 @@ def _unquote(lines: Sequence[str], separator: str) -> list[str] | None:
         return None
 
 
-def _json_rows(path: Path, lines: Sequence[str]) -> Iterator[Cells]:
+def json_records(path: Path | str, lines: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each object and its place, from JSON lines or a JSON array. Numbers stay text."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        where = f"{path}, line {number}"
+
+    def decode(text: str) -> Any:
         try:
-            record = decoder.decode(line)
+            return decoder.decode(text)
         except (ValueError, RecursionError):
-            record = None
+            return None
+
+    if is_json_array(lines):
+        if not isinstance(items := decode("\n".join(lines)), list):
+            raise UserError(f"{path} begins as a JSON array, but is not valid JSON. Check that it is whole.")
+        records = ((f"{path}, item {number}", item) for number, item in enumerate(items, 1))
+    else:
+        records = ((f"{path}, line {number}", decode(line)) for number, line in enumerate(lines, 1) if line.strip())
+    for where, record in records:
         if not isinstance(record, dict):
             raise UserError(f"{where}: this is not a JSON object. Write one whole object on each line.")
-        names, values = tuple(record), list(record.values())
-        _check_names(where, names)
-        row = {column: "" if values[at] is None else values[at] for column, at in columns(names).items()}
-        if isinstance(audio := row.get("path"), dict):  # as transformers' datasets write it
-            row["path"] = audio.get("path", "")
-        for column, value in row.items():
-            if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
+        yield where, record
+
+
+def is_json_array(lines: Sequence[str]) -> bool:
+    return re.match(r"\s*\[\s*\{", "".join(line[:100] for line in lines[:HEADER_LINES])) is not None
+
+
+def record_cells(where: str, record: dict[str, Any], chosen: Chosen) -> Cells:
+    """Key the values of a JSON object, or of a parquet row, by their meaning."""
+    # transformers' datasets write audio as an object with a path.
+    values = [x.get("path") if isinstance(x, dict) and "path" in x else x for x in record.values()]
+    row = by_meaning(where, tuple(record), ["" if x is None else x for x in values], chosen)
+    for column, value in row.items():
+        if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
+            if not column.startswith(UNUSED):
                 raise UserError(f"{where}: the {column} is neither valid text nor a number. Correct it.")
-        yield where, {column: value.strip() for column, value in row.items()}
+            row[column] = ""
+    return where, {column: value.strip() for column, value in row.items()}

@@ -1,0 +1,53 @@
+"""Divide recordings among a job's ranks, so that each reads and decodes only its own."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from speechpt.backend.base import Backend
+from speechpt.config.geometry import SAMPLE_RATE
+
+T = TypeVar("T")
+
+ROUND_SAMPLES = 600 * SAMPLE_RATE  # for each device, between two exchanges of results
+
+
+def on_all_ranks(
+    backend: Backend, rows: Sequence[int], samples: Sequence[int], work: Callable[[Sequence[int]], Iterable[T]]
+) -> Iterator[T]:
+    """Yield a result for each of `rows`, in order and on every rank. `samples` has the length of every row.
+
+    `work` yields the results of some rows. With several ranks they are pickled, and otherwise passed on as they come.
+    """
+    ranks = backend.ranks
+    if ranks.count == 1:
+        yield from work(rows)
+        return
+    for taken in _rounds(rows, samples, ROUND_SAMPLES * backend.devices):
+        loads = [(0, rank) for rank in range(ranks.count)]
+        own = []
+        for row in sorted(taken, key=lambda row: -samples[row]):  # each to the rank that has the least so far
+            load, rank = loads[0]
+            heapq.heapreplace(loads, (load + samples[row], rank))
+            if rank == ranks.index:
+                own.append(row)
+        results: dict[int, T] = {}
+        for theirs in ranks.gather(dict(zip(own, work(own), strict=True))):
+            results |= theirs
+        yield from (results[row] for row in taken)
+
+
+def _rounds(rows: Sequence[int], samples: Sequence[int], limit: int) -> Iterator[list[int]]:
+    """Yield runs of rows that are long enough to be shared evenly."""
+    taken: list[int] = []
+    total = longest = 0
+    for row in rows:
+        taken.append(row)
+        total += samples[row]
+        longest = max(longest, samples[row])
+        if total >= limit * max(1, longest / ROUND_SAMPLES):
+            yield taken
+            taken = []
+            total = longest = 0
+    if taken:
+        yield taken

@@ -1,0 +1,116 @@
+"""The decoder that a user chose: greedy, or a beam search with a language model or hotwords."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from speechpt.audio.clips import AudioError
+from speechpt.errors import UserError
+from speechpt.text.beam_search import LEAST_LOG_PROB, BeamSearch, Candidates, Path, Weights, in_chunks, words_of_chunks
+from speechpt.text.decoding import Word, greedy
+from speechpt.text.language_model import LanguageModel
+from speechpt.text.vocabulary import Vocabulary
+from speechpt.util.process import usable_cores
+from speechpt.util.workers import MAX_WORKERS, Workers
+
+LEAST_WITH_HOTWORDS = -12.0  # log-probability of a symbol that is tried. A model finds a new name's letters unlikely.
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The options of `DECODING`."""
+
+    lm: str | None = None
+    beam: int = 32
+    lm_weight: float = 0.5
+    word_score: float = 1.0
+    hotwords: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if type(self.beam) is not int or self.beam < 1:
+            raise UserError(f"a beam of {self.beam} holds no text. Give a whole number of 1 or more, such as 32.")
+        if not 0 <= self.lm_weight <= 20 or not math.fabs(self.word_score) <= 20:
+            raise UserError(
+                f"a language model's weight of {self.lm_weight} with a word score of {self.word_score} is out of "
+                "range. Give a weight from 0 to 20 and a score from -20 to 20; `speechpt evaluate --tune` finds some."
+            )
+
+
+class Decoder:
+    """Turns recordings' log-probabilities into words. Threads may share it, outside `on_every_core`."""
+
+    def __init__(self, vocabulary: Vocabulary, options: Decoding) -> None:
+        self.vocabulary = vocabulary
+        self.weights = Weights(options.lm_weight, options.word_score) if options.lm else Weights(0.0, 0.0)
+        self.search = None
+        if options.lm or options.hotwords:
+            model = LanguageModel(options.lm) if options.lm else None
+            self.search = BeamSearch(vocabulary, model, options.hotwords, options.beam)
+        self._least = LEAST_WITH_HOTWORDS if options.hotwords else LEAST_LOG_PROB
+        self._submit: Callable[[tuple[Candidates, Weights]], Future] = self._search_here
+        self._ahead = 0  # recordings that may be waiting for the search
+
+    def model_fingerprint(self) -> str | None:
+        return self.search.model.fingerprint() if self.search and self.search.model else None
+
+    @contextmanager
+    def on_every_core(self, processes_here: int = 1) -> Iterator[None]:
+        """Search in worker processes. They start as they are needed, and each holds the language model."""
+        cores = min(usable_cores() // processes_here, MAX_WORKERS)
+        if not self.search or cores < 2:
+            yield
+            return
+        with closing(Workers(self.search, cores)) as workers:
+            self._submit, self._ahead = workers.submit, 64 * cores
+            try:
+                yield
+            finally:
+                self._submit, self._ahead = self._search_here, 0
+
+    def decode(self, recordings: Iterable[Iterable[np.ndarray]]) -> Iterator[list[Word] | AudioError]:
+        """Yield each recording's words, or the error that reading it raised. A recording is [frames, symbols] parts."""
+        if self.search:
+            yield from self.search_all(map(self.chunks, recordings), self.weights)
+            return
+        for parts in recordings:
+            try:
+                yield greedy(parts, self.vocabulary)
+            except AudioError as error:
+                yield error
+
+    def chunks(self, log_probs: Iterable[np.ndarray]) -> Iterator[Candidates]:
+        """Return what the search needs of a recording, which is small enough to keep."""
+        return in_chunks(log_probs, self.vocabulary, self._least)
+
+    def search_all(
+        self, recordings: Iterable[Iterable[Candidates]], weights: Weights
+    ) -> Iterator[list[Word] | AudioError]:
+        waiting: deque[list[Future] | AudioError] = deque()
+
+        def is_done(searches: list[Future] | AudioError) -> bool:
+            return isinstance(searches, AudioError) or all(search.done() for search in searches)
+
+        for chunks in recordings:
+            try:
+                waiting.append([self._submit((chunk, weights)) for chunk in chunks])
+            except AudioError as error:
+                waiting.append(error)
+            while waiting and (len(waiting) > self._ahead or is_done(waiting[0])):
+                yield self._words(waiting.popleft())
+        yield from map(self._words, waiting)
+
+    def _words(self, searches: list[Future] | AudioError) -> list[Word] | AudioError:
+        if isinstance(searches, AudioError):
+            return searches
+        return words_of_chunks((search.result() for search in searches), self.vocabulary)
+
+    def _search_here(self, job: tuple[Candidates, Weights]) -> Future:
+        assert self.search
+        done: Future[Path] = Future()
+        done.set_result(self.search(job))
+        return done
