@@ -6,7 +6,7 @@ On the CPU: 2 clips of 10 s, in fp32. On CUDA: 5 clips of 250,000 samples, in bf
 and no layerdrop. transformers gets fused attention, a fused optimizer, and masks and negatives made beforehand.
 
 The sides take turns, each time in a new process with the same threads, huge pages and model overrides. The exit status
-is 1 if the median ratio is below its target: 1.3 on the CPU, and 1.5 on CUDA.
+is 1 if the median ratio is below its target: 1.5.
 """
 
 import argparse
@@ -30,7 +30,7 @@ from transformers.models.wav2vec2.modeling_wav2vec2 import _compute_mask_indices
 from speechpt.config.load import load_config
 from speechpt.interop.export import architecture_settings
 
-CASES = {"cpu": (2, 160_000, 1, 1.3), "cuda": (5, 250_000, 20, 1.5)}  # rows, samples, updates in a round, target
+CASES = {"cpu": (2, 160_000, 1, 1.5), "cuda": (5, 250_000, 20, 1.5)}  # rows, samples, updates in a round, target
 ROUNDS = 5  # in one turn; the first two warm up
 TURNS = 3  # for each side
 SAME = {  # their setting, and our key

@@ -10,7 +10,6 @@ from FILE's. The default limit is for the default model on the reference valid c
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +17,7 @@ from pathlib import Path
 import jiwer
 import numpy as np
 import soundfile
+from support import PUBLISHED, exit_status, speechpt
 
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
@@ -27,15 +27,10 @@ from speechpt.util.paths import locate
 MAX_JOINING_COST = 2.0  # points of WER
 
 
-def speechpt(*arguments: object) -> str:
-    command = [sys.executable, "-m", "speechpt", *map(str, arguments)]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("audio")
-    parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
+    parser.add_argument("--model", default=PUBLISHED)
     parser.add_argument("--max-wer", type=float, default=8.42, metavar="PERCENT")
     parser.add_argument("--hypotheses", type=Path, metavar="FILE")
     args, device_flags = parser.parse_known_args()
@@ -72,9 +67,7 @@ def main() -> int:
         print(f"{args.hypotheses.name}: WER {100 * jiwer.wer(references, theirs):.2f}; {same} transcripts equal ours")
         targets["the same transcripts"] = same == len(paths)
 
-    for target, met in targets.items():
-        print(f"target of {target} {'met' if met else 'MISSED'}")
-    return 0 if all(targets.values()) else 1
+    return exit_status(targets)
 
 
 if __name__ == "__main__":

@@ -1,48 +1,44 @@
-"""Time and memory at full scale: a run's start on millions of rows, cutting a long recording, scanning many files.
+"""Time and memory at full scale.
 
-    python benchmarks/scale.py SPEECH [rows segment scan]
+    python benchmarks/scale.py SPEECH [rows transcripts segment vad scan parquet opening]
 
-SPEECH is a folder of 16 kHz FLAC files, from which the long recording is made. It needs Linux and 2 GB of disk.
-The exit status is 1 if a target is missed:
+SPEECH is a folder of 16 kHz FLAC files. It needs Linux and 5 GB of disk. The exit status is 1 if a target is missed:
 
-    rows     10 million rows add at most 45 s and 1.5 GiB to a run
-    segment  10 hours are cut in at most 60 s and under 1 GiB, and the clips hold at least 80% of them
-    scan     100,000 files are all listed, in at most 60 s and under 1 GiB
+    rows         10 million rows add at most 45 s and 1.5 GiB to a run
+    transcripts  a million of 180 letters add at most 45 s and 1 GiB to fine-tuning, and under 0.05 GiB to a worker
+    segment      10 hours are cut in at most 60 s and under 1 GiB, and the clips hold at least 80% of them
+    vad          the same with --vad, at 100 times real time or more
+    scan         100,000 files are all listed, in at most 60 s and under 1 GiB
+    parquet      ten times the usual 0.3 GB of clips take at most 10% more memory
+    opening      a model of a billion random weights is opened in under 6 bytes for each
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
-from itertools import cycle
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 import soundfile
+from support import RATE, exit_status, measured
 
-HOURS, FILES, RATE = 10, 100_000, 16000
+HOURS, FILES = 10, 100_000
 COMMAND = ("-m", "speechpt")
 # Alone, because in a run a small manifest's peak hides below the run's own.
-OPEN = """import sys; from speechpt.config.load import load_config; from speechpt.data.corpus import load_corpus
-load_corpus(load_config("tiny", sys.argv[1:]), "train")"""
-
-
-def measured(*arguments: object) -> tuple[float, float, float]:
-    """Seconds, the peak GiB of the command's largest process, and the most GiB that a worker does not share."""
-    began, private = time.perf_counter(), 0.0
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        time.sleep(0.2)
-        try:
-            for child in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
-                fields = Path(f"/proc/{child}/smaps_rollup").read_text().split()
-                private = max(private, int(fields[fields.index("Private_Dirty:") + 1]) / 2**20)
-        except (OSError, ValueError):  # it has just ended
-            pass
-    if ended[1]:
-        sys.exit(f"{arguments} failed")
-    return time.perf_counter() - began, ended[2].ru_maxrss / 2**20, private
+OPEN = """import sys; from speechpt.config.load import load_config; from speechpt.data.open_split import open_split
+from speechpt.data.corpus import training_corpus
+config = load_config("tiny", sys.argv[1:]); training_corpus(config, open_split(config.task, "train"))"""
+BILLION = """import sys, torch; from speechpt.config.load import load_config; from speechpt.util.paths import locate
+from speechpt.interop.export import write_for_sharing; from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.tensor_files import Stored; from speechpt.tasks import make_task
+from speechpt.model.layers import Compute
+sizes = "model.encoder_layers=48 model.encoder_embed_dim=1280 model.encoder_ffn_embed_dim=5120"
+config = load_config("large", sizes.split())
+with torch.device("meta"):
+    shapes = {name: tuple(x.shape) for name, x in make_task(config).build_model(Compute()).state_dict().items()}
+tensors = {name: Stored(shape, lambda shape=shape: torch.rand(shape) / 50) for name, shape in shapes.items()}
+write_for_sharing(Pretrained("random", config, tensors), locate(sys.argv[1]))"""
 
 
 def rows(_speech: Path, work: Path) -> bool:
@@ -73,16 +69,39 @@ def rows(_speech: Path, work: Path) -> bool:
     return seconds <= 45 and max(peak, alone) <= 1.5
 
 
-def segment(speech: Path, work: Path) -> bool:
+def transcripts(_speech: Path, work: Path) -> bool:
+    rng, results = np.random.default_rng(0), {}
+    soundfile.write(work / "a.flac", rng.normal(0, 0.1, 10 * RATE), RATE)
+    letters = rng.choice(list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"), (1000, 30, 5))
+    lines = [" ".join(map("".join, words)) + "\n" for words in letters]
+    settings = f"""--config tiny --device cpu task.data={work} task.max_sample_size=160000 dataset.max_tokens=160000
+        dataset.num_workers=2 dataset.disable_validation=true optimization.max_update=10""".split()
+    for turn, size in enumerate((100, 100, 1_000_000)):  # the first warms the caches
+        (work / "train.tsv").write_text(f"{work}\n" + f"a.flac\t{10 * RATE}\n" * size)
+        with (work / "train.wrd").open("w") as words, (work / "train.ltr").open("w") as spelled:
+            words.writelines(islice(cycle(lines), size))
+            spelled.writelines(islice(cycle([" ".join(x[:-1].replace(" ", "|")) + " |\n" for x in lines]), size))
+        if not turn:
+            measured(*COMMAND, "pretrain", *settings, f"checkpoint.save_dir={work}/origin")
+        origin = f"model.w2v_path={work}/origin"
+        results[size] = np.array(
+            measured(*COMMAND, "finetune", *settings, origin, f"checkpoint.save_dir={work}/{turn}")
+        )
+    seconds, peak, private = results[1_000_000] - results[100]
+    print(f"A million transcripts add {seconds:.1f} s, {peak:.2f} GiB at the peak, and {private:.2f} GiB to a worker")
+    return seconds <= 45 and peak <= 1 and private < 0.05
+
+
+def segment(flag: str, most_seconds: float, speech: Path, work: Path) -> bool:
     files = cycle(sorted(speech.rglob("*.flac")))
     with soundfile.SoundFile(work / "long.flac", "w", RATE, 1) as recording:
         while recording.frames < HOURS * 3600 * RATE:
             recording.write(soundfile.read(next(files), dtype="int16")[0])
-    seconds, peak, _ = measured(*COMMAND, "manifest", work / "long.flac", work, "--segment", "--split", "train")
+    seconds, peak, _ = measured(*COMMAND, "manifest", work / "long.flac", work, flag, "--split", "train")
     lengths = np.loadtxt(work / "train.tsv", skiprows=1, usecols=1, comments=None) / RATE
     print(f"{HOURS} hours cut in {seconds:.1f} s, {HOURS * 3600 / seconds:,.0f} times real time, in {peak:.2f} GiB")
     print(f"{len(lengths):,} clips of {lengths.mean():.1f} s on average hold {lengths.sum() / HOURS / 3600:.0%} of it")
-    return seconds <= 60 and peak < 1 and lengths.sum() >= 0.8 * HOURS * 3600
+    return seconds <= most_seconds and peak < 1 and lengths.sum() >= 0.8 * HOURS * 3600
 
 
 def scan(_speech: Path, work: Path) -> bool:
@@ -99,17 +118,47 @@ def scan(_speech: Path, work: Path) -> bool:
     return listed == FILES and seconds <= 60 and peak < 1
 
 
+def parquet(speech: Path, work: Path) -> bool:
+    """Each is one file, in row groups of 100 clips, as Hugging Face writes them."""
+    import pyarrow.parquet
+
+    clips = [{"bytes": file.read_bytes(), "path": file.name} for file in sorted(speech.rglob("*.flac"))[:100]]
+    group = pyarrow.table({"audio": clips, "text": ["some words"] * len(clips)})
+    peaks = []
+    for size in (0.3e9, 3e9):
+        with pyarrow.parquet.ParquetWriter(work / "a.parquet", group.schema) as writer:
+            for _ in range(round(size / group.nbytes)):
+                writer.write_table(group)
+        seconds, peak, _ = measured(*COMMAND, "manifest", work / "a.parquet", work / str(size), "--split", "train")
+        print(f"{size / 1e9:g} GB of parquet copied in {seconds:.1f} s, in {peak:.3f} GiB")
+        peaks.append(peak)
+    return peaks[1] <= 1.1 * peaks[0]
+
+
+def opening(_speech: Path, work: Path) -> bool:
+    measured("-c", BILLION, work)
+    parameters = (work / "model.safetensors").stat().st_size / 4
+    jobs = {
+        "its header alone": "from speechpt.checkpoint.open import open_pretrained as load; load(sys.argv[1])",
+        "speechpt.load": "import speechpt; speechpt.load(sys.argv[1], 'cpu')",
+    }
+    for name, code in jobs.items():
+        peak = measured("-c", f"import sys; {code}", work)[1]
+        print(f"{name}: {peak:.2f} GiB, or {peak * 2**30 / parameters:.2f} bytes for each of {parameters:,.0f} weights")
+    return peak * 2**30 < 6 * parameters
+
+
 def main() -> int:
-    jobs = {"rows": rows, "segment": segment, "scan": scan}
+    jobs = {"rows": rows, "transcripts": transcripts, "scan": scan, "parquet": parquet, "opening": opening}
+    jobs |= {"segment": partial(segment, "--segment", 60), "vad": partial(segment, "--vad", HOURS * 36)}
     names = sys.argv[2:] or list(jobs)
     if len(sys.argv) < 2 or not set(names) <= set(jobs):
         sys.exit(__doc__)
-    met = []
+    met = {}
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            met.append(jobs[name](Path(sys.argv[1]), Path(folder)))
-        print(f"{name}: target {'met' if met[-1] else 'MISSED'}")
-    return 0 if all(met) else 1
+            met[name] = jobs[name](Path(sys.argv[1]), Path(folder))
+    return exit_status(met)
 
 
 if __name__ == "__main__":

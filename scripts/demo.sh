@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/demo.sh [AUDIO_DIR]
 # Installs speechpt, makes manifests and pretrains a small model through XLA for about three minutes.
-# If the corpus has transcripts, it then fine-tunes that model and transcribes with it.
+# If the corpus has transcripts, it then fine-tunes that model, estimates a language model and writes subtitles.
 set -euo pipefail
 # shellcheck source=scripts/environment.sh
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
@@ -52,3 +52,13 @@ while IFS= read -r clip; do clips+=("$clip"); done < <(
 "$python" -m speechpt.transcribe ${device[@]+"${device[@]}"} "$run/finetuned" "${clips[@]}"
 echo "These clips were not trained on. What they say:" >&2
 head -n 3 "$run/manifests/valid.wrd" >&2
+
+"$python" -m speechpt.lm "$run/manifests/train.wrd" --dest "$run/lm.arpa" --order 3 --vocabulary "$run/finetuned"
+decoding=()
+if (use_environment "$extra,lm"); then
+  decoding=(--lm "$run/lm.arpa")
+else
+  echo "The lm extra does not install here, so the subtitles come from greedy decoding." >&2
+fi
+"$python" -m speechpt.transcribe "$run/finetuned" "${clips[@]}" ${decoding[@]+"${decoding[@]}"} \
+  --format srt --dest "$run/subtitles"

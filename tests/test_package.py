@@ -52,7 +52,7 @@ def test_only_the_backend_imports_torch_xla():
 
 def test_the_training_loop_names_no_objective():
     for file in (PACKAGE / "train").glob("*.py"):
-        assert not re.findall(r"(?i)gumbel|perplexity|ctc|wav2vec|(?<![a-z])[wc]er(?![a-z])", file.read_text()), file
+        assert not re.findall(r"(?i)gumbel|perplexity|2vec|(?<![a-z])(ctc|[wc]er(?![a-z]))", file.read_text()), file
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -107,6 +107,8 @@ def test_the_reference_lists_every_command_with_its_options(capsys):
     sections = dict(re.findall(r"^### speechpt (\w+)\n(.*?)(?=^#)", text, re.M | re.S))
     assert sections.keys() == COMMANDS.keys()
     sections["finetune"] += sections["pretrain"]
+    decoding = text.partition("`DECODING` stands for")[2].partition("\n#")[0]
+    sections = {command: section.replace("[DECODING]", decoding) for command, section in sections.items()}
     for command, section in sections.items():
         with pytest.raises(SystemExit):
             import_module(f"speechpt.{command}").main(["--help"])

@@ -21,7 +21,6 @@ lr_scheduler:
 
 model:
   apply_mask: true
-  mask_prob: 0.5
   mask_length: 5
   mask_channel_prob: 0.1
   mask_channel_length: 64

@@ -50,5 +50,5 @@ def decoding_from_flags(args: argparse.Namespace) -> Decoding:
     for name in numbers:
         if not args.lm and not (name == "beam" and args.hotwords):
             say(f"Warning: --{name.replace('_', '-')} has no effect without --lm.")
-    hotwords = list(read_lines(locate(args.hotwords))) if args.hotwords else []
+    hotwords = tuple(read_lines(locate(args.hotwords))) if args.hotwords else ()
     return Decoding(args.lm, hotwords=hotwords, **numbers)

@@ -5,7 +5,9 @@ import torch
 
 from speechpt import pretrain
 from speechpt.backend import onednn
-from tests.support import CPU, SHRUNK, arguments, assert_close, read_log
+from speechpt.config.load import load_config
+from speechpt.tasks import make_task
+from tests.support import CPU, SHRUNK, arguments, assert_close, model_for, noise_of, read_log, training_batch
 
 
 def test_torch_compile_takes_the_model_in_one_graph_for_each_shape(manifests, monkeypatch):
@@ -17,6 +19,16 @@ def test_torch_compile_takes_the_model_in_one_graph_for_each_shape(manifests, mo
         assert pretrain.main(arguments(manifests, str(compiled), *CPU, *SHRUNK, f"common.compile={compiled}")) == 0
     assert len(graphs) == 2  # training and validation
     assert [line["loss"] for line in read_log("True")] == pytest.approx([line["loss"] for line in read_log("False")])
+
+
+@pytest.mark.parametrize("name", ["tiny", "data2vec2_tiny"])
+def test_the_model_and_its_loss_are_one_graph(name, manifests):
+    config = load_config(name, [f"task.data={manifests}", "model.encoder_layers=1", "task.num_batch_buckets=1"])
+    task, batch = make_task(config), training_batch(config)
+    scalars = {key: torch.tensor([value]) for key, value in task.schedule(0).items()}
+    inputs = model_for(config), batch, scalars, noise_of(batch)
+    traced = torch.compile(task.loss, fullgraph=True, backend="eager")
+    assert_close(traced(*inputs)["loss"], task.loss(*inputs)["loss"], 1e-6)
 
 
 @pytest.mark.skipif(not onednn.is_available(), reason="this torch has no oneDNN")

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from speechpt import pretrain
 from speechpt.backend.choose import open_backend
-from speechpt.config.load import SHIPPED, read_request
+from speechpt.config.load import read_request
 from speechpt.model.layers import Compute
 from speechpt.model.noise import Noise
 from speechpt.model.transformer import Layer
@@ -33,7 +33,9 @@ EVENTFUL = [
     "checkpoint.save_interval_updates=6",
     "checkpoint.save_dir=run",
 ]
-CASES = {path.stem: (path.stem, SHRUNK) for path in sorted(SHIPPED.glob("*.yaml")) if path.stem != "continue"} | {
+SMALL_DECODER = ["model.decoder_dim=16", "model.decoder_groups=2", "model.pos_conv_depth=2", "model.clone_batch=2"]
+CASES = {name: (name, SHRUNK) for name in ("base", "large", "small")} | {
+    "data2vec2": ("data2vec2_large", [*SHRUNK, *SMALL_DECODER, "common.precision=bf16", "common.kernels=tpu"]),
     "tiny": ("tiny", ["model.encoder_layerdrop=0.5"]),  # whole, with two buckets
     "bf16": ("base", [*SHRUNK, "common.precision=bf16", "optimization.clip_norm=1", "model.activation_dropout=0.1"]),
     "large_bf16": (
@@ -125,7 +127,8 @@ def test_xla_stays_quiet(case, manifests, monkeypatch):
     lines = read_log("run")
     assert [line["num_updates"] for line in lines if line["split"] == "valid"] == [4, 8, 10]
     assert all(line["loss"] > 0 and line["skipped"] == 0 for line in lines)
-    assert (lines[-1]["temp"], lines[-1]["compiles"]) == (0.1, seen[0]["compiles"])
+    assert lines[-1]["compiles"] == seen[0]["compiles"]
+    assert case == "data2vec2" or lines[-1]["temp"] == 0.1
 
 
 def test_the_counters_notice_a_compilation_a_fallback_and_a_read():

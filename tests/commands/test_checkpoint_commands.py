@@ -37,7 +37,8 @@ def test_transcribe_names_unreadable_files_and_does_the_rest(model, capsys):
     assert main(["transcribe", "model", good[1], "--json", *CPU]) == 0
     line = json.loads(capsys.readouterr().out)
     times = [word[key] for word in line["words"] for key in ("start", "end")]
-    assert line["text"] == " ".join(word["word"] for word in line["words"]) == model.transcribe(good[1])
+    assert line["text"] == model.transcribe(good[1])
+    assert line["text"].split() == [word["word"] for word in line["words"]]
     assert times == sorted(times) and times[0] >= 0 and 1 < times[-1] <= 18000 / 16000
 
 
@@ -74,6 +75,7 @@ def test_two_ranks_share_the_work(model, tmp_path):
 def test_evaluate_scores_every_labelled_clip_whole(model, capsys):
     sizes = {"a.wav": 300000, "b.wav": 300, "c.wav": 9000}
     heard = [model.transcribe(write_audio(Path(name), size, size)) for name, size in sizes.items()]
+    heard = [" ".join(text.split()) for text in heard]
     references = [heard[0], "A B", "CAB Z"]
     Path("dev.tsv").write_text(".\n" + "".join(f"{name}\t{size}\n" for name, size in sizes.items()))
     command = ["evaluate", "model", "--data", ".", "--split", "dev", *CPU]

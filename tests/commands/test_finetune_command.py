@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def test_transformers_pipeline_gives_the_same_text(style, labelled):
         pipeline("automatic-speech-recognition", "run/checkpoint_4", device="cpu"),
     )
     for wave in waves:
-        assert ours.transcribe(wave) == theirs(wave)["text"] != ""
+        assert ours.transcribe(wave) == re.sub("</?s>|<unk>", "", theirs(wave)["text"]).strip() != ""
 
 
 def test_only_the_head_moves_at_first_and_the_convolutions_never_do(labelled, origin):

@@ -195,6 +195,7 @@ def test_stderr_has_only_our_lines(manifests):
     result = python("-m", "speechpt.pretrain", *arguments(manifests, "run", *options))
     assert (result.returncode, result.stdout) == (0, "")
     ours = ("Starting", "PJRT_DEVICE=", str(manifests), "Training ", "Each of ", "Compil", "train ", "valid ", "Saved ")
+    ours += ("The run makes ",)
     assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == []
     assert {line["fallbacks"] for line in read_log("run")} == {0}
 
@@ -231,6 +232,7 @@ def test_a_terminal_gets_a_bar_with_an_eta(manifests):
 def test_the_small_model_learns_the_synthesised_corpus(capsys):
     assert python(ROOT / "scripts" / "synthesise_corpus.py", "audio").returncode == 0
     assert main(["manifest", "audio", "--valid-percent", "0.1"]) == 0
+    capsys.readouterr()
     options = ["task.max_sample_size=24000", "dataset.max_tokens=192000", "lr_scheduler.total_num_update=400"]
     assert main(["pretrain", *CPU, "--config", "small", "optimization.max_update=200", *options]) == 0
     last = read_log("runs/pretrain_small")[-1]

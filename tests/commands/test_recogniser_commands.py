@@ -83,7 +83,7 @@ def test_errors_are_counted_by_kind_and_written_as_text():
 
 
 def test_references_in_another_case_are_scored_without_case(model, tmp_path, capsys):
-    data = write_corpus(tmp_path / "data", train=[])
+    data = write_corpus(tmp_path / "data", train=[9000])
     texts = model.transcribe([clip.file for clip in listed("valid", data)])
     (data / "valid.wrd").write_text("".join(f"{text.lower()}\n" for text in texts), "utf-8")
     assert evaluate.main(["model", "--data", "data", "--errors", "errors.csv", "--json", *CPU]) == 0

@@ -21,7 +21,7 @@ def from_text(tmp_path, text, *overrides, encoding="utf-8"):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_shipped_configs_hold_only_differences_and_survive_printing(name, tmp_path):
-    defaults = flatten(Config())
+    defaults = flatten(build_config({"model._name": load_config(name).model._name})) | {"model._name": "wav2vec2"}
     for section, keys in yaml.safe_load((SHIPPED / f"{name}.yaml").read_text()).items():
         assert section == "large_style" or all(value != defaults[f"{section}.{key}"] for key, value in keys.items())
     config = load_config(name)
@@ -113,7 +113,7 @@ def test_files_saved_on_windows(encoding, tmp_path):
 
 
 def test_a_missing_config_lists_the_shipped_ones():
-    with pytest.raises(UserError, match="base, continue, large, small, tiny"):
+    with pytest.raises(UserError, match=r"base, continue, data2vec2_base, .*, large, small, tiny"):
         load_config("bsae")
 
 

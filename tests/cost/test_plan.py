@@ -105,7 +105,7 @@ def test_with_libtpu_each_traced_program_reaches_the_compiler_and_its_costs_the_
     compiled, run = [], estimate._run
     monkeypatch.setattr(compiler, "os", SimpleNamespace(environ={}))
     monkeypatch.setattr(compiler, "compile_for_tpu", lambda program, target: compiled.append((program, target)))
-    monkeypatch.setattr(compiler, "read_costs", lambda executable: costs(10, 1, 2, 0))
+    monkeypatch.setattr(compiler, "read_costs", lambda executable, frames: costs(10, 1, 2, 0))
     monkeypatch.setattr(
         estimate, "_run", lambda name, job: compiler.main(job) if name == "compiler" else run(name, job)
     )

@@ -21,7 +21,7 @@ def small(tmp_path_factory):
 
 
 def audio_shares(config, devices):
-    corpus = load_corpus(config, "train")
+    corpus = load_corpus(config, "train").weighted(config.task)
     sampler, share = BatchSampler.of(corpus, config), Share(devices, 0, devices)
     steps = share.steps(config.optimization.micro_batches)
     planned = [micro for step in range(steps, 1001 * steps) for micro in sampler.step(share, step)]

@@ -32,7 +32,7 @@ def read(content, suffix="ltr", **options):
     ],
 )
 def test_an_empty_line_keeps_its_row(content, suffix, capsys):
-    transcripts, _ = read(content, suffix)
+    transcripts, _ = read(content, suffix, allow_unknown=True)
     assert transcripts.texts == ["AB", "", "C A"]
     assert [transcripts.targets(row).tolist() for row in range(3)] == [[5, 6, 4], [], [7, 4, 5, 4]]
     assert "line 2" in capsys.readouterr().err
@@ -65,7 +65,7 @@ def test_labels_that_do_not_fit_are_refused(content, message):
     ],
 )
 def test_saved_forms_give_the_clean_labels(content, suffix):
-    assert read(content, suffix)[0].texts == ["AB", "B", "C A"]
+    assert read(content, suffix, allow_unknown=True)[0].texts == ["AB", "B", "C A"]
 
 
 def test_a_header_never_takes_the_place_of_a_missing_line():
@@ -74,7 +74,7 @@ def test_a_header_never_takes_the_place_of_a_missing_line():
 
 
 def test_a_header_never_takes_the_place_of_a_silent_clip():
-    assert read("text\nAB\n\nC\n", "wrd")[0].texts == ["AB", "", "C"]
+    assert read("text\nAB\n\nC\n", "wrd", allow_unknown=True)[0].texts == ["AB", "", "C"]
 
 
 def test_any_labels_give_one_transcript_for_each_row_or_our_error():

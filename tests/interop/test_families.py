@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 import speechpt
 from speechpt import UserError, convert, finetune, pretrain
+from speechpt.audio.reading import normalized
 from speechpt.backend.choose import open_backend
 from speechpt.checkpoint.open import open_pretrained
 from speechpt.config.load import changed
@@ -68,8 +69,10 @@ def save(style, **more):
         config = getattr(transformers, f"{name}Config")(**settings)
     model = getattr(transformers, f"{name}ForCTC")(config).eval()
     with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.1 * torch.randn_like(parameter)
+        for key, parameter in model.named_parameters():  # large enough for every part to matter
+            parameter += (1 if "rel_attn" in key or "head.weight" in key else 0.1) * torch.randn_like(parameter)
+        head = model.ctc_head if style == "omnilingual" else model.lm_head
+        head.bias -= logits_of(model, torch.from_numpy(normalized(voice(30000)))).mean(0)  # every symbol gets a turn
     model.save_pretrained("model")
     transformers.Wav2Vec2FeatureExtractor().save_pretrained("model")
     if style == "omnilingual":
@@ -80,13 +83,17 @@ def save(style, **more):
     return model
 
 
+def logits_of(model, wave):
+    return model(wave[None, None] if model.config.model_type == "omniasr_ctc" else wave[None]).logits[0]
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("style", STYLES)
 def test_a_padded_batch_has_the_logits_loss_and_gradients_of_transformers_clips_alone(style, device):
     theirs, opened = save(style), open_pretrained("model")
     waves = [torch.from_numpy(voice(samples, samples)) for samples in (12000, 7000)]
     ids = torch.tensor([[5, 6, 6, 4], [7, 5, 0, 0]])
-    expected = [theirs(wave[None]).logits[0] for wave in waves]
+    expected = [logits_of(theirs, wave) for wave in waves]
     their_loss = sum(
         F.ctc_loss(logits.log_softmax(-1), row[:size], [len(logits)], [size], reduction="sum")
         for logits, row, size in zip(expected, ids, (4, 2), strict=True)
@@ -127,10 +134,7 @@ def test_transformers_opens_a_fine_tuned_model_and_gives_our_text(style, labelle
     for folder in ("run/checkpoint_3", "shared"):
         theirs, info = transformers.AutoModelForCTC.from_pretrained(folder, output_loading_info=True)
         assert type(theirs) is kind and not info["missing_keys"]
-        inputs = transformers.AutoFeatureExtractor.from_pretrained(folder)(
-            wave, sampling_rate=16000, return_tensors="pt"
-        )
-        logits, ours = theirs(inputs["input_values"]).logits[0], speechpt.load(folder, "cpu")
+        logits, ours = logits_of(theirs, torch.from_numpy(normalized(wave))), speechpt.load(folder, "cpu")
         assert_close(ours.logits(wave), logits)
         path = logits.argmax(-1).unique_consecutive().tolist()
         symbols = transformers.AutoTokenizer.from_pretrained(folder).convert_ids_to_tokens(path)
@@ -141,8 +145,8 @@ def test_transformers_opens_a_fine_tuned_model_and_gives_our_text(style, labelle
 @pytest.mark.parametrize("style", ["hubert", "wavlm", "data2vec"])
 def test_more_pretraining_is_refused_with_the_reason(style, manifests, capsys):
     save(style)
-    assert pretrain.main(arguments(manifests, "run", *CPU, "model.w2v_path=model")) == 2
-    assert "finetune" in capsys.readouterr().err
+    assert pretrain.main(arguments(manifests, "run", *CPU, "checkpoint.finetune_from_model=model")) == 2
+    assert "cannot be pretrained further" in capsys.readouterr().err
 
 
 def test_adapters_train_alone_and_transformers_loads_their_file(labelled):
@@ -156,12 +160,12 @@ def test_adapters_train_alone_and_transformers_loads_their_file(labelled):
 
     Path("model", adapter.name).write_bytes(adapter.read_bytes())
     write_json("vocab.json", {"eng": IDS, "xyz": open_pretrained("run/checkpoint_4").vocabulary.ids})
+    write_json("tokenizer_config.json", {"target_lang": "eng"})
     theirs = transformers.Wav2Vec2ForCTC.from_pretrained("model", target_lang="xyz")
-    expected = theirs(
-        transformers.Wav2Vec2FeatureExtractor()(wave, sampling_rate=16000, return_tensors="pt").input_values
-    ).logits[0]
+    expected = theirs(torch.from_numpy(normalized(wave))[None]).logits[0]
     assert_close(speechpt.load("run/checkpoint_4", "cpu").logits(wave), expected)
-    assert_close(speechpt.load("model", "cpu", language="xyz").logits(wave), expected)
+    inputs = transformers.Wav2Vec2FeatureExtractor()(wave, sampling_rate=16000, return_tensors="pt")
+    assert_close(speechpt.load("model", "cpu", language="xyz").logits(wave), theirs(**inputs).logits[0])
     with pytest.raises(UserError, match="abc"):
         speechpt.load("model", "cpu", language="abc")
 
@@ -189,7 +193,7 @@ def test_a_pretrained_file_of_fairseq2s_keeps_its_quantizer_and_is_pretrained_fu
     state |= {f"{name}_v": 3 * weight, f"{name}_g": weight.norm(dim=(0, 1), keepdim=True)}
     torch.save({"model": state | {"quantizer.num_updates": torch.zeros(())}, "fs2": True}, "omni.pt")
     torch.testing.assert_close(read_tensors(open_pretrained("omni.pt")), dict(tensors))
-    assert pretrain.main(arguments(manifests, "run", *CPU, "model.w2v_path=omni.pt", updates=1)) == 0
+    assert pretrain.main(arguments(manifests, "run", *CPU, "checkpoint.finetune_from_model=omni.pt", updates=1)) == 0
     assert [line["num_updates"] for line in read_log("run", "valid")] == [0, 1]
     assert "quantizer.codebook" in open_pretrained("run").tensors
 
@@ -225,4 +229,4 @@ def test_the_card_has_what_the_run_knows_and_no_path(labelled, tmp_path):
     save("hubert")
     assert finetune.main(finetuning(labelled, tmp_path / "model", "run", *CPU)) == convert.main(["run", "shared"]) == 0
     card = Path("shared/README.md").read_text()
-    assert "WER" in card and "hours" in card.lower() and str(tmp_path.parent) not in card
+    assert "wer " in card and "hours" in card.lower() and str(tmp_path.parent) not in card

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -141,7 +142,7 @@ def test_the_speech_recognition_pipeline_gives_our_text(style, vocabulary):
     assert len(pipeline.tokenizer) == len(vocabulary)
     waves = [voice(30000, seed) for seed in range(3)]
     ours = speechpt.load("model", "cpu").transcribe(waves)
-    assert ours == [pipeline(wave)["text"] for wave in waves]
+    assert ours == [re.sub(r"</?s>|<unk>|\[UNK\]", "", pipeline(wave)["text"]).strip() for wave in waves]
     assert set("abc ") <= set("".join(ours).lower())
 
 

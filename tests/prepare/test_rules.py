@@ -130,7 +130,8 @@ CUT = [("a", 0.5, 1, "x"), ("b", 1, 1.5, "y")]
         ("path,text,said,t,u\na.wav,no,x,500,1500\nb.wav,no,y,1000,2500", "text=said,start=t:ms,end=u:ms", CUT),
         ('{"clip": "a.wav", "text": "x"}\n{"clip": "b.wav", "text": "y"}', "path=clip", WHOLE),
         (
-            '{"audio_filepath": "a.wav", "duration": 1, "text": "x"}\n{"audio_filepath": "b.wav", "duration": 3, "text": "y"}',
+            '{"audio_filepath": "a.wav", "duration": 1, "text": "x"}\n'
+            '{"audio_filepath": "b.wav", "duration": 3, "text": "y"}',
             None,
             [("a", 0, 1, "x"), WHOLE[1]],
         ),

@@ -24,7 +24,8 @@ ELAN = """<?xml version="1.0" encoding="{}"?><ANNOTATION_DOCUMENT><HEADER><MEDIA
 TIME_ORIGIN="500"/></HEADER><TIME_ORDER><TIME_SLOT TIME_SLOT_ID="1" TIME_VALUE="500"/><TIME_SLOT TIME_SLOT_ID="2"
 TIME_VALUE="3500"/><TIME_SLOT TIME_SLOT_ID="3" TIME_VALUE="4500"/><TIME_SLOT TIME_SLOT_ID="4" TIME_VALUE="6000"/>
 <TIME_SLOT TIME_SLOT_ID="5"/></TIME_ORDER>{}</ANNOTATION_DOCUMENT>"""
-SRT = "1\n00:00:01,000 --> 00:00:04,000\nANNA: The <i>river</i>\n\n2\n00:00:05,000 --> 00:00:06,500\n- (laughs) Né\n- bien\n"
+SRT = "1\n00:00:01,000 --> 00:00:04,000\nANNA: The <i>river</i>\n\n"
+SRT += "2\n00:00:05,000 --> 00:00:06,500\n- (laughs) Né\n- bien\n"
 VTT = "WEBVTT\n\nNOTE no\n\nintro\n00:01.000 --> 00:04.000 line:0\n<v Al>The &amp; <00:02.000>river\n\n"
 VTT += "00:00:05.000 --> 00:00:06.500\nNé bien\n"
 EXPECTED = [("a", 1, 3, "the river"), ("a", 5, 1.5, "né bien")]
@@ -40,7 +41,8 @@ def tier(name, *annotations):
             else ("REF", 'ANNOTATION_REF="{}"')
         )
         value = f"<ANNOTATION_VALUE>{text}</ANNOTATION_VALUE>"
-        return f'<ANNOTATION><{kind}_ANNOTATION ANNOTATION_ID="{key}" {where.format(*place)}>{value}</{kind}_ANNOTATION></ANNOTATION>'
+        inner = f'<{kind}_ANNOTATION ANNOTATION_ID="{key}" {where.format(*place)}>{value}</{kind}_ANNOTATION>'
+        return f"<ANNOTATION>{inner}</ANNOTATION>"
 
     return f'<TIER TIER_ID="{name}">{"".join(element(*x) for x in annotations)}</TIER>'
 

@@ -11,6 +11,7 @@ import speechpt
 from speechpt import finetune, pretrain
 from speechpt.__main__ import main
 from speechpt.config.objectives import OBJECTIVES
+from speechpt.text.vocabulary import Vocabulary
 from tests.support import read_log, voice
 
 RELEASE = Path(__file__).parent / "b82ab78"
@@ -27,7 +28,9 @@ def recorded(name):
 
 
 @pytest.fixture
-def runs(labelled):
+def runs(labelled, monkeypatch):
+    # The release printed and scored special symbols, such as <s>, as if they were letters.
+    monkeypatch.setattr(Vocabulary, "silent", property(lambda vocabulary: frozenset({vocabulary.blank})))
     Path("corpus").symlink_to(labelled)
     for name in COMMANDS:
         shutil.copytree(RELEASE / name, name)

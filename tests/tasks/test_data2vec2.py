@@ -11,10 +11,12 @@ from safetensors.torch import load_file
 
 import speechpt
 from speechpt import convert, evaluate, finetune, pretrain
+from speechpt.audio.reading import normalized
 from speechpt.backend.choose import open_backend
 from speechpt.checkpoint.open import open_pretrained
 from speechpt.config.load import load_config
 from speechpt.data.batch import Batch, map_arrays
+from speechpt.interop.fairseq import _table_name
 from speechpt.interop.fairseq_data2vec2 import respelled
 from speechpt.interop.families import DATA2VEC2
 from speechpt.interop.tensor_files import Stored
@@ -46,7 +48,7 @@ ema_anneal_end_step=80 encoder_layerdrop=0"""
 def named(golden, prefix, as_prefix=""):
     """The golden tensors under a prefix, by our names."""
     stored = {
-        as_prefix + name.removeprefix(prefix): Stored.of(torch.from_numpy(golden[name]))
+        as_prefix + _table_name(name.removeprefix(prefix)): Stored.of(torch.from_numpy(golden[name]))
         for name in golden.files
         if name.startswith(prefix)
     }
@@ -190,7 +192,7 @@ def test_a_run_is_evaluated_continued_and_fine_tuned(alibi, labelled, capsys):
     assert evaluate.main(["run", "--data", str(labelled), "--json", *CPU]) == 0
     assert json.loads(capsys.readouterr().out)["loss"] == pytest.approx(line["loss"], rel=1e-5)
 
-    assert pretrain.main(arguments(labelled, "more", *TINY, *CPU, "model.w2v_path=run", updates=1)) == 0
+    assert pretrain.main(arguments(labelled, "more", *TINY, *CPU, "checkpoint.finetune_from_model=run", updates=1)) == 0
     baseline = read_log("more", "valid")[0]
     assert (baseline["num_updates"], baseline["loss"]) == (0, pytest.approx(line["loss"], rel=1e-5))
 
@@ -198,10 +200,8 @@ def test_a_run_is_evaluated_continued_and_fine_tuned(alibi, labelled, capsys):
     theirs = transformers.AutoModelForCTC.from_pretrained("tuned/checkpoint_4", trust_remote_code=alibi)
     assert (type(theirs) is transformers.Data2VecAudioForCTC) != alibi
     wave = voice(20000)
-    inputs = transformers.Wav2Vec2FeatureExtractor.from_pretrained("tuned/checkpoint_4")(
-        wave, sampling_rate=16000, return_tensors="pt"
-    )
-    assert_close(speechpt.load("tuned/checkpoint_4", "cpu").logits(wave), theirs(**inputs).logits[0])
+    expected = theirs(torch.from_numpy(normalized(wave))[None]).logits[0]
+    assert_close(speechpt.load("tuned/checkpoint_4", "cpu").logits(wave), expected)
 
 
 def test_the_teacher_moves_once_for_each_update_whatever_the_accumulation(manifests):

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -29,7 +31,7 @@ def test_each_cue_is_short_and_holds_the_words_that_are_spoken_in_it(kind, seed)
         spoken = [word for word in words if start < (word.start + word.end) * 0.01 < end]
         assert text.split() == [word.text for word in spoken]
         assert end - start <= 7.001 and text.count("\n") <= 1
-        assert all(after.start - before.end < 50 for before, after in zip(spoken, spoken[1:], strict=False))
+        assert all(after.start - before.end < 50 for before, after in pairwise(spoken))
 
 
 def test_a_tag_stays_text_in_webvtt():

@@ -201,7 +201,7 @@ def test_no_worker_inherits_a_connection(data, monkeypatch):
 
 
 def test_a_script_with_no_main_guard_can_use_workers(manifests):
-    settings = [f"task.data={manifests}", "dataset.num_workers=1", "optimization.max_update=2", *SHRUNK]
+    settings = [f"task.data={manifests}", "dataset.num_workers=1", "optimization.max_update=6", *SHRUNK]
     Path("script.py").write_text(f"import speechpt.pretrain\nprint(speechpt.pretrain.run('tiny', {settings}))\n")
     result = python("script.py")
     assert result.stdout == "True\n" and "Warning" not in result.stderr

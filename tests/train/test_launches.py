@@ -72,7 +72,8 @@ def test_eight_xla_devices_equal_one_with_no_all_gather_and_no_recompile(manifes
     result = python(ALTERED, "noiseless", *smooth_runs(manifests, "xla", "--tpu", "--tpu-cores", "8"), env=eight)
     assert result.returncode == 0, result.stderr
     assert_same_as_one_device(manifests, monkeypatch, "xla", 8)
-    assert result.stderr.count("Warning") == result.stderr.count("8 devices do not divide") == 1
+    warnings = [line for line in result.stderr.splitlines() if "Warning" in line and "the warm-up of" not in line]
+    assert len(warnings) == 1 and "8 devices do not divide" in warnings[0]
     assert len({(line["compiles"], line["fallbacks"]) for line in read_log("xla8") + read_log("xla6")}) == 1
     assert "compilation" not in result.stderr
     programs = [file.read_text() for file in Path("dump").glob("*after_optimizations.txt")]

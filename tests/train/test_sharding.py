@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from speechpt import pretrain
 from speechpt.backend import launch
@@ -67,9 +68,8 @@ def assert_all_are_one_devices_run(data, devices):
     assert all(step.norm() > 0 for step in expected.values())
     for name in ("whole", "sharded"):
         assert_close(*(torch.cat([x.flatten() for x in steps.values()]) for steps in (change(name), expected)), 1e-3)
-        ours, theirs = (open_pretrained(f"{x}/checkpoint_1") for x in (name, "one"))
-        trained = [key for key in ours.tensors if not key.startswith("teacher.")]
-        assert_all_close(*({key: x.moment("exp_avg", key) for key in trained} for x in (ours, theirs)))
+        moments = (load_file(f"{x}/checkpoint_1/optimizer.safetensors") for x in (name, "one"))
+        assert_all_close(*({key: x[key] for key in x if key.startswith("exp_avg.")} for x in moments))
         assert [x["gnorm"] for x in read_log(name, "train")] == pytest.approx(
             [x["gnorm"] for x in read_log("one", "train")], rel=1e-4
         )
@@ -105,9 +105,10 @@ from speechpt.tasks import make_task
 from speechpt.train.step import TrainStep
 from tests.support import SHRUNK, tiny, training_batch
 config = tiny(*SHRUNK, "model.encoder_layers=2", "common.precision=bf16", "optimization.micro_batches=8", data=DATA)
-step = TrainStep(make_task(config), open_backend("tpu", 8), sharded=True)
+step = TrainStep(make_task(config), open_backend("tpu", "8"), sharded=True)
 step.accumulate(training_batch(config, 1, range(8)))
 step.apply(0.1)
+step.totals.drain()
 name = "encoder.transformer.layers.1.fc1.weight"
 tensors = [step.weights.masters[name], *(x[name] for x in step.optimizer.moments.values()), step.weights.copies[name]]
 parts = [torch_xla._XLAC._get_local_shards([x])[0] for x in tensors]
