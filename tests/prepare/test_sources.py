@@ -19,7 +19,7 @@ pyarrow = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
 
 GRID = 'File type = "ooTextFile"\nObject class = "TextGrid"\n\n0\n9\n<exists>\n1\n"IntervalTier"\n"anna"\n0\n9\n'
-GRID += '4\n0\n1\n""\n1\n4\n"the ""river"""\n4\n5\n" "\n5\n6.5\n"né\nbien"\n'
+GRID += '4\n0\n1\n""\n1\n4\n"the ""river"""\n4\n5\n" "\n5\n6.5\n"né\nbien"'
 ELAN = """<?xml version="1.0" encoding="{}"?><ANNOTATION_DOCUMENT><HEADER><MEDIA_DESCRIPTOR MIME_TYPE="audio/x-wav"
 TIME_ORIGIN="500"/></HEADER><TIME_ORDER><TIME_SLOT TIME_SLOT_ID="1" TIME_VALUE="500"/><TIME_SLOT TIME_SLOT_ID="2"
 TIME_VALUE="3500"/><TIME_SLOT TIME_SLOT_ID="3" TIME_VALUE="4500"/><TIME_SLOT TIME_SLOT_ID="4" TIME_VALUE="6000"/>

@@ -4,7 +4,7 @@ import fnmatch
 import html
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -80,10 +80,13 @@ def _elan(path: Path) -> Tiers:
 
 
 def _praat(path: Path) -> Tiers:
-    textgrid = import_extra("praatio.textgrid", "corpora", f"Reading {path.name}")
-    grid = textgrid.openTextgrid(str(path), False, reportingMode="silence", duplicateNamesMode="rename")
-    intervals = (tier for tier in grid.tiers if isinstance(tier, textgrid.IntervalTier))
-    return {tier.name: [Utterance(*entry) for entry in tier.entries] for tier in intervals}
+    textgrid_io = import_extra("praatio.utilities.textgrid_io", "corpora", f"Reading {path.name}")
+    grid = textgrid_io.parseTextgridStr(read_text(path) + "\n")  # without a last line end, it loses an interval
+    tiers: Tiers = defaultdict(list)
+    for tier in grid["tiers"]:
+        if tier["class"] == "IntervalTier":
+            tiers[tier["name"]] += (Utterance(float(start), float(end), text) for start, end, text in tier["entries"])
+    return tiers
 
 
 def _srt(path: Path) -> Tiers:

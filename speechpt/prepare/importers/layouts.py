@@ -36,8 +36,8 @@ def list_header(path: Path, lines: Sequence[str], audio_root: Path | None, chose
 
 
 def _fleurs_header(lines: Sequence[str]) -> Header | None:
-    row = lines[0].split("\t") if lines else []
-    fits = len(row) == len(_FLEURS) and mentions_audio(row[1]) and row[4].endswith("|") and row[5].isdecimal()
+    row = split_line(lines[0].rstrip(), "\t") if lines else []
+    fits = len(row) == len(_FLEURS) and mentions_audio(row[1]) and row[4].endswith("|")
     return Header(0, "\t", _FLEURS) if fits else None
 
 

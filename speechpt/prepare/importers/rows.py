@@ -11,7 +11,7 @@ from speechpt.prepare.importers.columns import UNUSED, Cells, Chosen, times_advi
 from speechpt.prepare.importers.listing import Entry, Listing, Stated
 from speechpt.prepare.importers.split_names import SPLITS, UNASSIGNED, split_named
 from speechpt.prepare.importers.times import seconds, span
-from speechpt.util.console import say
+from speechpt.util.console import count, say
 
 _SAMPLE = 200  # rows that show what an unused column holds
 _SPLIT_FOLDER = re.compile(rf"(?:data[/\\])?({'|'.join(SPLITS)})[/\\]", re.IGNORECASE)
@@ -39,11 +39,15 @@ def listing_of_rows(
         ignored = ", ".join(key.removeprefix(UNUSED) for key in unused)
         say(f"{path}: using the columns {', '.join(used)}, and not {ignored[:200]}.")
 
-    entries, splits, channels = [], [], []
+    entries, splits, channels, without_start = [], [], [], []
     for where, row in itertools.chain(top, rows):
         entries.append(_entry(where, row, as_nemo))
         splits.append(row.get(split_key, ""))
         channels.append(row.get("channel", "").lower())
+        if row.get("end") and row.get("start") == "":
+            without_start.append(where)
+    if without_start:
+        say(f"Warning: taking 0 for the empty start of {count(len(without_start), 'row')}, such as {without_start[0]}.")
     if not any(map(split_named, set(splits))):
         if any(splits):
             say(f"{path}: passing over the split column, in which no cell is train, valid or test.")
