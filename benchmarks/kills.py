@@ -60,11 +60,12 @@ def interrupt(run: Path, arguments: list[str], moment: str, number: int, rng: ra
 
 def outcome(run: Path, updates: int) -> dict[str, object]:
     lines = map(json.loads, (run / "log.jsonl").read_text().splitlines())
+    files = {file.stem: file.read_bytes() for file in (run / f"checkpoint_{updates}").glob("*.safetensors")}
     return {
-        "weights": (run / f"checkpoint_{updates}" / "model.safetensors").read_bytes(),
-        "moments": (run / f"checkpoint_{updates}" / "optimizer.safetensors").read_bytes(),
+        "weights": (files["model"], files.get("task")),  # the second has any teacher
+        "moments": files["optimizer"],
         "log": [[line.get(key) for key in COMPARED] for line in lines],
-        "best": (run / "best.json").read_text(),
+        "best": [file.read_text() for file in run.glob("best.json")],
     }
 
 

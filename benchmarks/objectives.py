@@ -1,6 +1,6 @@
 """Pretrain `data2vec2_small` and `small` for the same arithmetic, with two seeds each, and probe them.
 
-    python benchmarks/objectives.py REFERENCE_DATA [--updates 1000] [--work DIR]
+    python benchmarks/objectives.py REFERENCE_DATA [--updates 3000] [--work DIR]
 
 `--updates` is wav2vec 2.0's; data2vec 2.0 gets as many as have the same FLOPs. Two runs go at once, on a core each.
 The untrained encoders are data2vec 2.0's at a learning rate of 0. The exit status is 1 unless data2vec 2.0's mean CER
@@ -34,7 +34,7 @@ def flops(name: str) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--updates", type=int, default=1000)
+    parser.add_argument("--updates", type=int, default=3000)
     parser.add_argument("--work", type=Path, help="keep the runs here")
     args = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -57,7 +57,7 @@ def main() -> int:
             speechpt("pretrain", "--device", "cpu", *kinds[kind].split(), *settings.split(), *own)
             lines = speechpt("probe", run, "--data", work, "--json", "--plot", run / "probe.png", "--device", "cpu")
             baseline, *layers = (json.loads(line) for line in lines.splitlines())
-            by_layer = ", ".join(f"{x['cer']:.1f}" for x in layers)
+            by_layer = ", ".join(f"{x['cer']:.1f} (loss {x['loss']:.2f})" for x in layers)
             print(f"{kind}, seed {seed}: CER {by_layer} by layer; log-mel {baseline['cer']:.1f}", flush=True)
             return min(x["cer"] for x in layers)
 

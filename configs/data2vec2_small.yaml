@@ -14,7 +14,7 @@ dataset:
 
 optimization:
   max_update: 1000
-  lr: 0.002
+  lr: 0.003
 
 optimizer:
   adam_betas: [0.9, 0.98]
@@ -33,17 +33,20 @@ model:
   encoder_embed_dim: 96
   encoder_ffn_embed_dim: 256
   encoder_attention_heads: 4
-  conv_pos: 15
+  conv_pos: 9
   pos_conv_depth: 3
   conv_pos_groups: 4
   dropout: 0.0
   attention_dropout: 0.0
-  clone_batch: 4
-  average_top_k_layers: 2
-  ema_decay: 0.99
+  # Short masks and a narrow decoder: with the recipe's, so small a model is no better than an untrained one.
+  mask_length: 3
+  clone_batch: 2
+  average_top_k_layers: 1
+  ema_decay: 0.998
   ema_end_decay: 0.999
   ema_anneal_end_step: 500
-  decoder_layers: 2
+  decoder_layers: 1
+  decoder_kernel: 5
   decoder_dim: 48
   decoder_groups: 4
   decoder_dropout: 0.0

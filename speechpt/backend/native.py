@@ -48,7 +48,9 @@ class NativeBackend(Backend):
         compute = super().compute(precision)._replace(fused=True)
         if self.device.type == "cuda":  # on a CPU, torch's generator is slower than the model's own noise
             return compute._replace(device_dropout=True)
-        return compute._replace(linear=onednn.linear) if onednn.is_available() else compute
+        if not onednn.is_available() or compute.dtype != torch.float32:
+            return compute
+        return compute._replace(linear=onednn.linear, forward_only=onednn.forward_only)
 
     def compile(self, model: nn.Module) -> None:
         self.compiles_shapes = True

@@ -44,6 +44,8 @@ class Engine:
         for module in model.modules():  # once, and not in every pass
             if isinstance(module, BertLinear):
                 module.to(compute.dtype)
+                if compute.forward_only:  # which reads a matrix faster by columns
+                    module.weight.data = module.weight.data.T.contiguous().T
         backend.place(model)
         self.module = model if pretrained.has(HEAD) else self._encoder
 

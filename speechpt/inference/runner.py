@@ -27,6 +27,7 @@ COMPILED_LENGTHS = (5 * SAMPLE_RATE, 10 * SAMPLE_RATE, 15 * SAMPLE_RATE, WINDOW,
 # Audio is read ahead and sorted in groups of this many samples or this many steps, whichever is more.
 GROUP_SAMPLES = 600 * SAMPLE_RATE
 GROUP_STEPS = 4
+CPU_SAMPLES = 10 * SAMPLE_RATE  # in a micro-batch of short clips. A CPU gains nothing from more, and pays for padding.
 
 _xla_lock = threading.Lock()  # XLA records one graph for a whole process, which threads would mix up
 
@@ -60,7 +61,7 @@ class Runner:
 
     @property
     def _micro_batch_samples(self) -> int:
-        return WHOLE * (4 if self.backend.prefers_bf16 else 1)  # a CPU gains nothing from a large batch
+        return WHOLE * (4 if self.backend.prefers_bf16 else 1)
 
     def _computed(self, recordings: Recordings) -> Iterator[_Piece]:
         limit = max(GROUP_SAMPLES, GROUP_STEPS * self._micro_batch_samples * self.backend.share.width)
@@ -107,7 +108,8 @@ class Runner:
             length = next(length for length in COMPILED_LENGTHS if length >= longest)
             return self._micro_batch_samples // length, length
         length = max(longest, self.geometry.window)
-        return min(self._micro_batch_samples // length, waiting), length
+        samples = CPU_SAMPLES if self.backend.device.type == "cpu" else self._micro_batch_samples
+        return min(max(1, samples // length), waiting), length
 
     def _rows(self, waves: list[np.ndarray], rows: int, length: int) -> Rows:
         share = self.backend.share

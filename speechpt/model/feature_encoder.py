@@ -64,12 +64,19 @@ class Block(nn.Module):
     def __init__(self, width: int, layer: ConvLayer, bias: bool, layer_norm: bool, compute: Compute) -> None:
         super().__init__()
         self.conv = _conv(width, layer, bias)
-        self.linear = compute.linear
+        self.compute = compute
         self.norm = Norm(layer.channels, compute) if layer_norm else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
+        if kernel := self.compute.kernel_without_gradient():  # one matmul over overlapping windows
+            width, (taps,), (stride,) = x.shape[3], self.conv.kernel_size, self.conv.stride
+            windows = x.flatten(1).unfold(1, taps * width, stride * width)
+            has_norm = isinstance(self.norm, Norm)
+            weight = self.conv.weight.permute(2, 1, 0).flatten(0, 1).T  # by columns, which the kernel reads faster
+            x = kernel(windows, weight, self.conv.bias, not has_norm).unsqueeze(2)
+            return F.gelu(self.norm(x)) if has_norm else x
         if x.shape[2] == 1:
-            x = conv_as_matmuls(x.squeeze(2), self.conv, self.linear).unsqueeze(2)
+            x = conv_as_matmuls(x.squeeze(2), self.conv, self.compute.linear).unsqueeze(2)
         else:
             x = conv_over_pieces(x, self.conv)
         return F.gelu(self.norm(x))
@@ -83,18 +90,23 @@ class FirstBlock(nn.Module):
         self.conv = _conv(1, layer, bias)
         self.norm = Norm(layer.channels, compute)  # for GroupNorm, only its weights are used
         self.layer_norm = layer_norm
-        self.dtype = compute.dtype
+        self.compute = compute
 
     def forward(self, windows: Tensor, real: Tensor, counted: Tensor) -> Tensor:
         """Map [R, kernel, time] to [R, time, C]. `counted` is `real` without the windows that two pieces repeat."""
         if windows.shape[1] > MAX_FOLDED_KERNEL:
             x = F.linear(windows.transpose(1, 2), self.conv.weight[:, 0], self.conv.bias)
             x = self.norm(x) if self.layer_norm else group_norm(x, counted, self.norm)
-        elif self.layer_norm:
-            x = conv_with_layer_norm(windows, self.conv, self.norm, self.dtype)
+            return F.gelu(x.to(self.compute.dtype))
+        if self.layer_norm:
+            windows, weight = fold_layer_norm(windows, self.conv, self.norm)
         else:
-            x = conv_with_group_norm(windows, real, counted, self.conv, self.norm, self.dtype)
-        return F.gelu(x.to(self.dtype))
+            windows, weight = fold_group_norm(windows, real, counted, self.conv, self.norm)
+        if kernel := self.compute.kernel_without_gradient():  # in exact fp32, so one product is enough
+            weights = weight.expand(len(windows), -1, -1)
+            rows = [kernel(x.T.contiguous()[None], w, None, True) for x, w in zip(windows, weights, strict=True)]
+            return rows[0] if len(rows) == 1 else torch.cat(rows)
+        return F.gelu(_precise_product(windows, weight, self.compute.dtype))
 
 
 def _input_steps(frames: int, layers: tuple[ConvLayer, ...]) -> int:
@@ -182,10 +194,10 @@ def group_norm(x: Tensor, counted: Tensor, norm: Norm) -> Tensor:
 # smooth that the terms of these variances nearly cancel.
 
 
-def conv_with_group_norm(
-    windows: Tensor, real: Tensor, counted: Tensor, conv: nn.Conv1d, norm: Norm, dtype: torch.dtype
-) -> Tensor:
-    """Return GroupNorm(conv(x)), one group for each channel, as one matmul. The convolution's bias cancels.
+def fold_group_norm(
+    windows: Tensor, real: Tensor, counted: Tensor, conv: nn.Conv1d, norm: Norm
+) -> tuple[Tensor, Tensor]:
+    """Return windows and weights whose product is GroupNorm(conv(x)), one group for each channel. The bias cancels.
 
     With w a channel's kernel, and m and S the mean and covariance of the windows x over time:
 
@@ -199,11 +211,11 @@ def conv_with_group_norm(
     variance = (covariance[:, None] * weight[:, :, None] * weight[:, None]).sum((2, 3))  # [R, C]
     folded = weight * (norm.weight * torch.rsqrt(variance.clamp(min=0) + NORM_EPS))[..., None]  # [R, C, kernel]
     bias = norm.bias[:, None].expand(len(folded), -1, -1)
-    return _precise_product(_with_ones(centred), torch.cat([folded, bias], -1), dtype)
+    return _with_ones(centred), torch.cat([folded, bias], -1)
 
 
-def conv_with_layer_norm(windows: Tensor, conv: nn.Conv1d, norm: Norm, dtype: torch.dtype) -> Tensor:
-    """Return LayerNorm(conv(x)) as one matmul.
+def fold_layer_norm(windows: Tensor, conv: nn.Conv1d, norm: Norm) -> tuple[Tensor, Tensor]:
+    """Return windows and weights whose product is LayerNorm(conv(x)).
 
     With x a window, W the kernels minus their mean over channels, and A their covariance over channels:
 
@@ -217,7 +229,7 @@ def conv_with_layer_norm(windows: Tensor, conv: nn.Conv1d, norm: Norm, dtype: to
     variance = ((covariance[..., None] * windows[:, None]).sum(2) * windows).sum(1, keepdim=True)  # [R, 1, time]
     scaled = windows * torch.rsqrt(variance.clamp(min=0) + NORM_EPS)
     folded = torch.cat([weight * norm.weight[:, None], norm.bias[:, None]], dim=1)
-    return _precise_product(_with_ones(scaled), folded, dtype)
+    return _with_ones(scaled), folded
 
 
 def _precise_product(windows: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:

@@ -30,8 +30,14 @@ class Compute(NamedTuple):
     fused: bool = False  # torch's kernels for LayerNorm and attention
     device_dropout: bool = False  # torch's kernels for dropout, which draw from the device's generator
     linear: Callable[..., Tensor] = F.linear  # for the large matmuls
+    # linear(x, weight, bias, gelu), for passes that need no gradient. `x` may be a view whose rows overlap.
+    forward_only: Callable[[Tensor, Tensor, Tensor | None, bool], Tensor] | None = None
     recompute: Callable[..., Tensor] = _recompute  # activation checkpointing of `function(x)`, given its parameters
     scan: Callable[..., Any] | None = None  # a loop inside the program, for our CTC; without one, torch's CTC kernel
+
+    def kernel_without_gradient(self) -> Callable[[Tensor, Tensor, Tensor | None, bool], Tensor] | None:
+        """Return `forward_only` if this pass may use it."""
+        return None if torch.is_grad_enabled() or torch.compiler.is_compiling() else self.forward_only
 
 
 class Linear(nn.Linear):

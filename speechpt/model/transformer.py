@@ -114,6 +114,7 @@ class Layer(nn.Module):
         self.fc2 = BertLinear(config.encoder_ffn_embed_dim, width, compute)
         self.output_norm = Norm(width, compute)
         self.adapter = Adapter(width, config.adapter_dim, compute) if config.adapter_dim else None
+        self.compute = compute
         self.activation = ACTIVATIONS[config.activation_fn]
         self.dropout, self.activation_dropout = config.dropout, config.activation_dropout
 
@@ -127,11 +128,16 @@ class Layer(nn.Module):
         x = x + dropout(attended, self.dropout, noise, Site.AFTER_ATTENTION)
         x = x if self.norm_first else self.attention_norm(x)
 
-        hidden = self.activation(self.fc1(self.output_norm(x) if self.norm_first else x))
+        hidden = self._hidden(self.output_norm(x) if self.norm_first else x)
         added = self.fc2(dropout(hidden, self.activation_dropout, noise, Site.ACTIVATION))
         x = x + dropout(added, self.dropout, noise, Site.AFTER_FEED_FORWARD)
         x = x if self.norm_first else self.output_norm(x)
         return (x + self.adapter(x) if self.adapter else x), added
+
+    def _hidden(self, x: Tensor) -> Tensor:
+        if self.activation is F.gelu and (kernel := self.compute.kernel_without_gradient()):
+            return kernel(x, self.fc1.weight, self.fc1.bias, True)
+        return self.activation(self.fc1(x))
 
 
 class Adapter(nn.Module):

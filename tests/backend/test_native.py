@@ -7,7 +7,19 @@ from speechpt import pretrain
 from speechpt.backend import onednn
 from speechpt.config.load import load_config
 from speechpt.tasks import make_task
-from tests.support import CPU, SHRUNK, arguments, assert_close, model_for, noise_of, read_log, training_batch
+from tests.support import (
+    CPU,
+    LARGE_STYLE,
+    SHRUNK,
+    arguments,
+    assert_close,
+    model_for,
+    noise_of,
+    read_log,
+    tiny,
+    training_batch,
+    voice,
+)
 
 
 def test_torch_compile_takes_the_model_in_one_graph_for_each_shape(manifests, monkeypatch):
@@ -44,3 +56,13 @@ def test_onednns_linear_layer_equals_torchs_on_slices_too(bias):
         results.append([y, *torch.autograd.grad(y, inputs, direction)])
     for ours, theirs in zip(*results, strict=True):
         assert_close(ours, theirs, 1e-5)
+
+
+@pytest.mark.parametrize("style", [[], LARGE_STYLE], ids=["base", "large"])
+def test_a_pass_without_gradients_gives_the_same_features(style, monkeypatch):
+    monkeypatch.setattr(onednn, "BLOCK", 5000)
+    encoder = model_for(tiny(*style)).encoder
+    inputs = torch.from_numpy(voice(24002)).reshape(2, -1), torch.tensor([12001, 7000])
+    expected = encoder(*inputs)
+    with torch.no_grad():
+        assert_close(encoder(*inputs).context[expected.real], expected.context[expected.real], 1e-5)

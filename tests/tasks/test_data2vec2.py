@@ -221,3 +221,11 @@ def test_a_collapse_is_said_in_words():
     assert not task.defect(line) and not task.defect(line | {"num_updates": 10, "pred_var": 0.001})
     assert "collapsed: pred_var" in task.defect(line | {"pred_var": 0.001})
     assert "the teacher gives" in task.defect(line | {"target_var": 0.01})
+
+
+def test_fairseqs_yaml_is_refused_with_our_configs():
+    Path("theirs.yaml").write_text(
+        "model:\n  _name: data2vec_multi\n  modalities:\n    audio:\n      prenet_depth: 0\n"
+    )
+    with pytest.raises(speechpt.UserError, match="data2vec2_base"):
+        load_config("theirs.yaml")

@@ -60,3 +60,10 @@ def test_a_run_that_died_before_its_first_save_starts_a_new_log(manifests, origi
     shutil.rmtree("run/checkpoint_2")
     assert go_on(manifests, origin) == 0
     assert validated() == [0, 2] and Path("run/log.jsonl.old1").exists()
+
+
+def test_too_many_passes_and_too_long_a_warm_up_are_said_at_the_start(manifests, capsys):
+    options = ["lr_scheduler.warmup_updates=20000", "optimization.stop_time_hours=1e-9"]
+    assert pretrain.main(arguments(manifests, "run", *CPU, *SHRUNK, *options, updates=14000)) == 75
+    said = capsys.readouterr().err
+    assert "in 2,000 passes" in said and "lasts the whole run" in said
