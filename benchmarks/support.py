@@ -1,10 +1,10 @@
 """What several benchmarks use."""
 
-import os
 import statistics
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -41,17 +41,26 @@ def exit_status(targets: dict[str, bool]) -> int:
 
 
 def measured(*arguments: object) -> tuple[float, float, float]:
-    """Seconds, the peak GiB of the command's largest process, and the most GiB that a worker does not share."""
-    began, private = time.perf_counter(), 0.0
+    """Run Python. Return the seconds, the peak GiB of its largest process, and the most GiB that a worker has alone.
+
+    The peak is read from /proc, because `ru_maxrss` would start from this process's own size.
+    """
+    began, peak, private = time.perf_counter(), 0.0, 0.0
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        time.sleep(0.2)
-        try:
-            for child in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
-                fields = Path(f"/proc/{child}/smaps_rollup").read_text().split()
-                private = max(private, int(fields[fields.index("Private_Dirty:") + 1]) / 2**20)
-        except (OSError, ValueError):  # it has just ended
-            pass
-    if ended[1]:
+    while process.poll() is None:
+        with suppress(OSError, ValueError):  # one has just ended
+            family = [process.pid]
+            for pid in family:
+                peak = max(peak, _gib(f"/proc/{pid}/status", "VmHWM:"))
+                for thread in Path(f"/proc/{pid}/task").iterdir():
+                    family += map(int, (thread / "children").read_text().split())
+            private = max([private, *(_gib(f"/proc/{pid}/smaps_rollup", "Private_Dirty:") for pid in family[1:])])
+        time.sleep(0.1)
+    if process.returncode:
         sys.exit(f"{arguments} failed")
-    return time.perf_counter() - began, ended[2].ru_maxrss / 2**20, private
+    return time.perf_counter() - began, peak, private
+
+
+def _gib(file: str, key: str) -> float:
+    fields = Path(file).read_text().split()
+    return int(fields[fields.index(key) + 1]) / 2**20

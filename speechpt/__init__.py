@@ -20,7 +20,7 @@ def load(
     *,
     beam: int = 32,
     lm_weight: float = 0.5,
-    word_score: float = 1.0,
+    word_score: float = 1.5,
     hotwords: Sequence[str] = (),
     language: str | None = None,
     precision: str = "fp32",

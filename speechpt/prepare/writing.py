@@ -35,13 +35,16 @@ def check_replaceable(file: Place) -> None:
 def warn_of_other_audio(dest: Path, root: Path) -> None:
     """Warn if the destination holds recordings that are not the source's: `manifest A B` looks like two sources."""
     dest, root = dest.resolve(), root.resolve()
-    if dest.is_relative_to(root) or root.is_relative_to(dest):
-        return
-    if other := next((x for _, _, names in os.walk(dest) for x in names if extension(x) in EXTENSIONS), None):
-        say(
-            f"Warning: {dest} is the destination, so its audio, such as {other}, is not listed. To use two corpora, "
-            "list each on its own, and give task.data both folders."
-        )
+    for folder, folders, names in os.walk(dest):
+        if Path(folder).is_relative_to(root):
+            folders.clear()
+        elif other := next((name for name in names if extension(name) in EXTENSIONS), None):
+            say(
+                f"Warning: {dest} is the destination, so its audio, such as {other}, is not listed. To use two "
+                "corpora, list each on its own, and give task.data both folders."
+            )
+            return
+        folders[:] = [name for name in folders if not name.startswith(".")]
 
 
 def write_split(dest: Place, split: str, root: str, rows: list[Row], keep_tag: KeepTag) -> None:

@@ -18,8 +18,8 @@ from speechpt.text.kneser_ney import END
 from speechpt.text.language_model import LanguageModel, State
 from speechpt.text.vocabulary import Vocabulary, composed, is_unspaced
 
-UNKNOWN_COST = -16.0  # nats, beyond the language model's own `<unk>`, which stands for all unknown words together
-LEAST_LOG_PROB = -7.0  # of a symbol that is tried
+UNKNOWN_COST = -23.0  # nats, beyond the language model's own `<unk>`, which stands for all unknown words together
+LEAST_LOG_PROB = -5.0  # of a symbol that is tried
 MOST_SYMBOLS = 12  # tried in one frame
 MARGIN = 14.0  # nats below the best text, beyond which one leaves the beam
 CHUNK_FRAMES = 3000  # a longer recording is cut at pauses, so that many cores can share it

@@ -28,7 +28,7 @@ class Decoding:
     lm: str | None = None
     beam: int = 32
     lm_weight: float = 0.5
-    word_score: float = 1.0
+    word_score: float = 1.5
     hotwords: Sequence[str] = ()
 
     def __post_init__(self) -> None:

@@ -267,6 +267,7 @@ def test_lhotse_cuts(name, capsys):
 def test_a_destination_with_other_audio_gets_a_warning(capsys):
     corpus({"A/a.wav": 1, "B/x/b.wav": 1})
     assert main(["A", "B"]) == 0 and "such as b.wav, is not listed" in capsys.readouterr().err
+    assert main(["A", "."]) == 0 and "such as b.wav, is not listed" in capsys.readouterr().err
     assert main(["A", "A"]) == 0 and "is not listed" not in capsys.readouterr().err
 
 
