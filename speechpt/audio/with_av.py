@@ -2,8 +2,10 @@
 
 import io
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from fractions import Fraction
 from typing import BinaryIO
 
 import av
@@ -17,6 +19,7 @@ from speechpt.config.geometry import SAMPLE_RATE
 DECODED_THROUGH = 30  # seconds at the start that are never skipped by a seek, which changes AAC's synthetic noise
 _MIN_GAP, _MAX_GAP = 0.1, 600  # seconds. A shorter gap may be a clock's jitter, and a longer one a wrong timestamp.
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
+_NO_CLOCK = Fraction(0)
 _ANCHOR = 2  # the piece that timestamps are counted from. Earlier ones are trimmed by the codec's delay.
 
 
@@ -53,7 +56,8 @@ class AvDecoder(Decoder):
         decoded_through = 4 * LEAD_IN if self.frames else DECODED_THROUGH  # only an MP3 has `frames`
         if seek and first > decoded_through * self.rate:
             position, pieces = self._seek(first) or (0, self._fill_gaps(self._from_the_start()))
-        return map(check_values, _in_blocks(part_of(self._as_floats(pieces), first - position, frames)))
+        blocks = self._in_blocks(self._as_floats(pieces), math.inf if frames is None else first - position + frames)
+        return map(check_values, part_of(blocks, first - position, frames))
 
     def count(self) -> int:
         """Add up the packets' durations where these are exact, which is faster than decoding."""
@@ -131,15 +135,30 @@ class AvDecoder(Decoder):
             return None
         return self._position(piece), itertools.chain([piece], pieces)
 
-    def _as_floats(self, pieces: Iterator[av.AudioFrame]) -> Iterator[np.ndarray]:
+    def _as_floats(self, pieces: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
         """Convert to float32 at the file's first rate and channels, which can change in joined recordings."""
+        form = "fltp" if self.channels <= 2 else "flt"  # lossy codecs give "fltp": an array for each channel
         for kind, run in itertools.groupby(pieces, lambda x: (x.format.name, x.layout.name, x.sample_rate)):
-            if kind == ("fltp", self._layout.name, self.rate) and self.channels <= 2:  # a converter starts threads
-                yield from (piece.to_ndarray().T for piece in run)
+            if kind == (form, self._layout.name, self.rate):  # a converter starts threads
+                yield from run
                 continue
-            converter = av.AudioResampler("flt", self._layout, self.rate)
+            converter = av.AudioResampler(form, self._layout, self.rate)
             for piece in itertools.chain(run, [None]):
-                yield from (block.to_ndarray().reshape(-1, self.channels) for block in converter.resample(piece))
+                yield from converter.resample(piece)
+
+    def _in_blocks(self, pieces: Iterator[av.AudioFrame], wanted: float) -> Iterator[np.ndarray]:
+        """Join the pieces into blocks of about BLOCK_VALUES values, until they hold the `wanted` frames."""
+        while wanted > 0:
+            queue, size = av.AudioFifo(), min(wanted, BLOCK_VALUES // self.channels)
+            for piece in pieces:
+                piece.pts, piece.time_base = None, _NO_CLOCK  # the queue would refuse uneven timestamps
+                queue.write(piece)
+                if queue.samples >= size:
+                    break
+            if (block := queue.read()) is None:
+                return
+            wanted -= block.samples
+            yield block.to_ndarray().T if block.format.is_planar else block.to_ndarray().reshape(-1, self.channels)
 
 
 def _silence(like: av.AudioFrame, samples: int, pts: int | None) -> av.AudioFrame:
@@ -148,17 +167,6 @@ def _silence(like: av.AudioFrame, samples: int, pts: int | None) -> av.AudioFram
         plane.update(bytes(plane.buffer_size))
     piece.sample_rate, piece.pts, piece.time_base = like.sample_rate, pts, like.time_base
     return piece
-
-
-def _in_blocks(pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    """Concatenate the pieces into blocks of about BLOCK_VALUES values."""
-    for piece in pieces:
-        block = [piece]
-        values = piece.size
-        while values < BLOCK_VALUES and (following := next(pieces, None)) is not None:
-            block.append(following)
-            values += following.size
-        yield np.concatenate(block)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import hashlib
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -65,6 +65,14 @@ class _Ids(dict[str, int]):
         self.recased = False
         self.unknown: Counter[str] = Counter()
         self.met_other = False  # such a symbol, since this was last cleared
+        self._by_code_point: defaultdict[int, int] = defaultdict(lambda: len(vocabulary))
+
+    def of_letters(self, line: str) -> bytes | None:
+        """Look up a line such as `A | C A T |` at once, if it has only single letters that were met before."""
+        if line[1::2] != " " * (len(line) // 2):
+            return None
+        ids = line[::2].translate(self._by_code_point).encode("latin-1")
+        return None if len(self._vocabulary) in ids else ids
 
     def __missing__(self, symbol: str) -> int:
         spellings = (symbol, symbol.lower(), symbol.upper()) if self._ignore_case else (symbol,)
@@ -72,6 +80,8 @@ class _Ids(dict[str, int]):
             if (index := self._vocabulary.id_of(spelling)) is not None:
                 self.recased |= spelling != symbol
                 self[symbol] = index
+                if len(symbol) == 1:
+                    self._by_code_point[ord(symbol)] = index
                 return index
         self.unknown[symbol] += 1
         self.met_other = True
@@ -98,15 +108,19 @@ def read_transcripts(
     offsets, spelled, texts = array("q", [0]), array("q"), []
     first_unknown = 0
     for number, line in enumerate(lines, 1):
-        symbols = (line if WORD_END in vocabulary.ids else line.replace(WORD_END, " ")).split()
-        row = list(map(known.__getitem__, symbols))
-        if known.met_other:
-            known.met_other = False
-            first_unknown = first_unknown or number
-            row = [x for x in (vocabulary.unknown if x == no_target else x for x in row) if x is not None]
-        ids.fromlist(row)
+        if ids.itemsize == 1 and (letters := known.of_letters(line)):
+            ids.frombytes(letters)
+            spelled.append(len(letters))
+        else:
+            symbols = (line if WORD_END in vocabulary.ids else line.replace(WORD_END, " ")).split()
+            row = list(map(known.__getitem__, symbols))
+            if known.met_other:
+                known.met_other = False
+                first_unknown = first_unknown or number
+                row = [x for x in (vocabulary.unknown if x == no_target else x for x in row) if x is not None]
+            ids.fromlist(row)
+            spelled.append(len(symbols))
         offsets.append(len(ids))
-        spelled.append(len(symbols))
         if allow_unknown:
             texts.append(vocabulary.join(line.split()))
 

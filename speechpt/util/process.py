@@ -36,5 +36,14 @@ def ask_for_huge_pages() -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed arrays for the next ones. Giving them back costs a page fault for every 4 KiB of a clip.
+
+    Freeing one large block raises its thresholds to that size, up to 32 MiB: see M_MMAP_THRESHOLD in `man mallopt`.
+    """
+    block = bytes(16 << 20)
+    del block
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

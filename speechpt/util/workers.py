@@ -25,7 +25,7 @@ import fsspec.config
 
 from speechpt.errors import JobError
 from speechpt.util.console import progress_bar, say
-from speechpt.util.process import STOP_SIGNALS, usable_cores
+from speechpt.util.process import STOP_SIGNALS, reuse_freed_memory, usable_cores
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -136,6 +136,7 @@ def _serve(parent: Connection, pickled: bytes, arrays: list, memory: Sequence, e
     for number in STOP_SIGNALS:  # sent to the whole process group, but training needs its workers until it has saved
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_the_parent, daemon=True).start()
+    reuse_freed_memory()
     os.environ.clear()
     os.environ.update(environment)
     fsspec.config.conf.update(stores)

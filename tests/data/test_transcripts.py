@@ -39,6 +39,15 @@ def test_an_empty_line_keeps_its_row(content, suffix, capsys):
 
 
 @pytest.mark.parametrize(
+    ("line", "ids"),
+    [("B A | C", [6, 5, 4, 7]), ("B   A", [6, 5]), ("B\tA |", [6, 5, 4]), ("B é |", [6, 3, 4]), ("BAC |", [3, 4])],
+)
+def test_a_line_reads_the_same_once_its_letters_have_been_met(line, ids):
+    transcripts, _ = read(f"{line}\nA B C |\n{line}\n", allow_unknown=True)
+    assert transcripts.targets(0).tolist() == transcripts.targets(2).tolist() == ids
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("A |\nB |\n", "2 lines, but .* 3 clips"),
