@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from support import RATE, exit_status, measured
+from support import RATE, exit_status, measured, spread
 
 HOURS, FILES = 10, 100_000
 COMMAND = ("-m", "speechpt")
@@ -70,13 +70,13 @@ def rows(_speech: Path, work: Path) -> bool:
 
 
 def transcripts(_speech: Path, work: Path) -> bool:
-    rng, results = np.random.default_rng(0), {}
+    rng, results = np.random.default_rng(0), []
     soundfile.write(work / "a.flac", rng.normal(0, 0.1, 10 * RATE), RATE)
     letters = rng.choice(list("ABCDEFGHIJKLMNOPQRSTUVWXYZ"), (1000, 30, 5))
     lines = [" ".join(map("".join, words)) + "\n" for words in letters]
     settings = f"""--config tiny --device cpu task.data={work} task.max_sample_size=160000 dataset.max_tokens=160000
         dataset.num_workers=2 dataset.disable_validation=true optimization.max_update=10""".split()
-    for turn, size in enumerate((100, 100, 1_000_000)):  # the first warms the caches
+    for turn, size in enumerate((100, 1_000_000) * 3):
         (work / "train.tsv").write_text(f"{work}\n" + f"a.flac\t{10 * RATE}\n" * size)
         with (work / "train.wrd").open("w") as words, (work / "train.ltr").open("w") as spelled:
             words.writelines(islice(cycle(lines), size))
@@ -84,12 +84,11 @@ def transcripts(_speech: Path, work: Path) -> bool:
         if not turn:
             measured(*COMMAND, "pretrain", *settings, f"checkpoint.save_dir={work}/origin")
         origin = f"model.w2v_path={work}/origin"
-        results[size] = np.array(
-            measured(*COMMAND, "finetune", *settings, origin, f"checkpoint.save_dir={work}/{turn}")
-        )
-    seconds, peak, private = results[1_000_000] - results[100]
-    print(f"A million transcripts add {seconds:.1f} s, {peak:.2f} GiB at the peak, and {private:.2f} GiB to a worker")
-    return seconds <= 45 and peak <= 1 and private < 0.05
+        results.append(measured(*COMMAND, "finetune", *settings, origin, f"checkpoint.save_dir={work}/{turn}"))
+    added = np.subtract(results[1::2], results[::2])
+    seconds, (peak, private) = added[:, 0].tolist(), added[:, 1:].max(0)
+    print(f"A million transcripts add {spread(seconds)} s, and {peak:.2f} GiB at the peak; {private:.2f} to a worker")
+    return np.median(seconds) <= 45 and peak <= 1 and private < 0.05
 
 
 def segment(flag: str, most_seconds: float, speech: Path, work: Path) -> bool:

@@ -61,7 +61,7 @@ def test_a_seek_in_a_compressed_file_finds_the_very_sample(name, codec, rate, op
     decoded, floats = [], with_av.AvDecoder._as_floats
     monkeypatch.setattr(with_av.AvDecoder, "_as_floats", lambda *x: (decoded.append(y) or y for y in floats(*x)))
     read(Clip(name, 5000, 180_000))
-    assert sum(map(len, decoded)) < 7 * rate
+    assert sum(piece.samples for piece in decoded) < 7 * rate
 
 
 def test_uneven_timestamps_are_noticed_and_then_only_counting_is_trusted(monkeypatch):
