@@ -165,7 +165,7 @@ def _silence(like: av.AudioFrame, samples: int, pts: int | None) -> av.AudioFram
     piece = av.AudioFrame(like.format.name, like.layout.name, samples)
     for plane in piece.planes:
         plane.update(bytes(plane.buffer_size))
-    piece.sample_rate, piece.pts, piece.time_base = like.sample_rate, pts, like.time_base
+    piece.sample_rate, piece.pts = like.sample_rate, pts
     return piece
 
 
