@@ -14,4 +14,5 @@ cd "$root"
 "$python" -m ruff check
 "$python" -m ruff format --check
 "$python" -m mypy
+"$python" -m compileall -q speechpt  # tests start many processes, which may not be allowed to cache bytecode
 "$python" -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"
