@@ -108,7 +108,8 @@ def _from_hub(name: str, language: str | None) -> Pretrained:
 
 
 def _download(name: str, patterns: list[str]) -> Place:
-    from huggingface_hub import snapshot_download
+    """Fetch the files that match `patterns`, from the commit that the model's config.json is served from."""
+    from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.utils import tqdm
 
     class TerminalOnlyBar(tqdm):
@@ -116,11 +117,13 @@ def _download(name: str, patterns: list[str]) -> Place:
             super().__init__(*arguments, **options | {"leave": False, "disable": not sys.stderr.isatty()})
 
     try:
-        return Place(snapshot_download(name, allow_patterns=patterns, tqdm_class=TerminalOnlyBar))
+        # The cache names a folder after its commit. A mirror may announce a latest commit that it cannot list.
+        commit = Path(hf_hub_download(name, "config.json")).parent.name
+        return Place(snapshot_download(name, revision=commit, allow_patterns=patterns, tqdm_class=TerminalOnlyBar))
     except Exception as error:  # each version's HTTP client has errors of its own
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404):
-            hub = "has no such public model (a private one needs `hf auth login`)"
+            hub = "has no such public model with a config.json (a private one needs `hf auth login`)"
         else:
             hub = f"did not provide it either ({type(error).__name__}; check the name, the network and HF_HUB_OFFLINE)"
         raise UserError(

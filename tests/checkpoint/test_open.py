@@ -58,7 +58,7 @@ def test_a_fine_tuned_run_has_its_head_and_vocabulary():
 @pytest.mark.parametrize("name", ["runs/pretrain_bsae", "model", "a/b.pt", "a/checkpoint_5", "./a/b", "/a/b", "a/b/c"])
 def test_a_mistyped_path_is_not_looked_for_on_the_hub(name, monkeypatch):
     Path("runs/pretrain_base").mkdir(parents=True)
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: pytest.fail("asked the hub"))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("asked the hub"))
     with pytest.raises(UserError, match=r"does not exist\.") as error:
         open_pretrained(name)
     assert ("Did you mean runs/pretrain_base?" in str(error.value)) == name.startswith("runs")
@@ -68,8 +68,8 @@ def test_a_hub_name_downloads_only_what_is_read(monkeypatch):
     with pytest.raises(UserError, match="does not exist as a file or folder, and the Hugging Face hub"):
         open_pretrained("lab/speech")  # the tests run offline
 
-    def download(name, allow_patterns, **_):
-        assert name == "lab/speech"
+    def download(name, allow_patterns, revision=None, **_):
+        assert (name, revision) == ("lab/speech", "22aad52")
         for file in Path("hub").iterdir():
             if any(fnmatch(file.name, pattern) for pattern in allow_patterns):
                 shutil.copy(file, "cache")
@@ -78,6 +78,7 @@ def test_a_hub_name_downloads_only_what_is_read(monkeypatch):
     ctc_folder("hub")
     Path("hub/pytorch_model.bin").touch()
     Path("cache").mkdir()
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, file: f"snapshots/22aad52/{file}")
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert open_pretrained("lab/speech").vocabulary == open_pretrained("hf://lab/speech").vocabulary == LETTERS
     assert not Path("cache/pytorch_model.bin").exists()
