@@ -27,8 +27,8 @@ HOURS, FILES = 10, 100_000
 COMMAND = ("-m", "speechpt")
 # Alone, because in a run a small manifest's peak hides below the run's own.
 OPEN = """import sys; from speechpt.config.load import load_config; from speechpt.data.open_split import open_split
-from speechpt.data.corpus import training_corpus
-config = load_config("tiny", sys.argv[1:]); training_corpus(config, open_split(config.task, "train"))"""
+from speechpt.tasks import make_task
+config = load_config("tiny", sys.argv[1:]); make_task(config).corpus(open_split(config.task, "train"), training=True)"""
 BILLION = """import sys, torch; from speechpt.config.load import load_config; from speechpt.util.paths import locate
 from speechpt.interop.export import write_for_sharing; from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.tensor_files import Stored; from speechpt.tasks import make_task
