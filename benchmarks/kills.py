@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
@@ -58,7 +59,7 @@ def interrupt(run: Path, arguments: list[str], moment: str, number: int, rng: ra
     return job.returncode != 0
 
 
-def outcome(run: Path, updates: int) -> dict[str, object]:
+def outcome(run: Path, updates: int) -> dict[str, Sequence]:
     lines = map(json.loads, (run / "log.jsonl").read_text().splitlines())
     files = {file.stem: file.read_bytes() for file in (run / f"checkpoint_{updates}").glob("*.safetensors")}
     return {
@@ -98,6 +99,10 @@ def main() -> int:
         print(f"{count:4} {kind}")
     for name in expected:
         print(f"{name} after {updates} updates: {'identical' if found[name] == expected[name] else 'DIFFERENT'}")
+    for ours, theirs in zip(found["log"], expected["log"], strict=False):
+        if ours != theirs:
+            print(f"The first line that differs is {ours}, and should be {theirs}")
+            break
     print(f"{landed} of {args.kills} signals came before the run had finished")
     return 0 if found == expected and landed >= args.kills / 2 else 1
 

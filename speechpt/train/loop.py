@@ -49,15 +49,15 @@ class Trainer:
             loader.interrupted = lambda: bool(self.cadence.signal)
 
     def train(self, validate_first: bool) -> bool:
-        """Return True after the last update, and False if the run was stopped before it."""
+        """Return True after the last update and its validation, and False if the run was stopped before that."""
         requests = Requests()
         with (
             on_stop_signals(self.cadence.on_signal),
             progress_bar("Training", self.config.optimization.max_update, self.start, self.report.status) as tick,
             closing(iter(self.loader)) as loaded,
         ):
-            if validate_first:
-                self._validate()
+            if validate_first and (stop := self._validate()):
+                return self._stop_in_validation(stop)
             batches = self.report.watch(loaded)
             for update in self._updates():
                 self._accumulate(update, batches)
@@ -73,11 +73,9 @@ class Trainer:
                 if due.log:
                     self._log(update)  # the only read from the device
                 if due.save:  # before validation, so that no failure there can lose it
-                    with self.step.readable():
-                        if self.saver:
-                            self.saver.save(update)
-                if due.validate:
-                    self._validate()
+                    self._save()
+                if due.validate and (stop := self._validate()):
+                    return self._stop_in_validation(stop)
                 if due.stop:
                     break
                 if due.log:
@@ -135,7 +133,13 @@ class Trainer:
         if self.saver:
             self.saver.note_training(self.report.skips_in_a_row)
 
-    def _validate(self) -> None:
+    def _save(self) -> None:
+        with self.step.readable():
+            if self.saver:
+                self.saver.save(self.report.progress.update)
+
+    def _validate(self) -> StopRequest | None:
+        """Validate and rank. If a signal cut that short on any rank, return its request to stop."""
         assert self.validator
         values = self.validator.run(self.watchdog.beat)
         for of_corpus in self.validator.by_corpus:
@@ -147,15 +151,23 @@ class Trainer:
             if self.saver:
                 self.saver.note_validation(line)
         self.report.begin_interval()
+        cut_short = self.cadence.signal and self.validator.loader.failure
+        stops = self.ranks.gather(self.cadence.stop_request() if cut_short else None)
+        return next((stop for stop in stops if stop), None)
+
+    def _stop_in_validation(self, stop: StopRequest) -> bool:
+        """Save this very update, so that the run validates it again when it resumes."""
+        self._save()
+        return self._finish(stop, owes_validation=True)
 
     def _list_bad_files(self) -> None:
         if self.ranks.leader:
             self._bad_files.write()
 
-    def _finish(self, stop: StopRequest | None) -> bool:
+    def _finish(self, stop: StopRequest | None, owes_validation: bool = False) -> bool:
         """Wait until the last checkpoint is whole. If a rank ended earlier, its launcher would kill the leader."""
         update = self.report.progress.update
-        finished = update >= self.config.optimization.max_update
+        finished = update >= self.config.optimization.max_update and not owes_validation
         with self.ranks.sync_errors(), self.step.readable():
             if self.saver:
                 self.saver.finish(update)

@@ -15,6 +15,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from speechpt import convert, finetune, pretrain
+from speechpt.train.validation import Validator
 from tests.support import CPU, SHRUNK, arguments, before_update, finetuning, python, read_log, write_corpus
 
 EVERY_UPDATE = ["common.log_interval=1", "dataset.validate_interval_updates=1"]
@@ -176,6 +177,29 @@ def test_a_signal_is_obeyed_while_a_worker_hangs(data, monkeypatch):
     before_update(monkeypatch, {2: hang})
     assert train(data, "dataset.num_workers=1", updates=1000) == 75
     assert Path(f"run/checkpoint_{read_log('run')[-1]['num_updates']}").is_dir()
+
+
+@pytest.mark.parametrize("update", [3, 6], ids=["midway", "the last"])
+def test_a_validation_that_a_signal_cuts_short_is_done_again(update, data, monkeypatch):
+    options = ["dataset.num_workers=1", "dataset.validate_interval_updates=3"]
+    assert train(data, *options, run="plain") == 0
+    validate = Validator.run
+
+    def signal_before_the_worker_is_ready(validator, after_batch):
+        os.kill(os.getpid(), signal.SIGTERM)
+        with monkeypatch.context() as patch:
+            patch.setattr("speechpt.data.prefetch.GRACE_SECONDS", 0)
+            return validate(validator, after_batch)
+
+    with monkeypatch.context() as patch:
+        before_update(patch, {update: lambda: patch.setattr(Validator, "run", signal_before_the_worker_is_ready)})
+        for _ in range(2):  # the second start begins with that validation
+            assert train(data, *options) == 75
+            last = read_log("run")[-1]
+            assert last["num_updates"] == update and last.get("partial") and Path(f"run/checkpoint_{update}").is_dir()
+    assert train(data, *options) == 0
+    ours, plain = ([(x["num_updates"], x["loss"]) for x in read_log(run, "valid")] for run in ("run", "plain"))
+    assert ours == plain and best() == best("plain") and weights("run") == weights("plain")
 
 
 def test_workers_that_keep_dying_end_the_run_saved(data, monkeypatch, capsys):
