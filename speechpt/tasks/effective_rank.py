@@ -40,6 +40,7 @@ def effective_rank(gram: Tensor) -> float:
         return math.nan
     eigenvalues = torch.linalg.eigvalsh(gram.double())
     # The square root would turn the rounding error of an fp32 sum into a share for each unused dimension.
-    rounding = torch.finfo(torch.float32).eps * eigenvalues.max()
+    # Only that error makes an eigenvalue negative, so the lowest shows its size.
+    rounding = torch.maximum(torch.finfo(torch.float32).eps * eigenvalues.max(), -eigenvalues.min())
     singular_values = (eigenvalues - rounding).clamp(min=0).sqrt()
     return math.exp(torch.special.entr(singular_values / singular_values.sum()).sum())
