@@ -48,6 +48,8 @@ class NativeBackend(Backend):
         compute = super().compute(precision)._replace(fused=True)
         if self.device.type == "cuda":  # on a CPU, torch's generator is slower than the model's own noise
             return compute._replace(device_dropout=True)
+        # On Xeons with AMX, torch 2.9's bf16 convolution is wrong for some shapes, such as groups of 8 channels.
+        compute = compute._replace(conv_in_fp32=True)
         if not onednn.is_available() or compute.dtype != torch.float32:
             return compute
         return compute._replace(linear=onednn.linear, forward_only=onednn.forward_only)

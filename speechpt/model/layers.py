@@ -26,6 +26,7 @@ class Compute(NamedTuple):
 
     dtype: torch.dtype = torch.float32  # of the activations
     grouped_conv: bool = True  # False: one plain convolution for each group
+    conv_in_fp32: bool = False  # for the convolutions over frames
     in_pieces: bool = False  # the feature encoder cuts rows into pieces
     fused: bool = False  # torch's kernels for LayerNorm and attention
     device_dropout: bool = False  # torch's kernels for dropout, which draw from the device's generator

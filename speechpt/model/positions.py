@@ -72,7 +72,8 @@ def conv_over_frames(x: Tensor, weight: Tensor, bias: Tensor, groups: int, compu
     kernel = weight.shape[-1]
     padded = F.pad(x.transpose(1, 2), (kernel // 2, (kernel - 1) // 2))  # [R, in, T + kernel - 1]
     convolve = F.conv1d if compute.grouped_conv else conv_by_group
-    return convolve(padded, weight.to(x.dtype), groups=groups).transpose(1, 2) + bias.to(x.dtype)
+    dtype = torch.float32 if compute.conv_in_fp32 else x.dtype
+    return convolve(padded.to(dtype), weight.to(dtype), groups=groups).to(x.dtype).transpose(1, 2) + bias.to(x.dtype)
 
 
 def conv_by_group(x: Tensor, weight: Tensor, groups: int) -> Tensor:

@@ -6,10 +6,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
+from speechpt.backend.native import NativeBackend
 from speechpt.config.load import load_config
 from speechpt.losses.contrastive import cosines
 from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import EXCLUDED, Compute
+from speechpt.model.positions import conv_over_frames
 from speechpt.tasks.wav2vec2 import Wav2Vec2Model
 from tests.support import (
     LARGE_STYLE,
@@ -125,3 +127,13 @@ def test_every_constant_that_meets_a_bf16_tensor_is_a_bf16_number(style, manifes
         statistics_and_gradients(model, config, training_batch(config))
     assert EXCLUDED in constants.seen
     assert not [x for x in constants.seen if float(torch.tensor(x, dtype=torch.bfloat16)) != x]
+
+
+@pytest.mark.parametrize(("width", "groups", "kernel"), [(32, 4, 16), (96, 8, 32), (64, 16, 128), (768, 16, 19)])
+def test_a_cpu_convolves_frames_rightly_in_bf16(width, groups, kernel):
+    """With AMX, torch's own kernel is off by over 100% for the first three."""
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(4, 99, width), torch.randn(width, width // groups, kernel), torch.randn(width)
+    found = conv_over_frames(x.bfloat16(), weight, bias, groups, NativeBackend("cpu").compute("bf16"))
+    assert found.dtype == torch.bfloat16
+    assert_close(found, conv_over_frames(x, weight, bias, groups, Compute()), 0.01)
