@@ -264,6 +264,7 @@ bear_silence() {
 # Gives every worker an order, prints the new lines of their logs, and fails unless all of them answered. gcloud's
 # status cannot say which did. $work/answers gets a line for each: "status HOST JOB running|EXIT_STATUS".
 poll() {
+  : >"$work/answers" # Ctrl-C can end `sort` before it opens this file, and old answers must not pass for new ones
   if [ -z "$uploaded" ]; then
     # gcloud refuses to copy to several workers if an ssh agent runs that lacks its key.
     call "${upload[@]}" || call env -u SSH_AUTH_SOCK "${upload[@]}" || return

@@ -141,6 +141,24 @@ for worker in 0 1; do
     [[ $(<"$pod/job") == *-train && -e $CLOUD/hanging$worker && ! -e $CLOUD/release ]] && break
   done
 done
+if [ -e "$CLOUD/hold" ]; then
+  mv "$CLOUD/hold" "$CLOUD/held"
+  while [[ -d $CLOUD && ! -e $CLOUD/release ]]; do /bin/sleep 0.05; done
+fi
+"""
+
+# Ctrl-C can end a command before it has opened its output. This does so once, to the one that lists the answers.
+EARLY_CTRL_C = r"""
+[[ $0 == *launch_tpu_pod.sh ]] || return 0
+interrupt_sort() {
+  [[ $1 == sort* && $job == *-train && -z $stopping ]] || return 0
+  until [[ -e $CLOUD/hanging0 && -e $CLOUD/hanging1 ]]; do /bin/sleep 0.02; done
+  kill -INT $$
+  shopt -s extdebug # makes bash skip the command when this trap fails
+  return 1
+}
+set -o functrace
+trap 'interrupt_sort "$BASH_COMMAND"' DEBUG
 """
 
 STAND_INS = {
@@ -205,6 +223,9 @@ class Cloud:
         self.plan(pretrain="hang")
         launcher = self.start(*options)
         until(lambda: self.starts == [1, 1])
+        # A signal should find the launcher where a real one spends its time: in the wait between two polls.
+        (self.folder / "hold").touch()
+        until((self.folder / "held").exists)
         return launcher
 
     def lines(self, name):
@@ -436,6 +457,14 @@ def test_ctrl_c_saves_and_then_deletes(cloud):
     assert cloud.wait(launcher) == 75
     assert "[worker 0] saved" in cloud.output and "nothing costs money" in cloud.output
     assert not cloud.exists
+
+
+def test_ctrl_c_in_the_middle_of_a_poll_saves_too(cloud):
+    (cloud.folder / "early_ctrl_c.sh").write_text(EARLY_CTRL_C)
+    cloud.env["BASH_ENV"] = str(cloud.folder / "early_ctrl_c.sh")
+    cloud.plan(pretrain="hang")
+    assert cloud.launch() == 75
+    assert "[worker 0] saved" in cloud.output and "[worker 1] saved" in cloud.output
 
 
 def test_a_run_outlives_its_terminal_and_a_second_launch_attaches(cloud):
