@@ -1,16 +1,7 @@
 # More pretraining of the data2vec 2.0 model that checkpoint.finetune_from_model names, which gives the architecture.
-# The batch and the masks are Base's, at a fifth of its rate. These values are our own, and not yet run.
-common:
-  log_interval: 200
-
-dataset:
-  max_tokens: 1000000
-  validate_interval_updates: 1000
-
+# The updates, the batch and the rate follow the corpus (docs/recipes.md). These values are our own, and not yet run.
 optimization:
-  max_update: 20000
-  lr: 1.5e-4
-  micro_batches: 16
+  auto_size: true
 
 optimizer:
   adam_betas: [0.9, 0.98]
@@ -19,7 +10,6 @@ optimizer:
 
 lr_scheduler:
   _name: cosine
-  warmup_updates: 2000
 
 model:
   _name: data2vec2
@@ -29,4 +19,4 @@ model:
 
 checkpoint:
   finetune_from_model: ???  # the command line must name it
-  keep_every: 5000
+  keep_every: 2500

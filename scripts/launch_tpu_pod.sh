@@ -101,7 +101,7 @@ set_option() {
 read_arguments() {
   local config=base folder='' suffix override="^[+]*checkpoint[.]save_dir=['\"]?(.*[^'\"])?['\"]?\$"
   local shipped=$root/configs
-  [ "$command" = pretrain ] || config=finetune_10h shipped=$shipped/finetune
+  [ "$command" = pretrain ] || config=auto shipped=$shipped/finetune
   arguments=() save_dir='' config_file=''
   while [ $# -gt 0 ]; do
     case $1 in

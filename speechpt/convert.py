@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from speechpt.checkpoint.format import Checkpoint
 
 EXAMPLES = [
-    "runs/finetune_finetune_10h my-recogniser",
+    "runs/finetune_auto my-recogniser",
     "wav2vec_small.pt wav2vec2-base",
 ]
 
@@ -55,7 +55,10 @@ def _training_facts(checkpoint: "Checkpoint") -> dict[str, str]:
     }
     if progress.corpus_hours:
         facts["Training data"] = f"{progress.corpus_hours:,.2f} hours"
-    if line := RunFolder(checkpoint.folder.parent).validations().get(progress.update):
+    run = RunFolder(checkpoint.folder.parent)
+    if progress.averaged:
+        facts["Weights"] = f"the mean of updates {', '.join(map(str, progress.averaged))}"
+    if line := (run.averages() if progress.averaged else run.validations()).get(progress.update):
         shown = {"loss": ".3f"} | make_task(checkpoint.config).shown
         scores = [f"{name} {line[name]:{style}}" for name, style in shown.items() if line.get(name) is not None]
         facts["On the run's valid split"] = ", ".join(scores)

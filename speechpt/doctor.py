@@ -49,7 +49,7 @@ def check_as_rank(request: Request, device: str | None, tpu_cores: str | None, a
         ask_for_huge_pages()
     from speechpt.diagnostics.checks import run_checks
 
-    config = resolve_without_training(request)
+    config, _ = resolve_without_training(request)
     with run_checks(config, device, lambda: open_devices(device, tpu_cores)) as (report, leader):
         if leader:
             print(json.dumps(report.as_json()) if as_json else report.as_text(), flush=True)

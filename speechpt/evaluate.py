@@ -21,7 +21,7 @@ from speechpt.util.console import say
 from speechpt.util.paths import Place, locate
 
 EXAMPLES = [
-    "runs/finetune_finetune_10h --data labelled --split test",
+    "runs/finetune_auto --data labelled --split test",
     "facebook/wav2vec2-base-960h --data labelled --lm lm.arpa --tune --errors errors.csv",
     "runs/pretrain_base --tpu --data data_manifests",
 ]

@@ -10,13 +10,14 @@ from speechpt.config.load import Overrides, Source, read_request
 __all__ = ["run"]
 
 EXAMPLES = [
-    "--tpu --config finetune_10h task.data=labelled model.w2v_path=runs/pretrain_base",
-    "--config finetune_1h task.data=labelled model.w2v_path=facebook/wav2vec2-xls-r-300m",
+    "--tpu task.data=labelled model.w2v_path=facebook/wav2vec2-xls-r-300m",
+    "task.data=labelled model.w2v_path=facebook/wav2vec2-base-960h optimization.budget_hours=0.5",
+    "--tpu --config finetune_100h task.data=labelled model.w2v_path=runs/pretrain_base",
 ]
 
 
 def run(
-    config: Source = "finetune_10h",
+    config: Source = "auto",
     overrides: Overrides = (),
     *,
     device: str | None = None,

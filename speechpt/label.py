@@ -21,8 +21,8 @@ from speechpt.util.console import count, say
 from speechpt.util.paths import locate
 
 EXAMPLES = [
-    "runs/finetune_finetune_10h --data data_manifests --dest model_labelled --lm lm.arpa",
-    "runs/finetune_finetune_10h --tpu --data data_manifests --dest model_labelled --keep 0.8",
+    "runs/finetune_auto --data data_manifests --dest model_labelled --lm lm.arpa",
+    "runs/finetune_auto --tpu --data data_manifests --dest model_labelled --keep 0.8",
 ]
 
 

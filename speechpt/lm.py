@@ -12,7 +12,7 @@ from speechpt.util.paths import locate
 
 EXAMPLES = [
     "labelled/train.wrd --dest lm.arpa --order 3",
-    "news.txt.gz bible.txt --dest lm.arpa --vocabulary runs/finetune_finetune_10h",
+    "news.txt.gz bible.txt --dest lm.arpa --vocabulary runs/finetune_auto",
 ]
 ORDERS = range(2, 7)  # that KenLM's bindings read
 

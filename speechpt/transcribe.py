@@ -33,9 +33,9 @@ from speechpt.util.paths import Place
 from speechpt.util.text_files import make_folder, user_path
 
 EXAMPLES = [
-    "runs/finetune_finetune_10h interview.mp3",
+    "runs/finetune_auto interview.mp3",
     "facebook/wav2vec2-base-960h recordings --json",
-    "runs/finetune_finetune_10h recordings --lm lm.arpa --format srt --dest subtitles",
+    "runs/finetune_auto recordings --lm lm.arpa --format srt --dest subtitles",
 ]
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}  # by format
 

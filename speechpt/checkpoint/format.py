@@ -52,6 +52,7 @@ class Progress:
     ranked_from: int = 0  # earlier validations scored another split, or scored it differently
     base_model: str = ""  # the hub name of the public model that this run goes back to
     corpus_hours: float = 0.0  # of the train split
+    averaged: list[int] = field(default_factory=list)  # the updates whose mean these weights are, if they are one
 
 
 class Snapshot:
@@ -108,6 +109,8 @@ def _write_with_checksum(file: Place, chunks: Iterable[bytes | memoryview]) -> s
 
 class Checkpoint(Pretrained):
     """A checkpoint of ours. Opening it verifies its files, and reads no tensor into memory."""
+
+    stands_for_run = False  # whether its run folder was named, and not this checkpoint
 
     def __init__(self, folder: Place, with_moments: bool = False) -> None:
         self.folder = folder

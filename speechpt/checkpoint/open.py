@@ -69,7 +69,9 @@ def _open(text: str, language: str | None) -> Pretrained:
 
 def _from_folder(folder: Place, names: list[str], language: str | None) -> Pretrained:
     if STATE in names or RunFolder(folder).checkpoints():
-        return RunFolder(folder).best_for_use() or open_checkpoint(str(folder))
+        checkpoint = RunFolder(folder).best_for_use() or open_checkpoint(str(folder))
+        checkpoint.stands_for_run = STATE not in names
+        return checkpoint
     if "config.json" in names:
         return read_transformers(folder, str(folder), language)
     if files := [name for name in names if name.endswith(".pt")]:

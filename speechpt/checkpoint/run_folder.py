@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from speechpt.checkpoint.format import CHECKSUMS, STATE, Checkpoint, DamagedError, Snapshot
-from speechpt.config.objectives import OBJECTIVES
 from speechpt.errors import UserError
 from speechpt.util.console import say
 from speechpt.util.paths import Place, locate
@@ -23,6 +22,7 @@ from speechpt.util.text_files import flush_folder
 UNFINISHED = ".unfinished"
 BEST = "best.json"
 LOG = "log.jsonl"
+AVERAGE = "checkpoint_average"  # the mean of the best checkpoints, which no run resumes from
 _NAME = re.compile(r"checkpoint_(0|[1-9][0-9]*)")
 
 
@@ -60,12 +60,19 @@ class RunFolder:
             return {int(record["num_updates"]): scores}
         return {}
 
-    def record_best(self, update: int, scores: dict[str, float]) -> None:
-        record = {"checkpoint": self._folder(update).name, "num_updates": update, **scores}
+    def best_is_average(self) -> bool:
+        return bool(self.best()) and json.loads((self.place / BEST).read()).get("checkpoint") == AVERAGE
+
+    def record_best(self, update: int, scores: dict[str, float], name: str = "") -> None:
+        record = {"checkpoint": name or self._folder(update).name, "num_updates": update, **scores}
         (self.place / BEST).write((json.dumps(record) + "\n").encode())
 
     def forget_best(self) -> None:
         (self.place / BEST).remove()
+
+    def forget_average(self) -> None:
+        if (self.place / AVERAGE).names():
+            self._delete(self.place / AVERAGE)
 
     def log_lines(self) -> list[dict[str, Any]]:
         """Return the lines of `log.jsonl`, with NaN for null. One that a crash cut short is left out."""
@@ -83,21 +90,25 @@ class RunFolder:
         lines = (line for line in self.log_lines() if line["split"] == "valid" and "corpus" not in line)
         return {line["num_updates"]: line for line in lines if not line.get("partial")}
 
+    def averages(self) -> dict[int, dict[str, Any]]:
+        """Return the log's lines for the mean of the best checkpoints, by the update at which the run ended."""
+        return {line["num_updates"]: line for line in self.log_lines() if line["split"] == "average"}
+
     def best_for_use(self) -> Checkpoint | None:
-        """Open the best checkpoint, if the run's objective has a score that says how useful a model is."""
+        """Open the best checkpoint, if the run's objective ranks them."""
         for update, scores in self.best().items():
-            for name in scores.keys() & {objective.BEST_BY for objective in OBJECTIVES.values()}:
-                try:
-                    checkpoint = Checkpoint(self._folder(update))
-                except DamagedError as error:
-                    say(f"Warning: {error.problem}. Taking the run's newest checkpoint instead of its best.")
-                    return None
-                say(f"Taking {checkpoint.folder}, the run's best by {name.upper()} ({scores[name]:.2f}%).")
-                return checkpoint
+            try:
+                checkpoint = Checkpoint(self.place / AVERAGE if self.best_is_average() else self._folder(update))
+            except DamagedError as error:
+                say(f"Warning: {error.problem}. Taking the run's newest checkpoint instead of its best.")
+                return None
+            score = f"WER ({scores['wer']:.2f}%)" if "wer" in scores else "validation loss"
+            say(f"Taking {checkpoint.folder}, the run's best by {score}.")
+            return checkpoint
         return None
 
-    def add(self, snapshot: Snapshot) -> Place:
-        folder = self._folder(snapshot.update)
+    def add(self, snapshot: Snapshot, name: str = "") -> Place:
+        folder = self.place / name if name else self._folder(snapshot.update)
         self.sweep()
         if folder.names():  # an earlier save reported a failure, but had written it
             self._delete(folder)
@@ -175,7 +186,8 @@ class RunFolder:
 
     def _unfinished_name(self) -> str | None:
         with suppress(FileNotFoundError):
-            if not self.place.on_disk and _NAME.fullmatch(name := self._unfinished.read().decode(errors="replace")):
+            name = "" if self.place.on_disk else self._unfinished.read().decode(errors="replace")
+            if name == AVERAGE or _NAME.fullmatch(name):
                 return name
         return None
 

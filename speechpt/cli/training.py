@@ -9,12 +9,13 @@ from speechpt.backend.launch import mute_non_leader
 from speechpt.cli.args import add_device_flags, chosen_device, open_devices, run_command, say_starting
 from speechpt.cli.nproc import run_on_ranks
 from speechpt.config.load import Request, read_request, shipped_configs, to_yaml
+from speechpt.config.resizing import sized_keys
 from speechpt.config.schema import Config
 from speechpt.errors import INTERRUPTED, STOPPED, UserError
 from speechpt.util.console import say
 from speechpt.util.process import ask_for_huge_pages
 
-DEFAULT_CONFIGS = {"pretrain": "base", "finetune": "finetune_10h"}
+DEFAULT_CONFIGS = {"pretrain": "base", "finetune": "auto"}
 
 
 def add_config_flags(parser: argparse.ArgumentParser, choices: str = "as for pretrain, or for finetune") -> None:
@@ -37,14 +38,15 @@ def device_in(config: Config) -> str | None:
     return "tpu" if config.common.tpu else "cpu" if config.common.cpu else None
 
 
-def resolve_without_training(request: Request) -> Config:
-    """Return the config that the run would have. If no starting model is named, its own architecture counts."""
-    if not request.origin_name():
-        return request.resolve()
-    from speechpt.train.start import find_start
+def resolve_without_training(request: Request) -> tuple[Config, list[str]]:
+    """Return the config that the run would have, and the keys that only the run itself can decide."""
+    if not request.origin_name() and not sized_keys(request.draft(), ()):
+        return request.resolve(), []
+    from speechpt.tasks import make_task
+    from speechpt.train.preview import preview_run
 
-    config, _ = find_start(request, with_moments=False)
-    return config
+    preview = preview_run(request, make_task)
+    return preview.task.config, preview.undecided
 
 
 def main(command: str, parser: argparse.ArgumentParser, argv: list[str] | None) -> int:
@@ -77,11 +79,14 @@ def _from_flags(command: str, args: argparse.Namespace) -> int:
     if request.origin_name():
         say_starting()
     try:
-        config = resolve_without_training(request)
+        config, undecided = resolve_without_training(request)
     except UserError as error:  # the model may be on another machine
         config = request.resolve()
-        say(f"Warning: this config lacks what its checkpoint decides, since {error}")
-    print(to_yaml(config), end="")
+        undecided = sized_keys(config, request.kept(config))
+        say(f"Warning: this config lacks what its checkpoint or its corpus decides, since {error}")
+    if undecided:
+        say(f"Left out, for the run to choose: {', '.join(undecided)}.")
+    print(to_yaml(config, without=undecided), end="")
     return 0
 
 

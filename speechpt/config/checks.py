@@ -13,7 +13,7 @@ _SCHEDULE_KEYS = {
     "tri_stage": ("phase_ratio", "init_lr_scale", "final_lr_scale"),
 }
 _VALIDATION_KEYS = ("valid_subset", "validate_interval_updates", "validate_after_updates")
-_SAVING_KEYS = ("save_interval_updates", "save_interval_minutes", "keep_interval_updates", "keep_every")
+_SAVING_KEYS = ("save_interval_updates", "save_interval_minutes", "keep_interval_updates", "keep_every", "average_best")
 # Any of these in a pretraining command shows that it was given a fine-tuning recipe.
 _FINETUNING_KEYS = """model.w2v_path model.no_pretrained_weights model.reset_head model.freeze_finetune_updates
 model.adapters_only model.language task.labels"""
@@ -62,7 +62,7 @@ def check_command(command: str, config: Config, given: dict[str, Any]) -> None:
         if command != config.model.COMMAND:
             raise UserError(
                 f"model._name={config.model._name} belongs to a pretraining recipe, which `speechpt pretrain` runs. "
-                "Fine-tune with a fine-tuning config, such as --config finetune_10h."
+                "Fine-tune with a fine-tuning config, such as --config auto."
             )
         if named := config.checkpoint.finetune_from_model:
             raise UserError(
@@ -121,7 +121,12 @@ def unused_keys(config: Config) -> dict[str, str]:
         unused |= dict.fromkeys(("task.weights", "task.sampling_alpha"), "task.data names one corpus")
     elif config.task.weights:
         unused["task.sampling_alpha"] = "task.weights is set"
+    if not config.task.noise_data:
+        unused |= dict.fromkeys(("task.noise_snr", "task.noise_prob"), "task.noise_data is not set")
     if config.dataset.disable_validation:
+        unused |= dict.fromkeys(
+            ("checkpoint.patience", "checkpoint.average_best"), "dataset.disable_validation is true"
+        )
         unused |= {f"dataset.{name}": "dataset.disable_validation is true" for name in _VALIDATION_KEYS}
     if config.checkpoint.no_save:
         unused |= {f"checkpoint.{name}": "checkpoint.no_save is true" for name in _SAVING_KEYS}

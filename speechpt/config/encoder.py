@@ -53,7 +53,6 @@ class EncoderConfig:
     # The key that names a model to start from, then any that say what is taken from that model.
     ORIGIN_KEYS: ClassVar[tuple[str, ...]] = ("checkpoint.finetune_from_model",)
     NEEDS_ORIGIN: ClassVar[bool] = False  # whether a model to start from must be named
-    BEST_BY: ClassVar[str] = ""  # a score's name; if set, opening a run folder gives its best checkpoint by it
     FAMILIES: ClassVar[tuple[str, ...]] = tuple(FAMILY_TITLES)  # the encoders that this objective can train
 
     _name: str = ""

@@ -1,7 +1,7 @@
 """From a recipe and overrides to a config: the defaults, then the recipe, the starting model and the overrides."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import Field, asdict, dataclass, fields, replace
 from pathlib import Path
 from types import UnionType
@@ -12,8 +12,9 @@ import yaml
 from speechpt.config import fairseq
 from speechpt.config.checks import check, check_command, unused_keys
 from speechpt.config.objectives import OBJECTIVES
+from speechpt.config.resizing import UPDATES, shares_of_run, sized_keys
 from speechpt.config.rules import one_of
-from speechpt.config.schema import Config, flatten, inherited
+from speechpt.config.schema import Config, assign, flatten, inherited
 from speechpt.config.settings import LARGE_STYLE, NESTED, Setting, from_file, from_mapping, from_overrides
 from speechpt.errors import UserError
 from speechpt.util.console import say
@@ -73,10 +74,13 @@ class Request:
         """
         settings = self._settings(pre_norm=bool(origin and origin.model.layer_norm_first))
         given = _typed_values(settings)
-        overridden = {setting.key for setting in fairseq.translate([self.overrides]) if setting.text != UNSET}
+        overridden = self.overridden()
         taken = {key: x for key, x in inherited(origin).items() if key not in overridden} if origin else {}
         config = self._build(given | taken)
         config.model.check_family()
+        if not sized_keys(config, ()) and (written_for := self.recipe_updates(config)):
+            shares = shares_of_run(flatten(config), written_for, config.optimization.max_update)
+            assign(config, {key: value for key, value in shares.items() if key not in overridden})
         values = flatten(config)
 
         if ignored := dict.fromkeys(x.key for x in self.recipe + self.overrides if fairseq.is_ignored(x.key)):
@@ -93,6 +97,21 @@ class Request:
             say(f"{source} decides these keys, in place of the config: {', '.join(replaced)}.")
         _report_unused(config, chosen)
         return config
+
+    def overridden(self) -> set[str]:
+        """Return the keys that the command line sets."""
+        return {setting.key for setting in fairseq.translate([self.overrides]) if setting.text != UNSET}
+
+    def kept(self, config: Config) -> set[str]:
+        """Return the keys that sizing must leave alone: the overrides, and all that a self-sizing recipe sets."""
+        if not config.optimization.auto_size:
+            return self.overridden()
+        return set(_typed_values(self._settings(config.model.layer_norm_first)))
+
+    def recipe_updates(self, config: Config) -> int | None:
+        """Return the length of the run that the recipe's own numbers were written for, if it says."""
+        given = _typed_values(replace(self, overrides=[])._settings(config.model.layer_norm_first))
+        return given.get(UPDATES)
 
     def _settings(self, pre_norm: bool) -> list[Setting]:
         recipe = [setting for setting in self.recipe if not setting.key.startswith(LARGE_STYLE)]
@@ -152,13 +171,9 @@ def build_config(values: dict[str, Any]) -> Config:
     """Make a config from typed values by `section.key`, with no check. Other objectives' keys are left out."""
     config = Config(model=OBJECTIVES[values["model._name"]]())
     ours = flatten(config)
-    known = all_keys()
-    for key, value in (config.model.DEFAULTS | values).items():
-        section, _, name = key.partition(".")
-        if key not in known:
-            raise KeyError(key)
-        if key in ours:
-            setattr(getattr(config, section), name, value)
+    if unknown := values.keys() - all_keys().keys():
+        raise KeyError(min(unknown))
+    assign(config, {key: value for key, value in (config.model.DEFAULTS | values).items() if key in ours})
     return config
 
 
@@ -169,8 +184,12 @@ def all_keys() -> dict[str, Field]:
     return {f"{name}.{field.name}": field for name, section in sections for field in fields(section)}
 
 
-def to_yaml(config: Config) -> str:
-    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True, width=1000)
+def to_yaml(config: Config, without: Container[str] = ()) -> str:
+    sections = {
+        section: {name: value for name, value in keys.items() if f"{section}.{name}" not in without}
+        for section, keys in asdict(config).items()
+    }
+    return yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=1000)
 
 
 def _unset(settings: list[Setting]) -> list[str]:

@@ -99,10 +99,9 @@ class CtcConfig(EncoderConfig):
 
     COMMAND: ClassVar = "finetune"
     DEFAULTS: ClassVar = {"task.labels": "ltr", "task.min_sample_size": 0, "task.max_sample_size": 640_000}
-    OWN_KEYS: ClassVar = ("task.labels",)
+    OWN_KEYS: ClassVar = ("task.labels", "optimization.head_lr")
     ORIGIN_KEYS: ClassVar = ("model.w2v_path", "model.reset_head", "model.no_pretrained_weights", "model.language")
     NEEDS_ORIGIN: ClassVar = True
-    BEST_BY: ClassVar = "wer"
 
     _name: str = "wav2vec_ctc"
     feature_grad_mult: float = key(0.0, NOT_NEGATIVE)

@@ -35,6 +35,11 @@ TEMPERATURES = Rule(
     lambda value: len(value) == 3 and min(value) > 0 and value[2] <= 1,
     "[start, floor, decay], each above 0 and the decay at most 1",
 )
+SPEEDS = Rule(lambda value: min(value) >= 0.5 and max(value) <= 2, "factors from 0.5 to 2, such as [0.9, 1.0, 1.1]")
+DECIBELS = Rule(
+    lambda value: len(value) <= 2 and -100 <= value[0] <= value[-1] <= 100,
+    "[lowest, highest] in dB from -100 to 100, such as [5, 20]",
+)
 
 
 def key(default: Any, rule: Rule) -> Any:

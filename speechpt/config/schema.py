@@ -9,7 +9,20 @@ import yaml
 
 from speechpt.config.encoder import EncoderConfig
 from speechpt.config.objectives import Wav2Vec2Config
-from speechpt.config.rules import BETAS, LOSS_WEIGHTS, NOT_EMPTY, NOT_NEGATIVE, PHASES, POSITIVE, WEIGHTS, key, one_of
+from speechpt.config.rules import (
+    BETAS,
+    DECIBELS,
+    LOSS_WEIGHTS,
+    NOT_EMPTY,
+    NOT_NEGATIVE,
+    PHASES,
+    POSITIVE,
+    PROBABILITY,
+    SPEEDS,
+    WEIGHTS,
+    key,
+    one_of,
+)
 
 
 @dataclass
@@ -36,6 +49,10 @@ class TaskConfig:
     normalize: bool = False
     num_batch_buckets: int = key(6, NOT_NEGATIVE)
     labels: str | None = None
+    speed_perturb: list[float] | None = key(None, SPEEDS)
+    noise_data: str | None = key(None, NOT_EMPTY)
+    noise_snr: list[float] = key([5.0, 20.0], DECIBELS)
+    noise_prob: float = key(0.5, PROBABILITY)
 
     @property
     def folders(self) -> list[str]:
@@ -75,8 +92,12 @@ class DatasetConfig:
 
 @dataclass
 class OptimizationConfig:
+    auto_size: bool = False
     max_update: int = key(400_000, POSITIVE)
+    max_epoch: float = key(0.0, NOT_NEGATIVE)
+    budget_hours: float = key(0.0, NOT_NEGATIVE)
     lr: float = key(5e-4, NOT_NEGATIVE)
+    head_lr: float | None = key(None, NOT_NEGATIVE)
     micro_batches: int = key(1, POSITIVE)
     clip_norm: float = key(0.0, NOT_NEGATIVE)
     stop_time_hours: float = key(0.0, NOT_NEGATIVE)
@@ -118,6 +139,8 @@ class CheckpointConfig:
     save_interval_minutes: float = key(15.0, NOT_NEGATIVE)
     keep_interval_updates: int = 3
     keep_every: int = key(0, NOT_NEGATIVE)
+    patience: int = 0
+    average_best: int = key(0, NOT_NEGATIVE)
     no_save: bool = False
     restore_file: str | None = key(None, NOT_EMPTY)
     finetune_from_model: str | None = key(None, NOT_EMPTY)
@@ -140,6 +163,13 @@ def inherited(config: Config) -> dict[str, Any]:
     """Return the keys that another config must take over to hold this one's weights, as `section.key` and value."""
     architecture = {f"model.{name}": getattr(config.model, name) for name in config.model.architecture()}
     return architecture | {"task.normalize": config.task.normalize}
+
+
+def assign(config: Config, values: dict[str, Any]) -> None:
+    """Set typed values by `section.key`, in place and with no check."""
+    for name, value in values.items():
+        section, _, attribute = name.partition(".")
+        setattr(getattr(config, section), attribute, value)
 
 
 def flatten(config: Config) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from dataclasses import replace
 from importlib import util
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,17 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from speechpt.config.schema import Config, flatten
+from speechpt.cost.gpus import Gpus
 from speechpt.cost.slices import Slice
-from speechpt.data.corpus import make_buckets
-from speechpt.data.manifest import JoinedManifest, read_manifest
+from speechpt.data.corpus import Corpus
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
 from speechpt.tasks import make_task
 from speechpt.train.preflight import smaller_state
 from speechpt.util.console import say
-from speechpt.util.paths import locate
 
 Costs = dict[str, Any]  # of one program, from `compiler.read_costs`
+Hardware = Slice | Gpus
 GIB = 2**30
 SHOWN_OPERATIONS = 10
 COMPILER_FIGURES = (
@@ -55,32 +54,24 @@ class Update(NamedTuple):
     sharded: bool = False
 
 
-def shapes_to_plan(config: Config, every_bucket: bool) -> list[Shape]:
-    """Return the shapes of the run's micro-batches, the costliest first. The audio need not be on this machine."""
+def shapes_to_plan(config: Config, corpus: Corpus | None, every_bucket: bool) -> list[Shape]:
+    """Return the shapes of the run's micro-batches, the costliest first. Without a corpus, all clips are longest."""
     task, dataset = config.task, config.dataset
-    files = [locate(folder) / f"{dataset.train_subset}.tsv" for folder in task.folders]
-    if file := next((file for file in files if not file.exists()), None):
+    if not corpus:
         if dataset.max_tokens < task.max_sample_size:
             raise UserError(
                 f"dataset.max_tokens={dataset.max_tokens} is less than one row. Raise it to at least "
                 f"task.max_sample_size, {task.max_sample_size}, or lower that."
             )
         rows = min(dataset.max_tokens // task.max_sample_size, dataset.batch_size or dataset.max_tokens)
-        say(f"There is no {file}, so this assumes clips of task.max_sample_size.")
         return [Shape(rows, task.max_sample_size, task.max_sample_size, 1.0)]
-    parts = [read_manifest(file, find_audio=False) for file in files]
-    manifest = parts[0] if len(parts) == 1 else JoinedManifest.of(parts)
-    if not make_task(config).targets(None, training=True).crops:  # then a clip that is too long is left out
-        clips = np.flatnonzero((manifest.lengths >= task.min_sample_size) & (manifest.lengths <= task.max_sample_size))
-        manifest = replace(manifest, lengths=manifest.lengths[clips]) if len(clips) else manifest
-    # The costliest bucket is not always the longest, which may have a row fewer.
-    buckets = sorted(make_buckets(manifest, config), key=lambda b: -b.rows * _clip_flops(config, b.length))
-    buckets = buckets if every_bucket else buckets[:1]
-    batches = [len(bucket.clips) / bucket.rows for bucket in buckets]
-    return [
-        Shape(b.rows, b.length, int(np.minimum(manifest.lengths[b.clips], b.length).mean()), count / sum(batches))
-        for b, count in zip(buckets, batches, strict=True)
+    shapes = [
+        Shape(b.rows, b.length, int(np.minimum(corpus.manifest.lengths[b.clips], b.length).mean()), share)
+        for b, share in zip(corpus.buckets, corpus.bucket_shares, strict=True)
     ]
+    # The costliest bucket is not always the longest, which may have a row fewer.
+    shapes.sort(key=lambda shape: -shape.rows * _clip_flops(config, shape.length))
+    return shapes if every_bucket else [shapes[0]._replace(share=1.0)]
 
 
 def missing_packages() -> list[str]:
@@ -94,11 +85,6 @@ def compile_update(config: Config, tpu: Slice, shapes: list[Shape], dump: Path |
     `symbols` is the size of the head that a fine-tuning run keeps, if it keeps one.
     """
     missing = missing_packages()
-    if "torch_xla" in missing:
-        raise UserError(
-            "tracing needs torch_xla. In the checkout, run pip install '.[plan]', or '.[xla]' to plan without the TPU "
-            "compiler. Both need Linux on x86-64, and the compiler Python 3.11 to 3.13. No TPU is needed."
-        )
     compiling = not missing
     with tempfile.TemporaryDirectory(prefix="speechpt_") as scratch:
         job = {
@@ -138,37 +124,40 @@ def _run(module: str, job_file: Path) -> None:
         raise RuntimeError(f"speechpt.cost.{module} ended with {result.returncode}:\n{result.stderr[-4000:]}")
 
 
-def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, price: float | None) -> dict[str, Any]:
+def summarise(
+    config: Config, hardware: Hardware, shapes: list[Shape], update: Update, price: float | None
+) -> dict[str, Any]:
     """Return the plan's figures. They are for one device and one update, unless their names say otherwise."""
     micro_batches = config.optimization.micro_batches
-    limit = tpu.generation.gib * GIB
-    steps = Share(tpu.devices).steps(micro_batches)
+    limit = hardware.gib * GIB
+    steps = Share(hardware.devices).steps(micro_batches)
     model_flops = steps * sum(shape.share * shape.rows * _clip_flops(config, shape.length) for shape in shapes)
     plan: dict[str, Any] = {
-        "tpu_type": tpu.name,
-        "devices": tpu.devices,
+        "tpu_type" if isinstance(hardware, Slice) else "gpu_type": hardware.name,
+        "devices": hardware.devices,
         "accumulation_steps": steps,
         "shapes": [{"rows": shape.rows, "samples": shape.length, "share": shape.share} for shape in shapes],
         "device_gib": limit / GIB,
         "state_gib": update.state_bytes / GIB,
         "sharded": update.sharded,
         "model_tflop": model_flops / 1e12,
-        "min_step_ms": model_flops / tpu.peak_flops * 1e3,
+        "min_step_ms": model_flops / hardware.peak_flops * 1e3,
         "needs_compiler": [],
     }
     programs = update.programs
     if not programs:
         plan |= dict.fromkeys(COMPILER_FIGURES) | {"tflop": plan["model_tflop"]}
         if update.state_bytes > limit:
-            plan |= {"fits": False, "advice": _no_room(config, tpu, update)}
+            plan |= {"fits": False, "advice": _no_room(config, hardware, update)}
         return plan | {"needs_compiler": [name for name in COMPILER_FIGURES if plan[name] is None]}
 
+    assert isinstance(hardware, Slice)
     code = sum(costs.get("code", 0) for costs in programs.values())
     peak = code + max(_bytes_in_use(costs) for costs in programs.values())
     compiled = all("out_of_memory" not in costs for costs in programs.values())
     plan |= {"fits": compiled and peak <= limit, "peak_gib": peak / GIB}
     if not plan["fits"]:
-        plan["advice"] = _advice(config, shapes[0], programs, peak, limit) or _no_room(config, tpu, update)
+        plan["advice"] = _advice(config, shapes[0], programs, peak, limit) or _no_room(config, hardware, update)
     if not compiled:
         return plan | dict.fromkeys(("step_ms", "tflop", "gb_accessed", "mfu"))
 
@@ -176,13 +165,13 @@ def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, p
     operations: Counter[tuple[str, str, str]] = Counter()
     for name, costs in programs.items():
         for cycles, origin, _, result in costs["operations"]:
-            operations[(*_describe(origin, name), result)] += runs[name] * cycles / tpu.generation.gigahertz / 1e6
+            operations[(*_describe(origin, name), result)] += runs[name] * cycles / hardware.generation.gigahertz / 1e6
     parts: Counter[str] = Counter()
     for (part, _, _), milliseconds in operations.items():
         parts[part] += milliseconds
     step_ms = parts.total()
     hours = step_ms * config.optimization.max_update / 3.6e6
-    chip_hours = hours * math.ceil(tpu.devices / tpu.generation.devices)
+    chip_hours = hours * hardware.chips_in_use
     useful = sum(shape.share * shape.rows * _clip_flops(config, shape.real_length) for shape in shapes)
     collectives: Counter[str] = sum((Counter(costs["collectives"]) for costs in programs.values()), Counter())
     return plan | {
@@ -190,7 +179,7 @@ def summarise(config: Config, tpu: Slice, shapes: list[Shape], update: Update, p
         "step_ms": step_ms,
         "tflop": sum(runs[name] * costs["flops"] for name, costs in programs.items()) / 1e12,
         "gb_accessed": sum(runs[name] * costs["bytes_accessed"] for name, costs in programs.items()) / 1e9,
-        "mfu": useful * micro_batches / tpu.devices / (step_ms / 1e3) / tpu.peak_flops,
+        "mfu": useful * micro_batches / hardware.devices / (step_ms / 1e3) / hardware.peak_flops,
         "run_hours": hours,
         "chip_hours": chip_hours,
         "cost": None if price is None else price * chip_hours,
@@ -211,9 +200,9 @@ def _bytes_in_use(costs: Costs) -> float:
     return costs["arguments"] + costs["results"] + costs["temporaries"] + costs["other_state"]
 
 
-def _no_room(config: Config, tpu: Slice, update: Update) -> str:
-    remedies = smaller_state(config, tpu.devices, update.sharded)
-    return f"The weights and the optimizer's state alone fill the device. {remedies}Choose a TPU with more memory."
+def _no_room(config: Config, hardware: Hardware, update: Update) -> str:
+    remedies = smaller_state(config, hardware.devices, update.sharded)
+    return f"The weights and the optimizer's state alone fill the device. {remedies}Choose a device with more memory."
 
 
 def _advice(config: Config, shape: Shape, programs: dict[str, Costs], peak: float, limit: float) -> str:

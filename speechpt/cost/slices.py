@@ -39,6 +39,14 @@ class Slice(NamedTuple):
         return GENERATIONS[self.kind]
 
     @property
+    def chips_in_use(self) -> int:
+        return math.ceil(self.devices / self.generation.devices)
+
+    @property
+    def gib(self) -> float:
+        return self.generation.gib
+
+    @property
     def peak_flops(self) -> float:
         """The peak bf16 FLOP/s of one device."""
         return peak_flops(f"TPU {self.kind}")

@@ -34,6 +34,7 @@ class Corpus:
     buckets: list[Bucket]  # shortest first
     transcripts: Transcripts | None = None  # in fine-tuning
     shares: tuple[float, ...] = (1.0,)  # of the training audio, for each of the manifest's parts
+    slowest: float = 1.0  # the speed at which a labelled clip still fits its bucket
 
     def by_source(self) -> list["Corpus"]:
         """Return the same buckets for each of the manifest's parts, with only that part's clips."""
@@ -72,6 +73,16 @@ class Corpus:
             for which in range(len(self.buckets))
         ]
 
+    def rebatched(self, config: Config) -> "Corpus":
+        """Return the same clips in the micro-batches that `config` asks for."""
+        clips = np.sort(np.concatenate([bucket.clips for bucket in self.buckets]))  # in a resumed run's order
+        if self.transcripts:
+            buckets = _labelled_buckets(config, self.manifest, self.transcripts, clips, self.slowest)
+        else:
+            lengths = np.minimum(self.manifest.lengths[clips], config.task.max_sample_size)
+            buckets = _sort_into_buckets(clips, lengths, config)
+        return replace(self, buckets=buckets)
+
     def fingerprint(self) -> str:
         labels = f", labelled {self.transcripts.fingerprint()}" if self.transcripts else ""
         return self.manifest.fingerprint() + labels
@@ -90,6 +101,17 @@ class Corpus:
         """The mean duration of a micro-batch's audio, without padding."""
         micro_batches = (sum(rate for rate, _ in x) / b.rows for x, b in zip(self.draws(), self.buckets, strict=True))
         return 1 / SAMPLE_RATE / sum(micro_batches)  # `draws` counts the clips in one sample of audio
+
+    @property
+    def bucket_shares(self) -> list[float]:
+        """Each bucket's share of the updates."""
+        rates = [sum(rate for rate, _ in x) / b.rows for x, b in zip(self.draws(), self.buckets, strict=True)]
+        return [rate / sum(rates) for rate in rates]
+
+    @property
+    def trained_seconds(self) -> float:
+        """The audio in one pass, after cropping."""
+        return self._cropped_samples() / SAMPLE_RATE
 
     def _cropped_samples(self) -> int:
         return sum(int(np.minimum(self.manifest.lengths[b.clips], b.length).sum()) for b in self.buckets)
@@ -149,7 +171,9 @@ def training_corpus(config: Config, manifest: Manifest, transcripts: Transcripts
     if not transcripts.counts[clips].any():
         raise UserError(f"{transcripts.file} has no text for the clips to train on. Write each clip's transcript.")
     _check_rows_fit(manifest, manifest.lengths[clips], config)
-    return _labelled_corpus(config, manifest, transcripts, clips)
+    slowest = min([1.0, *(task.speed_perturb or ())])
+    buckets = _labelled_buckets(config, manifest, transcripts, clips, slowest)
+    return Corpus(manifest, buckets, transcripts, slowest=slowest)
 
 
 def validation_corpus(config: Config, manifest: Manifest, transcripts: Transcripts) -> Corpus:
@@ -160,7 +184,7 @@ def validation_corpus(config: Config, manifest: Manifest, transcripts: Transcrip
             f"{transcripts.file} has no text to score. Write each clip's transcript, or set "
             "dataset.disable_validation=true."
         )
-    return _labelled_corpus(config, manifest, transcripts, clips)
+    return Corpus(manifest, _labelled_buckets(config, manifest, transcripts, clips), transcripts)
 
 
 def _within(longest: int, manifest: Manifest) -> np.ndarray:
@@ -178,10 +202,14 @@ def _within(longest: int, manifest: Manifest) -> np.ndarray:
     return within
 
 
-def _labelled_corpus(config: Config, manifest: Manifest, transcripts: Transcripts, clips: np.ndarray) -> Corpus:
-    buckets = _sort_into_buckets(clips, np.maximum(manifest.lengths[clips], config.model.min_samples), config)
+def _labelled_buckets(
+    config: Config, manifest: Manifest, transcripts: Transcripts, clips: np.ndarray, slowest: float = 1.0
+) -> list[Bucket]:
+    """Return buckets with room for each clip at the `slowest` speed, so that perturbing it adds no shape."""
+    lengths = np.ceil(manifest.lengths[clips] / slowest).astype(np.int64)
+    buckets = _sort_into_buckets(clips, np.maximum(lengths, config.model.min_samples), config)
     counts = transcripts.counts
-    return Corpus(manifest, [replace(b, targets=max(1, int(counts[b.clips].max()))) for b in buckets], transcripts)
+    return [replace(bucket, targets=max(1, int(counts[bucket.clips].max()))) for bucket in buckets]
 
 
 def _check_rows_fit(manifest: Manifest, lengths: np.ndarray, config: Config) -> None:

@@ -1,5 +1,6 @@
 """Turn the sampler's micro-batches into arrays: the audio, the masks, the noise's seeds, and the task's targets."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,9 @@ import numpy as np
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError
 from speechpt.audio.opening import retry
-from speechpt.audio.reading import Crop, read_crop
+from speechpt.audio.reading import Crop, normalized, read_crop
 from speechpt.config.schema import Config
+from speechpt.data.augment import Noises, at_speed
 from speechpt.data.bad_files import Read, Reads
 from speechpt.data.batch import Batch, map_arrays
 from speechpt.data.corpus import Bucket
@@ -86,12 +88,18 @@ class Dataset:
     """Loads micro-batches. With `probes`, a storage outage raises OutageError, and is not blamed on the files."""
 
     def __init__(
-        self, manifest: Manifest, targets: Targets, config: Config, probes: Sequence[StorageProbe] = ()
+        self,
+        manifest: Manifest,
+        targets: Targets,
+        config: Config,
+        probes: Sequence[StorageProbe] = (),
+        noises: Noises | None = None,
     ) -> None:
         self.manifest = manifest
         self.targets = targets
         self.config = config
         self.probes = probes  # one for each corpus
+        self.noises = noises
         self.time_mask = SpanMask.over_time(config.model)
         self.channel_mask = SpanMask.over_channels(config.model)
 
@@ -116,13 +124,17 @@ class Dataset:
         """Read the clips and draw their masks. Note in `reads` how each read went."""
         model = self.config.model
         seed = self.config.common.seed
+        places = range(len(planned.clips))
+        augmenting: list[np.random.Generator | None] = [None] * len(places)
         if planned.position:
-            rngs = [generator(Stream.TRAIN_ROW, seed, *planned.position, row) for row in range(len(planned.clips))]
+            rngs = [generator(Stream.TRAIN_ROW, seed, *planned.position, place) for place in places]
+            if self.noises or self.config.task.speed_perturb:  # from a stream of its own, which changes no other draw
+                augmenting = [generator(Stream.AUGMENT, seed, *planned.position, place) for place in places]
         else:
             rngs = [generator(Stream.VALID_ROW, clip) for clip in planned.clips]
         clips = [self.manifest.clip(clip) for clip in planned.clips]
         map_reads = _fetching_threads().map if any("://" in clip.file for clip in clips) else map
-        crops = map_reads(partial(self._try_to_read, planned.bucket), planned.clips, rngs)
+        crops = map_reads(partial(self._try_to_read, planned.bucket), planned.clips, rngs, augmenting)
         rows = []
         for place, (clip, rng, crop) in enumerate(zip(planned.clips, rngs, crops, strict=True)):
             if isinstance(crop, AudioError):
@@ -155,17 +167,33 @@ class Dataset:
             keep -= round(keep * model.mask_dropout)
             self.targets.fill(out, row._replace(masked=thin(row.masked, keep, row.rng)))
 
-    def _try_to_read(self, bucket: Bucket, clip: int, rng: np.random.Generator) -> Crop | AudioError:
-        read = partial(self._read, clip, bucket, rng.random() if self.targets.crops else 0)
+    def _try_to_read(
+        self, bucket: Bucket, clip: int, rng: np.random.Generator, augmenting: np.random.Generator | None
+    ) -> Crop | AudioError:
+        speed = float(augmenting.choice(self.config.task.speed_perturb or [1])) if augmenting else 1.0
+        read = partial(self._read, clip, bucket, rng.random() if self.targets.crops else 0, speed)
         try:
-            return self.probes[self.manifest.part_of(clip)].read(read) if self.probes else read()
+            crop = self.probes[self.manifest.part_of(clip)].read(read) if self.probes else read()
         except AudioError as error:
             return error
+        if augmenting and self.noises and (wave := self.noises.mix_into(crop.wave, augmenting)) is not crop.wave:
+            return crop._replace(wave=normalized(wave) if self.config.task.normalize else wave)
+        return crop
 
-    def _read(self, clip: int, bucket: Bucket, position: float) -> Crop:
-        listed = self.manifest.lengths[clip]
-        crop = retry(partial(read_crop, self.manifest.clip(clip), bucket.length, position, self.config.task.normalize))
-        loses_audio = not self.targets.crops and crop.of > bucket.length + CODEC_PADDING
+    def _read(self, clip: int, bucket: Bucket, position: float, speed: float) -> Crop:
+        """Read a clip at this speed, or at its own if it would then be too short, or lose words."""
+        listed, crops = self.manifest.lengths[clip], self.targets.crops
+        limit = math.ceil(bucket.length * speed) if crops else bucket.length
+        crop = retry(partial(read_crop, self.manifest.clip(clip), limit, position, self.config.task.normalize))
+        if speed != 1:
+            changed = crop._replace(wave=at_speed(crop.wave, speed)[: bucket.length])
+            fits = crops or crop.of <= min(bucket.length, bucket.length * speed + 1)
+            return (
+                changed
+                if fits and self.targets.accepts(clip, changed, listed)
+                else self._read(clip, bucket, position, 1)
+            )
+        loses_audio = not crops and crop.of > bucket.length + CODEC_PADDING
         if loses_audio or not self.targets.accepts(clip, crop, listed):
             raise AudioError(f"it {wrong_length(crop.of, listed)}")
         return crop

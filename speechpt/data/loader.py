@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from speechpt.config.schema import CommonConfig, Config
+from speechpt.data.augment import open_noises
 from speechpt.data.bad_files import BadFiles, Reads
 from speechpt.data.batch import Batch, map_arrays
 from speechpt.data.corpus import Corpus
@@ -55,7 +56,8 @@ class Loader:
     ) -> "Loader":
         per_update = share.steps(sampler.micro_batches)
         steps = range(updates.start * per_update, updates.stop * per_update)
-        dataset = Dataset(corpus.manifest, targets, config, [StorageProbe(x) for x in corpus.manifest.parts])
+        probes = [StorageProbe(part) for part in corpus.manifest.parts]
+        dataset = Dataset(corpus.manifest, targets, config, probes, open_noises(config.task))
         return cls(corpus, dataset, share, partial(sampler.step, share), steps)
 
     @classmethod

@@ -14,6 +14,7 @@ class Stream(IntEnum):
     VALID_ROW = 3
     NOISE = 4  # layerdrop, and the rows' seeds
     SLOT_COUNT = 5
+    AUGMENT = 6  # speed perturbation and mixed-in noise
 
 
 def generator(stream: Stream, *position: int) -> np.random.Generator:

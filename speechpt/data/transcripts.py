@@ -102,6 +102,8 @@ def read_transcripts(
     and stay in the texts. Without it they are an error, whose advice ends with `fix`, and no texts are kept.
     """
     file, lines = _spelled_lines(manifest, labels, vocabulary)
+    if isinstance(lines, LabelLines) and labels == "ltr" and manifest.labels("wrd").exists():
+        _warn_if_different(lines, manifest.labels("wrd"), manifest)
     no_target = len(vocabulary)
     known = _Ids(vocabulary, ignore_case)
     ids = array("B" if no_target < 2**8 else "H" if no_target < 2**16 else "I")
@@ -135,10 +137,10 @@ def read_transcripts(
     return Transcripts(file, texts, np.asarray(ids), np.asarray(offsets), known.recased)
 
 
-def symbols_of(manifest: Manifest, labels: str) -> list[str]:
-    """Return the symbols that a split's transcripts use, sorted."""
+def symbols_of(manifest: Manifest, labels: str, vocabulary: Vocabulary | None = None) -> list[str]:
+    """Return the symbols that a split's transcripts use, sorted. Words are spelled as `vocabulary` spells them."""
     symbols: set[str] = set()
-    for line in _spelled_lines(manifest, labels, None)[1]:
+    for line in _spelled_lines(manifest, labels, vocabulary)[1]:
         symbols.update(line.split())
     return sorted(set(map(composed, symbols)) - set(SPECIALS))
 
@@ -153,10 +155,7 @@ def _spelled_lines(manifest: Manifest, labels: str, vocabulary: Vocabulary | Non
             f"there are no transcripts {file}. Write {words.name} beside {manifest.file.name}, with one line of words "
             "for each clip, in the same order. `speechpt manifest` does that for a corpus that has transcripts."
         )
-    lines = LabelLines(file, manifest)
-    if vocabulary and labels == "ltr" and words.exists():
-        _warn_if_different(lines, words, manifest)
-    return file, lines
+    return file, LabelLines(file, manifest)
 
 
 def _warn_if_different(lines: LabelLines, words: Place, manifest: Manifest) -> None:

@@ -37,6 +37,8 @@ def generated_batches(config: Config, lengths: Sequence[int], rows: int, share: 
             "task.weights": None,
             "task.audio_root": None,
             "task.labels": "ltr",
+            "task.speed_perturb": None,
+            "task.noise_data": None,
             "task.num_batch_buckets": 1,
             "task.min_sample_size": 0,
             "task.max_sample_size": max(lengths),

@@ -18,8 +18,8 @@ from speechpt.config.schema import Config, flatten
 from speechpt.errors import UserError
 
 _PACKAGE = Path(__file__).parent.parent
-_PATH_KEYS = """task.data task.audio_root checkpoint.save_dir checkpoint.restore_file checkpoint.finetune_from_model
-model.w2v_path"""
+_PATH_KEYS = """task.data task.audio_root task.noise_data checkpoint.save_dir checkpoint.restore_file
+checkpoint.finetune_from_model model.w2v_path"""
 _WORD = r"""[^\s'"`(),;]"""
 _PART_OF_A_PATH = rf"{_WORD}*[/\\](?:{_WORD}*[\w/>])?"
 _PRIVATE = {

@@ -9,7 +9,7 @@ from speechpt.model.layers import Compute
 from speechpt.tasks.ctc import CtcTask
 from speechpt.tasks.data2vec2 import Data2Vec2Task
 from speechpt.tasks.wav2vec2 import Wav2Vec2Task
-from speechpt.train.health import warn_of_defect
+from speechpt.train.health import sound_model
 from speechpt.train.task import RANDOM_WEIGHTS, Start, Task
 
 # By `model._name`.
@@ -21,10 +21,8 @@ def make_task(config: Config, start: Start = RANDOM_WEIGHTS) -> Task:
 
 
 def open_model(name: str, language: str | None = None) -> Pretrained:
-    """Open any checkpoint, with a warning if its run's log shows that it is not sound."""
-    model = open_pretrained(name, language)
-    warn_of_defect(model, make_task(model.config))
-    return model
+    """Open any checkpoint, and for a run folder never one that its log shows to have collapsed."""
+    return sound_model(open_pretrained(name, language), make_task)
 
 
 def check_heads(model: Pretrained) -> None:

@@ -27,11 +27,13 @@ from speechpt.model.encoder import Encoder, Masks
 from speechpt.model.flops import encoder_flops
 from speechpt.model.layers import Compute, Linear
 from speechpt.model.noise import Noise, Site, dropout
+from speechpt.tasks.head import extend_vocabulary, extend_weights, is_one_symbol, known_share
 from speechpt.text.decoding import text_of, words_of_path
 from speechpt.text.error_rates import count_errors, error_rates
 from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, read_dictionary
 from speechpt.train.task import FRAME_LABELS, RANDOM_WEIGHTS, Phase, Start, Task, Tensors, Values
 from speechpt.util.console import count, say
+from speechpt.util.paths import Place
 
 ENGLISH = Vocabulary((*SPECIALS, WORD_END, *"ABCDEFGHIJKLMNOPQRSTUVWXYZ'"))  # sizes the head where there is no data
 SYMBOLS_PER_SECOND = 20  # of fast English, for a bucket that has no transcripts to measure
@@ -159,6 +161,7 @@ def _shortened(text: str) -> str:
 class CtcTask(Task):
     shown: ClassVar = {"wer": ".2f", "cer": ".2f", "blank_share": ".3f"}
     ranked_by = ("wer", "cer", "loss", "blank_share")
+    watched = ("wer", "cer")
     most_passes = math.inf  # the recipe for ten minutes of labels makes thousands
     vocabulary: Vocabulary
 
@@ -192,24 +195,45 @@ class CtcTask(Task):
         checkpoint, origin = self.start
         if checkpoint:
             return checkpoint.require_vocabulary(), (
-                f"start a run with another head: model.w2v_path={checkpoint.folder} model.reset_head=true and a new "
+                f"start a run that adds them to the head: model.w2v_path={checkpoint.folder} and a new "
                 "checkpoint.save_dir"
             )
         if origin and self._keeps_head(origin):
-            try:
-                vocabulary = origin.require_vocabulary()
-            except UserError as error:
-                raise UserError(f"{error} Or start a new head with model.reset_head=true.") from None
-            self._head_notice = f"Keeping the head of {origin.source}, which has {len(vocabulary)} symbols."
-            return vocabulary, f"set model.reset_head=true: this vocabulary is that of the head of {origin.source}"
+            return self._extended_vocabulary(origin, manifest), "list each as a symbol in the dictionary beside them"
         symbols: list[str] = []
-        files, sources = [part.beside(f"dict.{self.labels}.txt") for part in manifest.parts], []
+        files, sources = [self._dictionary(part) for part in manifest.parts], []
         for part, file in zip(manifest.parts, files, strict=True):
             symbols += read_dictionary(file).symbols if file.exists() else symbols_of(part, self.labels)
             sources.append(str(file) if file.exists() else f"the training transcripts, as there is no {file}")
         vocabulary = Vocabulary(tuple(dict.fromkeys([*SPECIALS, *symbols])))
         self._head_notice = f"Starting a new head of {len(vocabulary)} symbols, from {' and '.join(sources)}."
         return vocabulary, f"add these symbols to {files[0] if len(files) == 1 else 'the dictionary beside it'}"
+
+    def _extended_vocabulary(self, origin: Pretrained, manifest: Manifest) -> Vocabulary:
+        """Return the vocabulary of the origin's head, with the symbols that the training transcripts add to it."""
+        try:
+            known = origin.require_vocabulary()
+        except UserError as error:
+            raise UserError(f"{error} Or start a new head with model.reset_head=true.") from None
+        symbols: dict[str, None] = {}
+        for part in manifest.parts:
+            file = self._dictionary(part)
+            listed = read_dictionary(file).symbols if file.exists() else ()
+            # Several letters that no dictionary lists are a word that was not spelled out, which is a mistake.
+            wanted = (x for x in symbols_of(part, self.labels, known) if is_one_symbol(x, known) or x in listed)
+            symbols |= dict.fromkeys(wanted)
+        vocabulary = extend_vocabulary(known, symbols)
+        self.knows_labels = known_share(known, symbols) >= 0.5
+        self._head_notice = f"Keeping the head of {origin.source}, which has {len(known)} symbols"
+        if vocabulary.symbols[: len(known)] != known.symbols:
+            self._head_notice += ", in the transcripts' case"
+        if new := vocabulary.symbols[len(known) :]:
+            self._head_notice += f", and adding {len(new)}: {_shortened(' '.join(new))}"
+        self._head_notice += "."
+        return vocabulary
+
+    def _dictionary(self, manifest: Manifest) -> Place:
+        return manifest.beside(f"dict.{self.labels}.txt")
 
     def _keeps_head(self, origin: Pretrained) -> bool:
         return origin.has(HEAD) and not self.settings.reset_head and not self.settings.no_pretrained_weights
@@ -236,7 +260,14 @@ class CtcTask(Task):
             say(f"Taking the architecture alone of {origin.source}.")
             return
         say(f"Taking the weights of {origin.source}.")
-        fresh = () if self._keeps_head(origin) else HEAD
+        fresh = HEAD
+        if self._keeps_head(origin):
+            known, head = origin.require_vocabulary(), cast(CtcModel, model).head
+            with torch.device("meta"):  # only checks that the head fits its own vocabulary
+                origin.load_weights(nn.ModuleDict({"head": Linear(head.in_features, len(known))}))
+            weight, bias = (origin.tensors[f"head.{name}"].read().float() for name in ("weight", "bias"))
+            weight, bias = extend_weights(weight, bias, known, self.vocabulary, head.weight.detach())
+            head.load_state_dict({"weight": weight, "bias": bias})
         if not origin.has(adapters(self.settings)):
             fresh += adapters(self.settings)
         if self.settings.has_mask_embedding and not origin.has(MASK_EMBEDDING):
@@ -256,8 +287,10 @@ class CtcTask(Task):
                 f"Only the adapters and the head train. They are saved in adapter.{self.settings.language}.safetensors."
             )
         if head_only := self.settings.freeze_finetune_updates:
-            never = head_only >= self.config.optimization.max_update
-            say(f"Only the head trains until update {head_only:,}{', so the encoder never does' if never else ''}.")
+            if head_only >= self.config.optimization.max_update:
+                say(f"Warning: model.freeze_finetune_updates={head_only} lasts the whole run, so only the head trains.")
+            else:
+                say(f"Only the head trains until update {head_only:,}.")
 
     def loss(self, model: nn.Module, batch: Batch, scalars: Tensors, noise: Noise | None) -> Tensors:
         masks = Masks.of(batch) if noise else None
@@ -305,10 +338,13 @@ class CtcTask(Task):
             advice = "CTC begins this way, and letters should follow once the loss falls further."
         else:
             advice = (
-                "Likely causes are too few updates, an optimization.lr that is too high or too low, and transcripts "
+                "Likely causes are too few updates, an optimization.lr that is too high, and transcripts "
                 "that are not in the order of the manifest's rows."
             )
         return {"blank": f"the output is still blank, in {line['blank_share']:.1%} of frames. {advice}"}
+
+    def is_starting(self, line: Values) -> bool:
+        return _is_blank(line)
 
     def sort_key(self, scores: Values) -> tuple[float, ...]:
         """Put blank output last. Its WER of 100 would beat a model's first attempts at words."""

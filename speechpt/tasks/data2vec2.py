@@ -188,7 +188,7 @@ class Data2Vec2Task(Task):
             model.get_submodule("teacher").load_state_dict(model.get_submodule("encoder.transformer").state_dict())
 
     def announce(self, parameters: int, seconds: float) -> None:
-        if parameters > TOY_PARAMETERS and seconds < RECIPE_SECONDS / 3:
+        if not self.began_from_model and parameters > TOY_PARAMETERS and seconds < RECIPE_SECONDS / 3:
             say(
                 f"Warning: this batch is far below the recipe's {RECIPE_SECONDS:,} s, and users report worse models "
                 "from smaller ones. Raise optimization.micro_batches."

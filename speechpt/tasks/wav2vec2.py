@@ -192,7 +192,7 @@ class Wav2Vec2Task(Task):
         return Wav2Vec2Model(self.settings, compute)
 
     def announce(self, parameters: int, seconds: float) -> None:
-        if parameters <= TOY_PARAMETERS or seconds >= RECIPE_SECONDS / 4:
+        if self.began_from_model or parameters <= TOY_PARAMETERS or seconds >= RECIPE_SECONDS / 4:
             return
         lr = self.config.optimization.lr
         fitting = RECIPE_LR * math.sqrt(seconds / RECIPE_SECONDS)
@@ -318,8 +318,9 @@ class Wav2Vec2Task(Task):
         too_early = update < 300 + warmup_updates(self.config) // 5
         if too_early or update - self._last_better_than_chance < PLATEAU_UPDATES:
             return ""
+        change = "lower optimization.lr" if self.began_from_model else "change optimization.lr, mostly downwards"
         return (
             f"the loss is stuck at chance: loss_0 is {line['loss_0']:.2f}, and guessing gives {chance:.2f}. The likely "
-            "cause is a learning rate that does not suit the batch: change optimization.lr, mostly downwards, or raise "
+            f"cause is a learning rate that does not suit the batch: {change}, or raise "
             "optimization.micro_batches. Also check that the audio is speech, and not silence or noise."
         )

@@ -62,6 +62,16 @@ def validates_at(config: Config, update: int) -> bool:
     return not (dataset.disable_validation or early) and every(dataset.validate_interval_updates, config, update)
 
 
+def validations_in(config: Config, updates: range) -> int:
+    """Return how many of these updates, which reach to the run's last, are validated."""
+    dataset = config.dataset
+    if dataset.disable_validation or not updates:
+        return 0
+    interval = dataset.validate_interval_updates or updates.stop
+    first = max(updates.start, dataset.validate_after_updates)
+    return 1 + len(range(-(-first // interval) * interval, updates[-1], interval))
+
+
 def every(interval: int, config: Config, update: int) -> bool:
     """Return whether this update is a multiple of `interval`, or the last."""
     return update == config.optimization.max_update or (interval > 0 and update % interval == 0)

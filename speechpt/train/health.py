@@ -2,8 +2,9 @@
 
 from speechpt.checkpoint.format import Checkpoint
 from speechpt.checkpoint.run_folder import RunFolder
+from speechpt.errors import UserError
 from speechpt.interop.pretrained import Pretrained
-from speechpt.train.task import Task, Values
+from speechpt.train.task import MakeTask, Task, Values
 from speechpt.util.console import count, say
 
 STARVED_SHARE = 0.3  # of the time spent waiting for the loader
@@ -75,14 +76,43 @@ class Health:
         return self._starved
 
 
-def warn_of_defect(model: Pretrained, task: Task) -> None:
-    """Warn if the last validation up to a checkpoint of ours showed a defect, and name its run's best checkpoint."""
-    if not isinstance(model, Checkpoint):
-        return
+def defects(task: Task, run: RunFolder) -> dict[int, str]:
+    """Return what the log shows to be wrong with each of the run's checkpoints, or an empty text.
+
+    Its last validation decides, and so does a later training line at its own update.
+    """
+    validations = run.validations()
+    training = {line["num_updates"]: line for line in run.log_lines() if line["split"] == "train"}
+    found = {}
+    for update in run.checkpoints():
+        validated = max((earlier for earlier in validations if 0 < earlier <= update), default=0)
+        found[update] = task.defect(validations[validated]) if validated else ""
+        if not found[update] and validated < update and update in training:
+            found[update] = task.defect(training[update])
+    return found
+
+
+def sound_model(model: Pretrained, make_task: MakeTask) -> Pretrained:
+    """Return the model, or in place of a run's collapsed checkpoint, that run's newest sound one.
+
+    A collapsed checkpoint that was named itself only gets a warning.
+    """
+    if not isinstance(model, Checkpoint) or model.progress.averaged:
+        return model
     run = RunFolder(model.folder.parent)
-    earlier = [line for update, line in run.validations().items() if 0 < update <= model.progress.update]
-    if not earlier or not (finding := task.defect(earlier[-1])):
-        return
-    best = [place for update, place in run.checkpoints().items() if update in run.best()]
-    advice = f"The run's best checkpoint is {best[0]}." if best else "The run has no better checkpoint on record."
-    say(f"Warning: {model.folder} is not sound. In its validation, {finding} {advice}")
+    found = defects(make_task(model.config), run)
+    if not (finding := found.get(model.progress.update)):
+        return model
+    sound = [run.checkpoints()[update] for update, defect in found.items() if not defect]
+    if not model.stands_for_run:
+        best = [place for update, place in run.checkpoints().items() if update in run.best()] or sound[-1:]
+        advice = f"The run's best checkpoint is {best[0]}." if best else "The run has no better checkpoint on record."
+        say(f"Warning: {model.folder} is not sound. In its log, {finding} {advice}")
+        return model
+    if not sound:
+        raise UserError(
+            f"{run.place} has no sound checkpoint. In its log, {finding} To use one all the same, name it: "
+            f"{model.folder}."
+        )
+    say(f"Taking {sound[-1]}, the run's last sound checkpoint. After it, {finding}")
+    return Checkpoint(sound[-1])

@@ -32,13 +32,14 @@ def json_line(split: str, values: Values) -> str:
 
 def plain_line(split: str, values: Values, shown: dict[str, str], columns: float = math.inf) -> str:
     """Format a line for people, with as many numbers as fit. `shown` has the task's own keys, with their formats."""
-    formats = {"loss": ".3f", **shown, "audio_per_s": ",.0f", "mfu": ".1%", "gnorm": ".2f", "lr": ".2e", "epoch": ".2f"}
+    formats = {"loss": ".3f", **shown, "audio_per_s": ",.0f", "hours_left": ",.2f", "epoch": ".2f"}
+    formats |= {"mfu": ".1%", "gnorm": ".2f", "lr": ".2e"}
     parts = {name: f" | {name} {values[name]:{form}}" for name, form in formats.items() if name in values}
     start = f"{split} {values.get('num_updates', '')}".strip()
     if "corpus" in values:
         start += f" | {_ending(values['corpus'])}"
     end = " | partial" if values.get("partial") else ""
-    essential = {"loss", "audio_per_s"} if split == "train" else {"loss"}
+    essential = {"loss", "audio_per_s", "hours_left"} if split == "train" else {"loss"}
     optional = [name for name in parts if name not in essential]
     while optional and len(start + "".join(parts.values()) + end) > columns:
         del parts[optional.pop()]
@@ -89,7 +90,7 @@ class RunLog:
         group = "_".join([split, *re.findall(r"\w+", values.get("corpus", ""))])
         shares = {f"corpus_shares/{index}": x for index, x in enumerate(values.get("corpus_shares", ()))}
         for name, value in (values | shares).items():
-            if name not in ("num_updates", "corpus", "corpus_shares") and math.isfinite(value):
+            if name not in ("num_updates", "corpus", "corpus_shares", "averaged") and math.isfinite(value):
                 self._add_event(int(values["num_updates"]), summary=summary.scalar(f"{group}/{name}", float(value)))
         if self._on_disk:
             self.flush()

@@ -3,23 +3,28 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
+from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.schema import Config
 from speechpt.data.bad_files import BadFileList
 from speechpt.data.batch import Batch
 from speechpt.data.loader import Loader
 from speechpt.data.sampler import BatchSampler
 from speechpt.errors import BAD_INPUT, JOB_FAILED, STOPPED, UserError, error_with
+from speechpt.train.averaging import average_best, wants_average
 from speechpt.train.cadence import Cadence, Requests, StopRequest
 from speechpt.train.health import Health
 from speechpt.train.profile import with_one_profiled
+from speechpt.train.ranking import has_plateaued
 from speechpt.train.report import Reporter
 from speechpt.train.saver import SUSPECT_SKIPS, Saver
 from speechpt.train.schedules import learning_rate
 from speechpt.train.step import TrainStep
+from speechpt.train.task import Values
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
-from speechpt.util.console import progress_bar, say
+from speechpt.util.console import count, progress_bar, say
 from speechpt.util.paths import locate
 from speechpt.util.process import on_stop_signals
 
@@ -36,12 +41,14 @@ class Trainer:
     report: Reporter
     saver: Saver | None
     watchdog: Watchdog
+    validations: list[Values]  # since the ranking began
 
     def __post_init__(self) -> None:
         self.ranks = self.step.backend.ranks
         self.start = self.report.progress.update
         self.cadence = Cadence(self.config, self.watchdog.began)
         self.health = Health(self.step.task, self.step.backend.counters())
+        self._plateaued = has_plateaued(self.step.task, self.validations)
         self._seen_before = self.sampler.clips_seen(self.start)
         loaders = [self.loader, self.validator.loader] if self.validator else [self.loader]
         self._bad_files = BadFileList(locate(self.config.checkpoint.save_dir), [x.bad_files for x in loaders])
@@ -49,7 +56,7 @@ class Trainer:
             loader.interrupted = lambda: bool(self.cadence.signal)
 
     def train(self, validate_first: bool) -> bool:
-        """Return True after the last update and its validation, and False if the run was stopped before that."""
+        """Return True once the run has ended by itself, and False if it was stopped before that."""
         requests = Requests()
         with (
             on_stop_signals(self.cadence.on_signal),
@@ -59,34 +66,38 @@ class Trainer:
             if validate_first and (stop := self._validate()):
                 return self._stop_in_validation(stop)
             batches = self.report.watch(loaded)
+            self.report.begin_interval()
             for update in self._updates():
                 self._accumulate(update, batches)
                 requests = self._gather_requests(update)
                 if requests.drop_update:  # the run then stops, at the update before
                     update -= 1
                 else:
-                    self.step.apply(learning_rate(self.config, update - 1))
+                    self.step.apply(*(learning_rate(self.config, update - 1, head) for head in (False, True)))
                     self.report.count_update()
                     tick()
 
                 due = self.cadence.at(update, requests)
+                self.report.forecast(update, due.log)
                 if due.log:
                     self._log(update)  # the only read from the device
                 if due.save:  # before validation, so that no failure there can lose it
                     self._save()
                 if due.validate and (stop := self._validate()):
                     return self._stop_in_validation(stop)
-                if due.stop:
+                if due.stop or self._plateaued:
                     break
                 if due.log:
                     self.report.pictures(again=due.validate or update == self.config.optimization.max_update)
                     self.watchdog.beat()
                     self.report.begin_interval()
-            return self._finish(requests.stop)
+            if self._plateaued:
+                self._save(last=True)
+            return self._finish(requests.stop) and self._average()
 
     def _updates(self) -> Iterable[int]:
         config = self.config
-        updates = range(self.start + 1, config.optimization.max_update + 1)
+        updates = range(0) if self._plateaued else range(self.start + 1, config.optimization.max_update + 1)
         if config.common.profile:
             return with_one_profiled(updates, self.step.backend, locate(config.checkpoint.save_dir))
         return updates
@@ -133,10 +144,10 @@ class Trainer:
         if self.saver:
             self.saver.note_training(self.report.skips_in_a_row)
 
-    def _save(self) -> None:
+    def _save(self, last: bool = False) -> None:
         with self.step.readable():
             if self.saver:
-                self.saver.save(self.report.progress.update)
+                self.saver.save(self.report.progress.update, last)
 
     def _validate(self) -> StopRequest | None:
         """Validate and rank. If a signal cut that short on any rank, return its request to stop."""
@@ -150,10 +161,23 @@ class Trainer:
         with self.step.readable():
             if self.saver:
                 self.saver.note_validation(line)
+        self.validations.append(line)
+        self._plateaued = self.ranks.anyone(has_plateaued(self.step.task, self.validations))
         self.report.begin_interval()
         cut_short = self.cadence.signal and self.validator.loader.failure
         stops = self.ranks.gather(self.cadence.stop_request() if cut_short else None)
         return next((stop for stop in stops if stop), None)
+
+    def _average(self) -> bool:
+        """Average the best checkpoints, if that is wanted. Return False if a stop leaves it to the next start."""
+        task, run = self.step.task, RunFolder(locate(self.config.checkpoint.save_dir))
+        if not self.validator or not wants_average(task):
+            return True
+        validate = partial(self.validator.run, self.watchdog.beat)
+        if self.ranks.anyone(bool(self.cadence.signal)) or not average_best(self.step, run, self.report, validate):
+            say("Stopped before the best checkpoints were averaged. Run the same command to finish.")
+            return False
+        return True
 
     def _stop_in_validation(self, stop: StopRequest) -> bool:
         """Save this very update, so that the run validates it again when it resumes."""
@@ -167,12 +191,18 @@ class Trainer:
     def _finish(self, stop: StopRequest | None, owes_validation: bool = False) -> bool:
         """Wait until the last checkpoint is whole. If a rank ended earlier, its launcher would kill the leader."""
         update = self.report.progress.update
-        finished = update >= self.config.optimization.max_update and not owes_validation
+        early = update < self.config.optimization.max_update
+        finished = (self._plateaued or not early) and not owes_validation
         with self.ranks.sync_errors(), self.step.readable():
             if self.saver:
-                self.saver.finish(update)
+                self.saver.finish(update, goes_on=early and not finished)
             if stop and stop.status != STOPPED:
                 raise error_with(stop.status, stop.reason)
+        if finished and early:
+            say(
+                f"Ending at update {update}: the last {count(self.config.checkpoint.patience, 'validation')} brought "
+                "no better score (checkpoint.patience)."
+            )
         if stop and not finished:
             unsaved = self.config.checkpoint.no_save
             advice = "Nothing was saved (checkpoint.no_save)." if unsaved else "Run the same command to go on."

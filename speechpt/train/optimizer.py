@@ -12,6 +12,8 @@ from torch import Tensor
 from speechpt.backend.base import Backend
 from speechpt.checkpoint.format import Checkpoint, Moments
 from speechpt.config.schema import OptimizerConfig
+from speechpt.interop.pretrained import HEAD
+from speechpt.train.task import Tensors
 from speechpt.train.weights import Weights
 
 
@@ -56,7 +58,9 @@ class AdamW:
         return part
 
     @torch.no_grad()
-    def step(self, gradients: list[Tensor], lr: Tensor, sample_size: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    def step(
+        self, gradients: list[Tensor], lr: Tensor, sample_size: Tensor, wanted: Tensor, head_lr: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Apply summed `gradients` over `sample_size`, if that is `wanted` and they are finite. It may overwrite them.
 
         Returns whether they were applied, and their norm before clipping.
@@ -67,19 +71,25 @@ class AdamW:
             scale = scale * (self.clip_norm / (norm + 1e-6)).clamp(max=1)
         applied = wanted & (norm < math.inf)
         first, second = (_bias_correction(beta, self._counter["steps"].float() + 1) for beta in self.config.adam_betas)
-        rate = applied.float() * lr
-        # fairseq adds epsilon before the bias correction and torch after it, so the correction goes into the rate.
+        named = dict(zip(self.parameters, gradients, strict=True))
+        groups = [(named, lr)]
+        if head_lr is not None:
+            head = {name: x for name, x in named.items() if name.startswith(HEAD)}
+            groups = [({name: x for name, x in named.items() if name not in head}, lr), (head, head_lr)]
         update = self._update_fused if self._fused else self._update
-        update(gradients, scale, applied, step_size=rate * second.sqrt() / first, decay=rate * self.config.weight_decay)
+        for group, group_lr in groups:
+            rate = applied.float() * group_lr
+            if group:
+                # fairseq adds epsilon before the bias correction and torch after it, so that goes into the rate.
+                update(group, scale, applied, rate * second.sqrt() / first, decay=rate * self.config.weight_decay)
         self._counter["steps"].add_(applied.int())
         return applied, norm
 
-    def _update(
-        self, gradients: list[Tensor], scale: Tensor, applied: Tensor, step_size: Tensor, decay: Tensor
-    ) -> None:
+    def _update(self, gradients: Tensors, scale: Tensor, applied: Tensor, step_size: Tensor, decay: Tensor) -> None:
         """Take Adam's step with elementwise operations. Unless `applied`, each leaves its tensor exactly as it was."""
         rate, square_rate = (applied.float() * (1 - beta) for beta in self.config.adam_betas)
-        for (name, parameter), summed in zip(self.parameters.items(), gradients, strict=True):
+        for name, summed in gradients.items():
+            parameter = self.parameters[name]
             mean, square = self.moments["exp_avg"][name], self.moments["exp_avg_sq"][name]
             gradient = (summed * scale).masked_fill(~applied, 0)
             mean.add_((gradient - mean) * rate)
@@ -88,19 +98,19 @@ class AdamW:
             parameter.sub_(parameter * decay + change if name in self._decayed else change)
 
     def _update_fused(
-        self, gradients: list[Tensor], scale: Tensor, applied: Tensor, step_size: Tensor, decay: Tensor
+        self, gradients: Tensors, scale: Tensor, applied: Tensor, step_size: Tensor, decay: Tensor
     ) -> None:
         """Take the same step with torch's fused kernel.
 
         `step_size` includes the bias correction, so a huge step count turns the kernel's own off. The decay is applied
         here, because the kernel would scale it by `step_size`.
         """
-        parameters, (beta, square_beta) = list(self.parameters.values()), self.config.adam_betas
-        means, squares = ([moments[name] for name in self.parameters] for moments in self.moments.values())
-        if decayed := [x for name, x in self.parameters.items() if name in self._decayed]:
+        parameters, (beta, square_beta) = [self.parameters[name] for name in gradients], self.config.adam_betas
+        means, squares = ([moments[name] for name in gradients] for moments in self.moments.values())
+        if decayed := [self.parameters[name] for name in gradients if name in self._decayed]:
             torch._foreach_mul_(decayed, (1 - decay).reshape(()))
         torch._fused_adam_(
-            parameters, gradients, means, squares, [], [torch.full_like(scale, 1e9)] * len(parameters),
+            parameters, [*gradients.values()], means, squares, [], [torch.full_like(scale, 1e9)] * len(parameters),
             lr=step_size.reshape(()), beta1=beta, beta2=square_beta, eps=self.config.adam_eps, weight_decay=0.0,
             amsgrad=False, maximize=False, grad_scale=1 / scale, found_inf=(~applied).float(),
         )  # fmt: skip

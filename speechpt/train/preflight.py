@@ -11,6 +11,7 @@ from speechpt.config.schema import Config
 from speechpt.data.corpus import Corpus
 from speechpt.data.sampler import BatchSampler
 from speechpt.errors import UserError
+from speechpt.train.cadence import validations_in
 from speechpt.train.schedules import warmup_updates
 from speechpt.train.step import TrainStep
 from speechpt.util.console import count, say
@@ -32,11 +33,8 @@ def announce(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> None:
         f"Each of {count(config.optimization.max_update, 'update')} has about {seconds:,.0f} s of audio: "
         f"{count(micro_batches, 'micro-batch')}, accumulated in {count(steps, 'step')}."
     )
-    if idle := steps * devices - micro_batches:
-        say(
-            f"Warning: {devices} devices do not divide optimization.micro_batches={micro_batches}, so "
-            f"{idle / (steps * devices):.0%} of their work is on dummy rows. {steps * devices} would take no longer."
-        )
+    if warning := idle_devices(micro_batches, devices):
+        say(warning)
     if step.weights.divided:
         gib = sum(step.state_bytes().values()) / 2**30
         say(f"The optimizer is sharded over the devices, each of which holds {gib:.2f} GiB of state.")
@@ -50,6 +48,17 @@ def announce(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> None:
     step.task.announce(parameters, seconds)
 
 
+def idle_devices(micro_batches: int, devices: int) -> str:
+    """Return a warning if the devices cannot share an update evenly."""
+    room = math.ceil(micro_batches / devices) * devices
+    if room == micro_batches:
+        return ""
+    return (
+        f"Warning: {devices} devices do not divide optimization.micro_batches={micro_batches}, so "
+        f"{1 - micro_batches / room:.0%} of their work is on dummy rows. {room} would take no longer."
+    )
+
+
 def _announce_passes(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> None:
     updates = step.task.config.optimization.max_update
     sources = zip(corpus.manifest.parts, corpus.by_source(), corpus.shares, sampler.passes(updates), strict=True)
@@ -59,10 +68,10 @@ def _announce_passes(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> 
         else:
             say(f"The run makes {passes:,.1f} passes over its {own.hours:,.2f} hours.")
         if passes > step.task.most_passes:
-            lower = "its weight in task.weights" if len(corpus.shares) > 1 else "optimization.micro_batches"
+            fewer = "lower its weight in task.weights" if len(corpus.shares) > 1 else "set optimization.max_epoch=500"
             say(
                 f"Warning: in {passes:,.0f} passes over {manifest.file}, the model may learn it by heart, and the "
-                f"chip-hours are wasted. Add audio, or lower optimization.max_update or {lower}."
+                f"chip-hours are wasted. Add audio, or {fewer}."
             )
 
 
@@ -74,7 +83,11 @@ def check_room(config: Config, run: RunFolder, step: TrainStep, start: int) -> N
         return
     updates = config.optimization.max_update - start
     saves, present = math.ceil(updates / (saving.save_interval_updates or updates)), len(run.checkpoints())
-    keep = saving.keep_interval_updates + (not config.dataset.disable_validation)  # and the best
+    if saving.average_best > 1:  # any validation may be saved
+        saves += validations_in(config, range(start + 1, config.optimization.max_update + 1))
+    keep = saving.keep_interval_updates + (not config.dataset.disable_validation) * max(
+        1, saving.average_best
+    )  # and the best
     wanted = min(saves, max(1, keep + 1 - present)) if saving.keep_interval_updates > 0 else saves
     if saving.keep_every:
         wanted += config.optimization.max_update // saving.keep_every - start // saving.keep_every

@@ -8,24 +8,27 @@ import numpy as np
 from speechpt.backend.chips import peak_flops
 from speechpt.checkpoint.format import Progress
 from speechpt.data.batch import Batch
-from speechpt.data.corpus import Corpus
 from speechpt.data.sampler import BatchSampler
 from speechpt.train.log import RunLog
 from speechpt.train.metrics import Tally, device_values, position_values
 from speechpt.train.pictures import mask_picture
 from speechpt.train.step import TrainStep
 from speechpt.train.task import Tensors, Values
+from speechpt.train.work import Work, duration
 from speechpt.util.console import count, say
+
+FORECAST_SECONDS = 60.0
 
 
 class Reporter:
     """Every rank has one, and gets the same lines. Each training line also brings `progress` up to date."""
 
     def __init__(
-        self, sampler: BatchSampler, corpus: Corpus, step: TrainStep, log: RunLog | None, progress: Progress
+        self, sampler: BatchSampler, work: Work, step: TrainStep, log: RunLog | None, progress: Progress
     ) -> None:
         self.sampler = sampler
-        self.manifest = corpus.manifest
+        self.work = work
+        self.manifest = work.corpora["train"].manifest
         self.step = step
         self.task = step.task
         self.log = log
@@ -38,6 +41,7 @@ class Reporter:
         self._update = Tally()  # the batches of an update that is not applied yet
         self._example: tuple[np.ndarray, np.ndarray] | None = None  # a clip and its mask
         self._drawn = False
+        self._has_forecast = False
         self._loss: float | None = None  # of the last training line
 
     def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -61,6 +65,21 @@ class Reporter:
         self._tally.add_counts_of(self._update)
         self._update = Tally()
 
+    def forecast(self, update: int, logging: bool) -> None:
+        """Say once what the rest of the run will cost: at the first log line, or sooner if that is far off."""
+        seconds = time.monotonic() - self._tally.began
+        if self._has_forecast or update <= self.progress.update or not (logging or seconds >= FORECAST_SECONDS):
+            return
+        self._has_forecast = True
+        last = self.task.config.optimization.max_update
+        hours = self.work.hours_left(range(self.progress.update + 1, update + 1), seconds)
+        passes = (self.sampler.clips_seen(last) - self.sampler.clips_seen(update)) / self.sampler.clips
+        if update < last:
+            say(
+                f"At this speed, about {duration(hours)} to go on {count(self.step.backend.devices, 'device')}: "
+                f"{count(last - update, 'update')}, which make {passes:,.1f} passes."
+            )
+
     def train(self, update: int) -> Values:
         """Read the sums from the device, and log a line for the updates since the last one."""
         backend = self.step.backend
@@ -77,6 +96,7 @@ class Reporter:
 
         values = self.task.report(sums) | {"gnorm": float(sums["gnorm"] / applied)}
         values |= tally.training_values(updates, peak_flops(backend.name) * backend.devices)
+        values["hours_left"] = self.work.hours_left(range(update - updates + 1, update + 1), values["train_wall"])
         if (corpora := len(self.manifest.parts)) > 1:
             values["corpus_shares"] = [tally.by_corpus[source] / max(1, tally.samples) for source in range(corpora)]
         self._sums = sums
@@ -103,6 +123,9 @@ class Reporter:
         if self.log and examples:
             self.log.text("transcripts", examples, self.progress.update)
         return line
+
+    def average(self, values: Values) -> None:
+        self._write("average", values)
 
     def begin_interval(self) -> None:
         """Start the clock of the next line, so that its speeds leave out saving and validation."""

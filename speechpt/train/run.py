@@ -16,19 +16,23 @@ from speechpt.data.open_split import open_split
 from speechpt.data.sampler import BatchSampler
 from speechpt.errors import UserError
 from speechpt.train import preflight
+from speechpt.train.averaging import to_average
+from speechpt.train.budget import Trial
 from speechpt.train.cadence import validates_at
-from speechpt.train.health import warn_of_defect
 from speechpt.train.log import RunLog
 from speechpt.train.loop import Trainer
+from speechpt.train.ranking import has_plateaued
 from speechpt.train.report import Reporter
 from speechpt.train.saver import Saver
+from speechpt.train.sizing import size_run
 from speechpt.train.start import check_nothing_new, differences, find_start, note_changes, shared_settings
 from speechpt.train.step import TrainStep
-from speechpt.train.task import MakeTask, Task
+from speechpt.train.task import MakeTask, Task, Values
 from speechpt.train.validation import Validator
 from speechpt.train.warm_up import phases_in, warm_up
 from speechpt.train.watchdog import Watchdog
 from speechpt.train.weights import should_shard
+from speechpt.train.work import Work
 from speechpt.util.console import say
 from speechpt.util.paths import locate
 
@@ -43,50 +47,59 @@ def train(request: Request, make_task: MakeTask, backend: Backend) -> bool:
         with claim(run.place, ranks):
             task = _open_task(request, make_task, backend)
             with preflight.advice_on_memory(task.config, backend.devices):
-                finished = _train(task, backend, run, watchdog)
+                finished = _train(request, task, backend, run, watchdog)
         ranks.gather(None)  # the leader has closed its files
     return finished
 
 
 def _open_task(request: Request, make_task: MakeTask, backend: Backend) -> Task:
     with backend.ranks.sync_errors():
-        config, start = find_start(request)
+        config, start = find_start(request, make_task)
         task = make_task(config, start)
         if start.checkpoint:
             say(f"Resuming from {start.checkpoint.folder}.")
             if changes := differences(flatten(start.checkpoint.config), flatten(config)):
                 say(f"Changed since that checkpoint: {changes}.")
-        if model := start.checkpoint or start.origin:
-            warn_of_defect(model, make_task(model.config))
+        model = start.checkpoint or start.origin
         fingerprint = model.fingerprint() if model else "none"
     backend.ranks.check_equal({"the checkpoint to start from": fingerprint, **shared_settings(config)})
     return task
 
 
-def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> bool:
+def _train(request: Request, task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> bool:
     config, ranks, checkpoint = task.config, backend.ranks, task.start.checkpoint
     progress = checkpoint.progress if checkpoint else Progress()
-    updates = range(progress.update + 1, config.optimization.max_update + 1)
     with ranks.sync_errors():
-        owes_validation = ranks.leader and _owes_validation(task, run, progress.update)
-    owes_validation = ranks.anyone(owes_validation)
+        validated = run.validations() if checkpoint and ranks.leader else {}
+        owes_average = bool(checkpoint and ranks.leader and to_average(task, run, progress))
+    validated, owes_average = ranks.gather((validated, owes_average))[0]
+    plateaued = has_plateaued(task, _ranked(validated, progress))
+    has_ended = plateaued or progress.update >= config.optimization.max_update
 
-    # The data
-    if checkpoint and not updates and not owes_validation:
+    # The data, and the sizes that follow from it
+    if checkpoint and has_ended and not owes_average and not _owes_validation(task, validated, progress.update):
         with ranks.sync_errors():
-            _report_finished(task, checkpoint)
+            _report_finished(task, checkpoint, plateaued)
         return True
     with ranks.sync_errors():
         corpora = _open_corpora(task, backend.compiles_shapes or config.common.compile)
-        if checkpoint and not updates:
+        if checkpoint and has_ended:
             check_nothing_new(config, checkpoint, corpora)
+    ranks.check_equal({f"the {role} manifest": corpus.fingerprint() for role, corpus in corpora.items()})
+    with closing(Trial(task, backend, watchdog)) as trial:
+        corpora = size_run(request, task, corpora, backend.share, trial)
     for corpus in corpora.values():
         say(corpus.describe())
     note_changes(task, progress, corpora)
-    ranks.check_equal({f"the {role} manifest": fingerprint for role, fingerprint in progress.manifests.items()})
+    validations = _ranked(validated, progress)
+    owes_validation = _owes_validation(task, validated, progress.update)
+    last = progress.update if has_plateaued(task, validations) else config.optimization.max_update
+    updates = range(progress.update + 1, last + 1)
     corpus = corpora["train"]
     sampler = BatchSampler.of(corpus, config)
-    loader = Loader.for_training(corpus, task.targets(corpus, training=True), config, sampler, backend.share, updates)
+    with ranks.sync_errors():
+        targets = task.targets(corpus, training=True)
+        loader = Loader.for_training(corpus, targets, config, sampler, backend.share, updates)
 
     # The model
     with ranks.sync_errors():
@@ -113,27 +126,35 @@ def _train(task: Task, backend: Backend, run: RunFolder, watchdog: Watchdog) -> 
             if log and not config.checkpoint.no_save:
                 snapshot = partial(step.snapshot, progress)
                 saver = files.enter_context(closing(Saver(task, run, log, progress, snapshot)))
-        report = Reporter(sampler, corpus, step, log, progress)
-        return Trainer(config, sampler, loader, step, validator, report, saver, watchdog).train(owes_validation)
+        report = Reporter(sampler, Work(task, corpora, backend.share), step, log, progress)
+        trainer = Trainer(config, sampler, loader, step, validator, report, saver, watchdog, validations)
+        return trainer.train(owes_validation)
 
 
-def _owes_validation(task: Task, run: RunFolder, update: int) -> bool:
+def _ranked(validated: dict[int, Values], progress: Progress) -> list[Values]:
+    """Return the validations up to the present update that can be compared with those to come."""
+    return [line for update, line in sorted(validated.items()) if progress.ranked_from <= update <= progress.update]
+
+
+def _owes_validation(task: Task, validated: dict[int, Values], update: int) -> bool:
     """Return whether to validate before the first update.
 
     That is the baseline of a run that starts from a model, or the validation that a stop cut off from its save.
     """
     if not validates_at(task.config, update):
         return False
-    return update not in run.validations() if update else task.start.origin is not None
+    return update not in validated if update else task.start.origin is not None
 
 
-def _report_finished(task: Task, checkpoint: Checkpoint) -> None:
+def _report_finished(task: Task, checkpoint: Checkpoint, plateaued: bool) -> None:
     """Say that there is nothing to do, unless the command asks for other training."""
     check_nothing_new(task.config, checkpoint, {})
     if not _data_has_gone(task.config, checkpoint.config):
         check_nothing_new(task.config, checkpoint, _open_corpora(task, compiles_shapes=False))
+    early = plateaued and checkpoint.progress.update < task.config.optimization.max_update
+    advice = "Set checkpoint.patience=0" if early else "Raise optimization.max_update"
     say(
-        f"The run has finished, at update {checkpoint.progress.update}. Raise optimization.max_update to go on, or "
+        f"The run has finished, at update {checkpoint.progress.update}. {advice} to go on, or "
         "set checkpoint.save_dir to start another."
     )
 

@@ -9,7 +9,9 @@ from speechpt.checkpoint.format import Progress, Snapshot
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.errors import error_with, status_of
 from speechpt.train.cadence import every
+from speechpt.train.health import defects
 from speechpt.train.log import RunLog
+from speechpt.train.ranking import scores_of
 from speechpt.train.task import Task, Values
 from speechpt.util.console import say
 
@@ -37,16 +39,21 @@ class Saver:
         self._lost: set[int] = set()  # updates whose save failed
         self._skips_in_a_row = 0
         self._untidy = True
+        self._places = max(1, self.config.checkpoint.average_best)  # how many of the best checkpoints are kept
         self._restart_timer()
 
         ranked = [update for update in run.checkpoints() if update >= progress.ranked_from]
         recorded = run.best()
+        if run.best_is_average():  # of an earlier end, which this run goes beyond or has to score again
+            run.forget_best()
+            recorded = {}
         self._scores = {at: x for at, x in recorded.items() if at in ranked and x.keys() == set(task.ranked_by)}
         if any(update < progress.ranked_from for update in recorded):
             run.forget_best()
         for update, line in run.validations().items():  # a kill may have come before the record
             if update in ranked and update <= progress.update:
                 self._rank(line)
+        self._record_best(self._scores)
 
     def is_due(self, update: int) -> bool:
         """Return whether the number of this update, or the clock, asks for a save."""
@@ -61,19 +68,19 @@ class Saver:
             self._tidy_later()
 
     def note_validation(self, line: Values) -> None:
-        """Rank a validation, and save its update if it is the best so far. The baseline at update 0 is neither."""
-        if line["num_updates"] and self._rank(line):
+        """Rank a validation, and save its update if it is among the best so far."""
+        if self._rank(line):
             self._save(int(line["num_updates"]))
 
-    def save(self, update: int) -> None:
+    def save(self, update: int, last: bool = False) -> None:
         """Start to save, unless the weights are suspect and the run could still recover."""
-        if self._skips_in_a_row < SUSPECT_SKIPS or update == self.config.optimization.max_update:
+        if self._skips_in_a_row < SUSPECT_SKIPS or last or update == self.config.optimization.max_update:
             self._save(update)
 
     def reason_to_give_up(self) -> str:
         return "saving kept failing" if len(self._failures) >= MOST_FAILURES_IN_A_ROW else ""
 
-    def finish(self, update: int) -> None:
+    def finish(self, update: int, goes_on: bool) -> None:
         """Wait for the last save, and tidy. No later save can make up for this one, so it gets a second try."""
         self._wait()
         if update in self._lost:
@@ -82,7 +89,6 @@ class Saver:
         if self._failures:
             advice = "make room or repair the storage, and run the same command again"
             raise error_with(self._status, f"{self._failures[-1]}. Earlier checkpoints are whole: {advice}.")
-        goes_on = update < self.config.optimization.max_update
         would_keep_only_untried = goes_on and self.config.checkpoint.keep_interval_updates == 1
         if not self._skips_in_a_row and not would_keep_only_untried:
             self._tidy_later()
@@ -104,14 +110,14 @@ class Saver:
             self._jobs.append(self._writer.submit(self._write, self._snapshot()))
 
     def _rank(self, line: Values) -> bool:
-        """Record a validation's scores if they are the best so far, and return whether they are."""
-        scores = {name: line.get(name, math.nan) for name in self.task.ranked_by}
-        if not scores or line.get("partial") or not all(map(math.isfinite, scores.values())) or self.task.defect(line):
+        """Record a validation's scores if they are among the best so far, and return whether they are."""
+        update, key = int(line["num_updates"]), self.task.sort_key
+        if not (scores := scores_of(self.task, line)):
             return False
-        earlier = [self.task.sort_key(x) for update, x in self._scores.items() if update not in self._lost]
-        if earlier and min(earlier) <= self.task.sort_key(scores):
+        others = [x for at, x in self._scores.items() if at != update and at not in self._lost]
+        if sum(key(x) <= key(scores) for x in others) >= self._places:
             return False
-        self._scores[int(line["num_updates"])] = scores
+        self._scores[update] = scores
         self._untidy = True
         return True
 
@@ -140,15 +146,21 @@ class Saver:
     def _tidy(self, scores: dict[int, Values]) -> None:
         """Record the best checkpoint, and delete those that are no longer kept."""
         try:
-            saved = self.run.checkpoints().keys()
-            best = min(scores.keys() & saved, key=lambda update: self.task.sort_key(scores[update]), default=None)
-            if best is not None and self.run.best() != {best: scores[best]}:
-                self.run.record_best(best, scores[best])
-            self.run.retire(
-                self.config.checkpoint.keep_interval_updates, spare=[best, *filter(self._is_milestone, saved)]
-            )
+            kept = self._record_best(scores)
+            if not kept:  # the run then stands for its newest checkpoint that has not collapsed
+                kept = [update for update, defect in defects(self.task, self.run).items() if not defect][-1:]
+            milestones = filter(self._is_milestone, self.run.checkpoints())
+            self.run.retire(self.config.checkpoint.keep_interval_updates, spare=[*kept, *milestones])
         except OSError as error:
             say(f"Warning: cannot tidy {self.run.place}: {error}.")
+
+    def _record_best(self, scores: dict[int, Values]) -> list[int]:
+        """Name the best checkpoint in `best.json`, and return the updates of those to keep for their scores."""
+        saved = scores.keys() & self.run.checkpoints().keys()
+        ranked = sorted(saved, key=lambda update: (self.task.sort_key(scores[update]), update))
+        if ranked and self.run.best() != {ranked[0]: scores[ranked[0]]}:
+            self.run.record_best(ranked[0], scores[ranked[0]])
+        return ranked[: self._places]
 
     def _restart_timer(self) -> None:
         self._next_save = time.monotonic() + (60 * self.config.checkpoint.save_interval_minutes or math.inf)

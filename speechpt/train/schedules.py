@@ -5,8 +5,11 @@ import math
 from speechpt.config.schema import Config
 
 
-def learning_rate(config: Config, done: int) -> float:
+def learning_rate(config: Config, done: int, head: bool = False) -> float:
+    """Return the model's rate or its `head`'s, which follows the same schedule to a peak of its own."""
     peak, updates, schedule = config.optimization.lr, config.optimization.max_update, config.lr_scheduler
+    if head and config.optimization.head_lr is not None:
+        peak = config.optimization.head_lr
     if schedule._name == "tri_stage":
         warmup, hold, decay = (int(updates * share) for share in schedule.phase_ratio)
         if done < warmup:

@@ -7,24 +7,27 @@ from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
 from speechpt.config.checks import check_trains_family
 from speechpt.config.load import Request
 from speechpt.config.objectives import OBJECTIVES
-from speechpt.config.schema import Config, flatten
+from speechpt.config.resizing import FIRST_VALIDATION, HEAD_ONLY, INTERVAL, LIMITS, UPDATES, WARMUP, sized_keys
+from speechpt.config.schema import Config, assign, flatten
 from speechpt.data.corpus import Corpus
 from speechpt.errors import UserError
 from speechpt.interop.pretrained import Pretrained
-from speechpt.train.task import Start, Task
+from speechpt.train.health import sound_model
+from speechpt.train.task import MakeTask, Start, Task
 from speechpt.util.console import say
 from speechpt.util.paths import locate
 
 # Hosts may keep their files in different places. What they find there is compared instead.
-_PER_HOST = ("task.data", "task.audio_root", "dataset.num_workers", "checkpoint.save_dir", "checkpoint.restore_file")
+_PER_HOST = "task.data task.audio_root task.noise_data dataset.num_workers checkpoint.save_dir checkpoint.restore_file"
 # The beginnings of the keys that a finished run's command may change without asking for other training.
 _BOOKKEEPING = """common.log_interval common.profile common.stall_minutes common.tpu common.cpu common.compile
 common.kernels common.precision task.data task.audio_root dataset.num_workers dataset.valid dataset.train_subset
 dataset.disable_validation optimization.max_update optimization.stop_time_hours checkpoint.
-model.checkpoint_activations optimization.shard"""
+model.checkpoint_activations optimization.shard optimization.auto_size optimization.max_epoch
+optimization.budget_hours"""
 
 
-def find_start(request: Request, with_moments: bool = True) -> tuple[Config, Start]:
+def find_start(request: Request, make_task: MakeTask, with_moments: bool = True) -> tuple[Config, Start]:
     """Open what the run starts from, and resolve the config with what that model decides.
 
     The model that a run began with is not needed again once the run has a checkpoint.
@@ -38,14 +41,41 @@ def find_start(request: Request, with_moments: bool = True) -> tuple[Config, Sta
         checkpoint = open_checkpoint(draft.checkpoint.restore_file, with_moments)
         _check_same_objective(draft, checkpoint)
     needs_origin = request.needs_origin()
-    origin = _open_origin(draft) if needs_origin and not checkpoint else None
+    origin = sound_model(_open_origin(draft), make_task) if needs_origin and not checkpoint else None
+    if checkpoint:
+        sound_model(checkpoint, make_task)  # which only warns
 
     model = checkpoint or origin
     config = request.resolve(model.config, model.source) if model and needs_origin else request.resolve()
+    if checkpoint:
+        _take_stored_sizes(request, config, checkpoint)
     check_trains_family(config, model.source if model else "the config")
     if model:
         check_same_model(config, model)
     return config, Start(checkpoint, origin)
+
+
+def _take_stored_sizes(request: Request, config: Config, checkpoint: Checkpoint) -> None:
+    """Give a resumed run the numbers that it chose at its first start, but for those that the user now sets."""
+    stored, kept, done = flatten(checkpoint.config), request.kept(config), checkpoint.progress.update
+    keys = {*sized_keys(config, kept), *sized_keys(checkpoint.config, kept)}
+    written_for = request.recipe_updates(config)
+    if config.optimization.auto_size and not checkpoint.config.optimization.auto_size:
+        # It began with a fixed recipe, which it keeps whole.
+        keys = {key for key in stored if not key.startswith(tuple(_BOOKKEEPING.split()))}
+        keys |= {UPDATES, INTERVAL, FIRST_VALIDATION, "optimization.auto_size", "checkpoint.patience"}
+        keys -= request.overridden()
+    elif written_for and {stored[UPDATES], config.optimization.max_update} != {written_for}:
+        keys |= ({HEAD_ONLY} & stored.keys()) - kept  # a share of the run, and not the recipe's own number
+    assign(config, {key: stored[key] for key in keys})
+
+    limits = dict(zip(LIMITS, (checkpoint.progress.epoch, checkpoint.progress.wall / 3600), strict=True))
+    wanted = {key: value for key, value in flatten(config).items() if key in limits and value and limits[key]}
+    if UPDATES in keys and any(value != stored[key] for key, value in wanted.items()):  # at the run's own pace so far
+        config.optimization.max_update = max(done, min(round(done * x / limits[key]) for key, x in wanted.items()))
+    for key in keys & {HEAD_ONLY, WARMUP}:
+        if done < stored[key]:  # a phase that is not over stays the same share of the run
+            assign(config, {key: max(done, stored[key] * config.optimization.max_update // stored[UPDATES])})
 
 
 def _open_origin(config: Config) -> Pretrained:
@@ -147,7 +177,7 @@ def note_changes(task: Task, progress: Progress, corpora: dict[str, Corpus]) -> 
 
 def shared_settings(config: Config) -> dict[str, object]:
     """Return the keys that must be the same on every rank."""
-    per_host = {*_PER_HOST, *(objective.ORIGIN_KEYS[0] for objective in OBJECTIVES.values())}
+    per_host = {*_PER_HOST.split(), *(objective.ORIGIN_KEYS[0] for objective in OBJECTIVES.values())}
     return {key: value for key, value in flatten(config).items() if key not in per_host}
 
 

@@ -63,6 +63,7 @@ class TrainStep:
         self.optimizer = AdamW(self.weights, config.optimizer, config.optimization.clip_norm, backend, checkpoint)
         self.device_dropout = backend.compute(config.common.precision, config.common.kernels).device_dropout
 
+        self._head_has_rate = config.optimization.head_lr is not None
         self.totals = Sums(task.statistics | {"gnorm": (), "applied": (), "last_skips": ()}, backend)
         self._layout = Sums(task.statistics, backend)
         self._statistics = {"vector": backend.per_device_zeros(self._layout.shape)}  # of the update in progress
@@ -83,10 +84,12 @@ class TrainStep:
         self.backend.seed(int(batch.seeds[0, 0]))
         self._current.accumulate(self.backend.put(batch), *self._scalars())
 
-    def apply(self, lr: float) -> None:
+    def apply(self, lr: float, head_lr: float | None = None) -> None:
+        """Take the optimizer's step. `head_lr`, by default `lr`, counts only if `optimization.head_lr` is set."""
+        rates = [lr, lr if head_lr is None else head_lr] if self._head_has_rate else [lr]
         if not self.weights.divided:  # otherwise the program itself reduces them
             self.backend.sum_over_ranks([*self._current.gradients.values(), *self._statistics.values()])
-        self._current.apply(self.backend.scalar(lr), *self._scalars())
+        self._current.apply(*map(self.backend.scalar, rates), *self._scalars())
 
     def warm_up(self, dummy_batches: Iterable[Batch]) -> None:
         """Run every program once. Dummy rows have no gradient and no update is applied, so no state changes."""
@@ -162,7 +165,8 @@ class TrainStep:
         self._statistics["vector"].add_(self._layout.joined(statistics))
 
     @torch.no_grad()
-    def _update(self, optimizer: AdamW, summed: Tensors, stale: Tensors, lr: Tensor, *scalars: Tensor) -> None:
+    def _update(self, optimizer: AdamW, summed: Tensors, stale: Tensors, *numbers: Tensor) -> None:
+        rates, scalars = numbers[: 1 + self._head_has_rate], numbers[1 + self._head_has_rate :]
         weights = self.weights
         accumulators = [self._statistics["vector"], *summed.values()]
         if weights.divided:
@@ -173,7 +177,7 @@ class TrainStep:
             vector, *gradients = map(_over_devices, accumulators)
         sums = self._layout.named(vector)
         wanted = (sums["sample_size"] > 0) & (sums["loss"].abs() < math.inf)
-        applied, norm = optimizer.step(gradients, lr, sums["sample_size"], wanted)
+        applied, norm = optimizer.step(gradients, rates[0], sums["sample_size"], wanted, *rates[1:])
         with weights.as_masters():
             self.task.after_update(self.model, dict(zip(self._scalar_names, scalars, strict=True)), applied)
         self.backend.all_gather(list(stale.values()), [weights.masters[name] for name in stale])

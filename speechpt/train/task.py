@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from speechpt.backend.ranks import Ranks
 from speechpt.checkpoint.format import Checkpoint
-from speechpt.config.schema import Config
+from speechpt.config.schema import Config, flatten
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Corpus, make_buckets, with_one_bucket
 from speechpt.data.dataset import Targets
@@ -63,14 +63,22 @@ class Task(ABC):
     validation_statistics: Mapping[str, tuple[int, ...]] = {}
     shown: ClassVar[dict[str, str]] = {}  # log keys that people see beside the loss, most telling first, and formats
     ranked_by: ClassVar[tuple[str, ...]] = ("loss",)  # the validation scores that choose the best checkpoint, if any
+    watched: ClassVar[tuple[str, ...]] = ("loss",)  # those of them in which a new lowest value keeps a run going
     scoring_keys: ClassVar[tuple[str, ...]] = ()  # beginnings of the config keys that change what those scores mean
     own_state: ClassVar[tuple[str, ...]] = ()  # beginnings of the names of the tensors that `after_update` changes
     most_passes: ClassVar[float] = 1000  # over the train split; a run that makes more gets a warning
     vocabulary: Vocabulary | None = None  # is saved with the model
+    knows_labels = False  # whether the starting model already predicts most of the labels; known once `corpus` has run
 
     def __init__(self, config: Config, start: Start = RANDOM_WEIGHTS) -> None:
         self.config = config
         self.start = start
+
+    @property
+    def began_from_model(self) -> bool:
+        """Whether this run, or the one that it continues, took a trained model's weights."""
+        configs = [self.config, *([self.start.checkpoint.config] if self.start.checkpoint else [])]
+        return any(flatten(config)[config.model.ORIGIN_KEYS[0]] for config in configs)
 
     # Setting up, in this order
 
@@ -141,6 +149,10 @@ class Task(ABC):
     def defect(self, line: Values) -> str:
         """Say why a `valid` line shows the weights to be useless, if it does. They are then never the best."""
         return ""
+
+    def is_starting(self, line: Values) -> bool:
+        """Return whether a `valid` line shows a stage before learning, which neither ends a run nor is averaged."""
+        return False
 
     def sort_key(self, scores: Values) -> tuple[float, ...]:
         """Order checkpoints by their `ranked_by` scores. The lowest is the best."""

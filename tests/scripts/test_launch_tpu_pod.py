@@ -319,10 +319,10 @@ def test_bad_usage_creates_nothing(cloud, options, arguments, advice):
 
 def test_finetune_runs_with_its_own_shipped_configs(cloud):
     (cloud.checkout / "configs/finetune").mkdir(exist_ok=True)
-    (cloud.checkout / "configs/finetune/finetune_10h.yaml").touch()
+    (cloud.checkout / "configs/finetune/auto.yaml").touch()
     assert cloud.launch("--finetune", arguments=[SAVE_DIR]) == 0
     assert cloud.lines("command0") == cloud.lines("command1") == ["speechpt.finetune"]
-    assert "--config=finetune_10h" in (cloud.folder / "arguments0").read_text()
+    assert "--config=auto" in (cloud.folder / "arguments0").read_text()
 
 
 def test_a_local_installation_checks_the_config_first(cloud):

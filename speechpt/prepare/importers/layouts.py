@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from speechpt.audio.clips import mentions_audio
+from speechpt.audio.clips import EXTENSIONS, mentions_audio
 from speechpt.prepare.importers.columns import Chosen, columns
 from speechpt.prepare.importers.table import (
     HEADER_LINES,
@@ -30,9 +30,9 @@ def list_header(path: Path, lines: Sequence[str], audio_root: Path | None, chose
         return header._replace(names=(*header.names[:index], "path", *header.names[index + 1 :]))
     root = audio_root or path.parent
     folder = root if root.name == "wavs" else root / "wavs"
-    return _fleurs_header(lines) or (
-        _ljspeech_header(lines, folder) if os.path.isdir(folder) else _path_and_words(lines)
-    )
+    if os.path.isdir(folder):
+        return _fleurs_header(lines) or _ljspeech_header(lines, folder)
+    return _fleurs_header(lines) or _path_and_words(lines) or _ljspeech_header(lines, root, "|")
 
 
 def _fleurs_header(lines: Sequence[str]) -> Header | None:
@@ -50,11 +50,11 @@ def _path_and_words(lines: Sequence[str]) -> Header | None:
     return None
 
 
-def _ljspeech_header(lines: Sequence[str], folder: Path) -> Header | None:
+def _ljspeech_header(lines: Sequence[str], folder: Path, separators: str = "|\t;,") -> Header | None:
     """Recognise LJSpeech's layout: no header, and a file's stem followed by `|` or a sentence."""
-    for separator in "|\t;,":
+    for separator in separators:
         rows = [split_line(line[:HEADER_WIDTH], separator) for line in lines[:HEADER_LINES]]
-        clips = [row for row in rows if any(row[1:]) and os.path.isfile(f"{folder}/{row[0]}.wav")]
+        clips = [row for row in rows if any(row[1:]) and _is_recording(f"{folder}/{row[0]}")]
         if clips and (separator == "|" or all(" " in row[1] for row in clips[:3])):
             # A third column that is far shorter than the second is a speaker, not the normalised text.
             second = sum(len(row[1]) for row in clips)
@@ -63,3 +63,7 @@ def _ljspeech_header(lines: Sequence[str], folder: Path) -> Header | None:
             body = next(index for index, row in enumerate(rows) if any(row[1:]))
             return Header(body, separator, names if third else ("path", "text"))
     return None
+
+
+def _is_recording(stem: str) -> bool:
+    return any(os.path.isfile(f"{stem}.{extension}") for extension in EXTENSIONS)

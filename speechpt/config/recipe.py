@@ -1,0 +1,54 @@
+"""The rule by which a self-sizing recipe follows its corpus and its model. docs/recipes.md gives the sources."""
+
+import math
+from typing import NamedTuple
+
+from speechpt.config.schema import Config
+
+
+class Recipe(NamedTuple):
+    """The numbers of a run that no budget limits."""
+
+    updates: int
+    batch_seconds: float  # of audio in an update
+    micro_batch_seconds: float  # the most that one device is given at a time
+    lr: float
+    head_lr: float | None = None
+    head_only: float = 0.0  # the share of the run that trains the head alone
+    masks: bool = False  # whether fine-tuning masks its input, given enough passes to overfit
+    model: str = ""  # the kind of model, in words
+
+
+def recipe_for(config: Config, hours: float, knows_letters: bool) -> Recipe:
+    """Return the recipe for `hours` of speech. `knows_letters` is whether the model's head has most of its symbols."""
+    model, seconds = config.model, 3600 * hours
+    if model.COMMAND == "pretrain":
+        updates = round(10_000 * math.sqrt(max(1, hours / 100)))
+        if model._name == "data2vec2":
+            return Recipe(updates, min(1000, seconds / 16), 62.5, lr=1.5e-4, model="a data2vec 2.0 model")
+        return Recipe(updates, min(1500, seconds / 16), 75, lr=1e-4, model="a pretrained model")
+
+    batch = min(200 if hours <= 10 else 400, seconds / 8)
+    updates = min(round(2000 * math.sqrt(max(1, hours))), 20_000)
+    updates = max(updates, round(20 * seconds / batch))  # a large corpus still gets 20 passes
+    recipe = Recipe(updates, batch, 50, lr=1e-4, head_lr=1e-3, masks=True)
+    if getattr(model, "adapters_only", False):
+        return recipe._replace(updates=updates // 2, lr=1e-3, model="adapters")
+    if knows_letters and model.family == "omnilingual":
+        return recipe._replace(lr=1e-5, masks=False, model="Omnilingual's CTC model")
+    if not model.layer_norm_first:  # measured on Base; a narrower model needs a higher rate
+        recipe = recipe._replace(lr=2e-4 * max(1, 768 / model.encoder_embed_dim))
+    if knows_letters:
+        return recipe._replace(model="a CTC model that knows most of its letters")
+    return recipe._replace(head_lr=1e-2, head_only=0.1, model="an encoder that has its letters to learn")
+
+
+def rate_for(recipe: Recipe, batch_seconds: float) -> float:
+    """Return the peak rate for a batch that may be smaller than the recipe's. It is never above the recipe's."""
+    return float(f"{recipe.lr * math.sqrt(min(1, batch_seconds / recipe.batch_seconds)):.2g}")
+
+
+def masks_for(recipe: Recipe, passes: float) -> tuple[float, float]:
+    """Return the probabilities of time and channel masks. They slow learning, so a run of few passes has none."""
+    strength = recipe.masks * min(1, max(0, (passes - 10) / 20))
+    return round(0.3 * strength, 2), round(0.1 * strength, 2)
