@@ -1,12 +1,13 @@
 """Seconds of audio that one loader worker delivers each second, with Base's batches.
 
-    python benchmarks/loader.py SPEECH [flac latency mp3]
+    python benchmarks/loader.py SPEECH [flac latency mp3 augmented]
 
 SPEECH is a folder of 16 kHz FLAC files. The sides take turns. The exit status is 1 if a median misses its target:
 
-    flac     70% of soundfile alone, on the same crops
-    latency  from shards on an S3 server on loopback that waits 30 ms for each request, half the speed of a disk
-    mp3      on 48 kHz MP3 of 5 s, with task.normalize, 80% of bare decoding and resampling
+    flac       70% of soundfile alone, on the same crops
+    latency    from shards on an S3 server on loopback that waits 30 ms for each request, half the speed of a disk
+    mp3        on 48 kHz MP3 of 5 s, with task.normalize, 80% of bare decoding and resampling
+    augmented  with speed perturbation, and noise from FLAC files, half the speed of a worker without them
 """
 
 import multiprocessing
@@ -29,6 +30,7 @@ import soxr
 from support import RATE, exit_status, read_clips, speechpt, spread
 
 from speechpt.config.load import load_config
+from speechpt.data.augment import open_noises
 from speechpt.data.dataset import Dataset
 from speechpt.data.loader import Loader
 from speechpt.data.open_split import open_split
@@ -48,7 +50,8 @@ class Worker:
         config = load_config("base", [f"task.data={manifests}", "dataset.num_workers=1", *overrides])
         task = make_task(config)
         corpus = task.corpus(open_split(config.task, "train"), training=True)
-        dataset = Dataset(corpus.manifest, task.targets(corpus, training=True), config, [StorageProbe(corpus.manifest)])
+        targets, probes = task.targets(corpus, training=True), [StorageProbe(corpus.manifest)]
+        dataset = Dataset(corpus.manifest, targets, config, probes, open_noises(config.task))
         plan = BatchSampler(corpus.buckets, 1, config.common.seed)
         steps = [plan.step(Share(), update) for update in range(1, STEPS + 1)] * (ROUNDS + 1)
         self._batches = iter(Loader(corpus, dataset, Share(), steps.__getitem__, range(len(steps))))
@@ -135,13 +138,18 @@ def mp3(speech: Path, work: Path) -> tuple[Job, Job]:
     return lambda: sum(len(soxr.resample(decoded(crop[0]), 48000, RATE)) for crop in worker.crops), worker
 
 
+def augmented(speech: Path, work: Path) -> tuple[Job, Job]:
+    speechpt("manifest", speech, work, "--split", "train")
+    return Worker(work), Worker(work, "task.speed_perturb=[0.9,1,1.1]", f"task.noise_data={work}")
+
+
 def speed(job: Job) -> float:
     began = time.perf_counter()
     return job() / RATE / (time.perf_counter() - began)
 
 
 def main() -> int:
-    cases = {"flac": (flac, 0.7), "latency": (latency, 0.5), "mp3": (mp3, 0.8)}
+    cases = {"flac": (flac, 0.7), "latency": (latency, 0.5), "mp3": (mp3, 0.8), "augmented": (augmented, 0.5)}
     names = sys.argv[2:] or list(cases)
     if len(sys.argv) < 2 or not set(names) <= set(cases):
         sys.exit(__doc__)

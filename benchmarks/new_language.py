@@ -13,13 +13,16 @@ work folder, so the sides can run in separate calls. The exit status is 1 if a t
 
 import argparse
 import json
+import math
 import os
 import random
+import shutil
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import soundfile
 from support import PUBLISHED, RATE, exit_status, read_clips, speechpt
 
 from speechpt.util.process import ask_for_huge_pages, usable_cores
@@ -43,17 +46,19 @@ def read_split(manifests: Path, split: str) -> tuple[str, list[tuple[str, str]]]
     return root, list(zip(rows, (manifests / f"{split}.wrd").read_text().splitlines(), strict=True))
 
 
-def prepare(corpus: Path, manifests: Path) -> None:
-    """Write the corpus's valid split, and a seeded 20 minutes of its train split."""
-    speechpt("manifest", corpus, "--dest", manifests)
-    root, rows = read_split(manifests, "train")
-    random.Random(0).shuffle(rows)
-    ends = np.cumsum([int(row.split("\t")[1]) for row, _ in rows])
-    rows = rows[: np.searchsorted(ends, LABELLED_SECONDS * RATE)]
-    (manifests / "train.tsv").write_text(f"{root}\n" + "".join(f"{row}\n" for row, _ in rows))
-    (manifests / "train.wrd").write_text("".join(f"{text}\n" for _, text in rows))
-    for name in ("train.ltr", "dict.ltr.txt"):
-        (manifests / name).unlink()
+def prepare(corpus: Path, folder: Path) -> Path:
+    """Copy the corpus's valid split and a seeded 20 minutes of its train split. Return the folder of manifests."""
+    for split, most in (("train", LABELLED_SECONDS), ("valid", math.inf)):
+        lines = (corpus / split / "metadata.csv").read_text().splitlines(keepends=True)
+        random.Random(0).shuffle(lines)
+        files = [corpus / split / f"{line.partition('|')[0]}.opus" for line in lines]
+        clips = np.searchsorted(np.cumsum([soundfile.info(file).duration for file in files]), most)
+        (folder / split).mkdir(parents=True, exist_ok=True)
+        (folder / split / "metadata.csv").write_text("".join(lines[:clips]))
+        for file in files[:clips]:
+            shutil.copyfile(file, folder / split / file.name)
+    speechpt("manifest", folder, "--dest", manifests := folder.with_name(f"{folder.name}_manifests"))
+    return manifests
 
 
 def ours(recipe: str, manifests: Path, run: Path, minutes: float) -> dict[str, float]:
@@ -168,8 +173,7 @@ def main() -> int:
         for side in args.sides:
             run = work / f"{language}_{side}"
             if not (file := run.with_suffix(".json")).exists():
-                prepare(args.data / "languages" / language, manifests := work / f"{run.name}_manifests")
-                job = (manifests, run, args.minutes)
+                job = (prepare(args.data / "languages" / language, work / f"{run.name}_corpus"), run, args.minutes)
                 file.write_text(json.dumps(trainer(*job) if side == "trainer" else ours(side, *job)))
     return exit_status(targets(work, args.minutes))
 

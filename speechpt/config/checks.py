@@ -13,6 +13,7 @@ _SCHEDULE_KEYS = {
     "tri_stage": ("phase_ratio", "init_lr_scale", "final_lr_scale"),
 }
 _VALIDATION_KEYS = ("valid_subset", "validate_interval_updates", "validate_after_updates")
+_RANKING_KEYS = ("checkpoint.patience", "checkpoint.average_best")
 _SAVING_KEYS = ("save_interval_updates", "save_interval_minutes", "keep_interval_updates", "keep_every", "average_best")
 # Any of these in a pretraining command shows that it was given a fine-tuning recipe.
 _FINETUNING_KEYS = """model.w2v_path model.no_pretrained_weights model.reset_head model.freeze_finetune_updates
@@ -123,11 +124,11 @@ def unused_keys(config: Config) -> dict[str, str]:
         unused["task.sampling_alpha"] = "task.weights is set"
     if not config.task.noise_data:
         unused |= dict.fromkeys(("task.noise_snr", "task.noise_prob"), "task.noise_data is not set")
+    if model._name == "data2vec2":
+        unused |= dict.fromkeys(_RANKING_KEYS, "data2vec 2.0's loss cannot rank its checkpoints")
     if config.dataset.disable_validation:
-        unused |= dict.fromkeys(
-            ("checkpoint.patience", "checkpoint.average_best"), "dataset.disable_validation is true"
-        )
-        unused |= {f"dataset.{name}": "dataset.disable_validation is true" for name in _VALIDATION_KEYS}
+        keys = (*(f"dataset.{name}" for name in _VALIDATION_KEYS), *_RANKING_KEYS)
+        unused |= dict.fromkeys(keys, "dataset.disable_validation is true")
     if config.checkpoint.no_save:
         unused |= {f"checkpoint.{name}": "checkpoint.no_save is true" for name in _SAVING_KEYS}
     return unused

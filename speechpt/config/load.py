@@ -198,7 +198,8 @@ def _unset(settings: list[Setting]) -> list[str]:
 
 
 def _report_unused(config: Config, keys: list[str]) -> None:
-    unused = unused_keys(config)
+    undecided = sized_keys(config, keys)  # which may yet give the others an effect
+    unused = {key: x for key, x in unused_keys(config).items() if x.partition(" ")[0] not in undecided}
     for reason in dict.fromkeys(unused[key] for key in keys if key in unused):
         named = [key for key in keys if unused.get(key) == reason]
         say(f"{', '.join(named)} {'has' if len(named) == 1 else 'have'} no effect, because {reason}.")

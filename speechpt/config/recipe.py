@@ -24,28 +24,42 @@ def recipe_for(config: Config, hours: float, knows_letters: bool) -> Recipe:
     model, seconds = config.model, 3600 * hours
     if model.COMMAND == "pretrain":
         updates = round(10_000 * math.sqrt(max(1, hours / 100)))
+        recipe = Recipe(updates, 1500, 75, lr=1e-4, model="a pretrained model")
         if model._name == "data2vec2":
-            return Recipe(updates, min(1000, seconds / 16), 62.5, lr=1.5e-4, model="a data2vec 2.0 model")
-        return Recipe(updates, min(1500, seconds / 16), 75, lr=1e-4, model="a pretrained model")
+            recipe = Recipe(updates, 1000, 62.5, lr=1.5e-4, model="a data2vec 2.0 model")
+        return _with_batch_of_at_most(config, recipe, seconds / 16)
 
-    batch = min(200 if hours <= 10 else 400, seconds / 8)
+    batch = 200 if hours <= 10 else 400
     updates = min(round(2000 * math.sqrt(max(1, hours))), 20_000)
     updates = max(updates, round(20 * seconds / batch))  # a large corpus still gets 20 passes
+    narrow = max(1, 768 / model.encoder_embed_dim)  # a model that is narrower than Base needs a higher rate
     recipe = Recipe(updates, batch, 50, lr=1e-4, head_lr=1e-3, masks=True)
     if getattr(model, "adapters_only", False):
-        return recipe._replace(updates=updates // 2, lr=1e-3, model="adapters")
-    if knows_letters and model.family == "omnilingual":
-        return recipe._replace(lr=1e-5, masks=False, model="Omnilingual's CTC model")
-    if not model.layer_norm_first:  # measured on Base; a narrower model needs a higher rate
-        recipe = recipe._replace(lr=2e-4 * max(1, 768 / model.encoder_embed_dim))
-    if knows_letters:
-        return recipe._replace(model="a CTC model that knows most of its letters")
-    return recipe._replace(head_lr=1e-2, head_only=0.1, model="an encoder that has its letters to learn")
+        recipe = recipe._replace(updates=updates // 2, lr=1e-3, model="adapters")
+    elif knows_letters and model.family == "omnilingual":
+        recipe = recipe._replace(lr=1e-5, masks=False, model="Omnilingual's CTC model")
+    elif knows_letters:
+        lr = 1e-4 if model.layer_norm_first else 3e-4
+        recipe = recipe._replace(lr=narrow * lr, model="a CTC model that knows most of the letters")
+    else:
+        lr = 1e-4 if model.layer_norm_first else 2e-4
+        recipe = recipe._replace(lr=narrow * lr, head_lr=1e-2, head_only=0.1, model="an encoder with letters to learn")
+    return _with_batch_of_at_most(config, recipe, seconds / 8)
 
 
-def rate_for(recipe: Recipe, batch_seconds: float) -> float:
-    """Return the peak rate for a batch that may be smaller than the recipe's. It is never above the recipe's."""
-    return float(f"{recipe.lr * math.sqrt(min(1, batch_seconds / recipe.batch_seconds)):.2g}")
+def _with_batch_of_at_most(config: Config, recipe: Recipe, seconds: float) -> Recipe:
+    return recipe._replace(batch_seconds=min(recipe.batch_seconds, seconds), lr=rate_for(config, recipe, seconds))
+
+
+def rate_for(config: Config, recipe: Recipe, batch_seconds: float) -> float:
+    """Return the peak rate for a batch that may be smaller than the recipe's. It is never above the recipe's.
+
+    It follows the square root of the batch in pretraining. In fine-tuning that learns too slowly, so the cube root.
+    """
+    share = min(1, batch_seconds / recipe.batch_seconds)
+    if share == 1:
+        return recipe.lr
+    return float(f"{recipe.lr * share ** (1 / 2 if config.model.COMMAND == 'pretrain' else 1 / 3):.2g}")
 
 
 def masks_for(recipe: Recipe, passes: float) -> tuple[float, float]:

@@ -5,6 +5,7 @@ Each bucket is one shape, so one compiled program. A clip with a transcript is n
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -96,19 +97,19 @@ class Corpus:
         """The share of padding in one pass over the clips."""
         return 1 - self._cropped_samples() / sum(bucket.length * len(bucket.clips) for bucket in self.buckets)
 
-    @property
+    @cached_property
     def seconds_per_micro_batch(self) -> float:
         """The mean duration of a micro-batch's audio, without padding."""
         micro_batches = (sum(rate for rate, _ in x) / b.rows for x, b in zip(self.draws(), self.buckets, strict=True))
         return 1 / SAMPLE_RATE / sum(micro_batches)  # `draws` counts the clips in one sample of audio
 
-    @property
+    @cached_property
     def bucket_shares(self) -> list[float]:
         """Each bucket's share of the updates."""
         rates = [sum(rate for rate, _ in x) / b.rows for x, b in zip(self.draws(), self.buckets, strict=True)]
         return [rate / sum(rates) for rate in rates]
 
-    @property
+    @cached_property
     def trained_seconds(self) -> float:
         """The audio in one pass, after cropping."""
         return self._cropped_samples() / SAMPLE_RATE

@@ -27,7 +27,7 @@ from speechpt.model.encoder import Encoder, Masks
 from speechpt.model.flops import encoder_flops
 from speechpt.model.layers import Compute, Linear
 from speechpt.model.noise import Noise, Site, dropout
-from speechpt.tasks.head import extend_vocabulary, extend_weights, is_one_symbol, known_share
+from speechpt.tasks.head import extend_vocabulary, extend_weights, in_one_case, is_one_symbol, known_share, recased
 from speechpt.text.decoding import text_of, words_of_path
 from speechpt.text.error_rates import count_errors, error_rates
 from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, read_dictionary
@@ -179,8 +179,10 @@ class CtcTask(Task):
         if training:
             self.vocabulary, fix = self._choose_vocabulary(manifest)
         parts, fitting = [], []
+        case = self.vocabulary.case if len(self.config.task.folders) > 1 else "keep"  # that mixed corpora share
         for part in manifest.parts:
-            parts.append(read_transcripts(part, self.vocabulary, self.labels, not training, fix))
+            own = read_transcripts(part, self.vocabulary, self.labels, not training, fix, ignore_case=case != "keep")
+            parts.append(replace(own, texts=[recased(text, case) for text in own.texts]) if own.recased else own)
             fitting.append(check_lengths(parts[-1], part, self.settings.geometry))
             note_model_labels(part, scored=not training)
         transcripts, learnable = Transcripts.joined(parts), np.concatenate(fitting)
@@ -200,12 +202,12 @@ class CtcTask(Task):
             )
         if origin and self._keeps_head(origin):
             return self._extended_vocabulary(origin, manifest), "list each as a symbol in the dictionary beside them"
-        symbols: list[str] = []
+        symbols: list[Sequence[str]] = []
         files, sources = [self._dictionary(part) for part in manifest.parts], []
         for part, file in zip(manifest.parts, files, strict=True):
-            symbols += read_dictionary(file).symbols if file.exists() else symbols_of(part, self.labels)
+            symbols.append(read_dictionary(file).symbols if file.exists() else symbols_of(part, self.labels))
             sources.append(str(file) if file.exists() else f"the training transcripts, as there is no {file}")
-        vocabulary = Vocabulary(tuple(dict.fromkeys([*SPECIALS, *symbols])))
+        vocabulary = Vocabulary(tuple(dict.fromkeys([*SPECIALS, *in_one_case(symbols)])))
         self._head_notice = f"Starting a new head of {len(vocabulary)} symbols, from {' and '.join(sources)}."
         return vocabulary, f"add these symbols to {files[0] if len(files) == 1 else 'the dictionary beside it'}"
 
@@ -215,13 +217,13 @@ class CtcTask(Task):
             known = origin.require_vocabulary()
         except UserError as error:
             raise UserError(f"{error} Or start a new head with model.reset_head=true.") from None
-        symbols: dict[str, None] = {}
+        corpora = []
         for part in manifest.parts:
             file = self._dictionary(part)
             listed = read_dictionary(file).symbols if file.exists() else ()
             # Several letters that no dictionary lists are a word that was not spelled out, which is a mistake.
-            wanted = (x for x in symbols_of(part, self.labels, known) if is_one_symbol(x, known) or x in listed)
-            symbols |= dict.fromkeys(wanted)
+            corpora.append([x for x in symbols_of(part, self.labels, known) if is_one_symbol(x, known) or x in listed])
+        symbols = in_one_case(corpora)
         vocabulary = extend_vocabulary(known, symbols)
         self.knows_labels = known_share(known, symbols) >= 0.5
         self._head_notice = f"Keeping the head of {origin.source}, which has {len(known)} symbols"

@@ -1,7 +1,7 @@
-"""Extend a trained CTC head to another language's symbols, keeping what it knows."""
+"""Choose a CTC head's symbols, and extend a trained head to another language's, keeping what it knows."""
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -9,6 +9,21 @@ from torch import Tensor
 from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed, is_special, is_unspaced
 
 NEW_SYMBOL_PENALTY = 2.0  # on the bias of a letter that copies another, so that the known one wins until it is taught
+
+
+def in_one_case(corpora: Sequence[Sequence[str]]) -> list[str]:
+    """Join the symbols of several corpora. If some are all in upper case and the rest in lower, the first decides."""
+    letters = ("".join(x for x in symbols if not is_special(x)) for symbols in corpora)
+    cases = [Vocabulary((text,)).case for text in letters if text.lower() != text.upper()]
+    case = cases[0] if set(cases) == {"lower", "upper"} else "keep"
+    return list(dict.fromkeys(x if is_special(x) else recased(x, case) for symbols in corpora for x in symbols))
+
+
+def recased(text: str, case: str) -> str:
+    """Return the text in `lower` or `upper` case, letter for letter: ß does not become SS. `keep` changes nothing."""
+    if case == "keep":
+        return text
+    return "".join(y if len(y := getattr(x, case)()) == 1 else x for x in text)
 
 
 def extend_vocabulary(known: Vocabulary, symbols: Collection[str]) -> Vocabulary:
@@ -57,11 +72,11 @@ def _in_case(known: Vocabulary, case: str) -> Vocabulary:
     """Rename the letters of a head that has only the other case. Phonemes keep theirs, in which case has a meaning."""
     if {case, known.case} != {"lower", "upper"} or known.symbols_are_words:
         return known
-    symbols: list[str] = []
+    symbols, taken = [], set(known.symbols)
     for symbol in known.symbols:
-        other = composed(symbol.lower() if case == "lower" else symbol.upper())
-        clashes = other in known.ids or other in symbols or len(other) != len(composed(symbol))
-        symbols.append(symbol if is_special(symbol) or clashes else other)
+        other = recased(composed(symbol), case)
+        symbols.append(symbol if is_special(symbol) or other in taken else other)
+        taken.add(other)
     return Vocabulary(tuple(symbols), known.blank, known.spaced)
 
 

@@ -32,7 +32,8 @@ from speechpt.train.task import Task
 from speechpt.train.work import Work, duration
 from speechpt.util.console import count, say
 
-SMALLEST_BATCH = 9.0  # seconds of audio
+SMALLEST_BATCH = 5.0  # seconds of audio
+SMALLEST_PART = 10.0  # seconds that are worth a micro-batch of their own
 ENOUGH_UPDATES = 10_000  # the batch shrinks to leave a run this many, or half of its recipe's if that is fewer
 USUAL_DEVICES = 8  # a batch is cut so that up to this many devices share it evenly
 VALIDATIONS = 20
@@ -164,7 +165,7 @@ class _Sizing:
         else:
             devices = self.work.share.devices
             if not self.trial:  # then no number depends on the hardware
-                devices = min(USUAL_DEVICES, 2 ** int(math.log2(max(1, seconds / SMALLEST_BATCH))))
+                devices = min(USUAL_DEVICES, 2 ** int(math.log2(max(1, seconds / SMALLEST_PART))))
             micro_batches = devices * math.ceil(seconds / devices / recipe.micro_batch_seconds)
             self._set({"optimization.micro_batches": micro_batches})
             self._set_rows(seconds / config.optimization.micro_batches)
@@ -172,7 +173,9 @@ class _Sizing:
                 least = devices if self.trial else 1
                 micro_batches = least * max(1, round(seconds / least / self.train.seconds_per_micro_batch))
                 self._set({"optimization.micro_batches": micro_batches})
-        self._set({"optimization.lr": rate_for(recipe, self.batch_seconds), "optimization.head_lr": recipe.head_lr})
+        self._set(
+            {"optimization.lr": rate_for(config, recipe, self.batch_seconds), "optimization.head_lr": recipe.head_lr}
+        )
 
     def _set_rows(self, seconds: float) -> None:
         """Give a micro-batch about this much audio, and room for the longest clip."""

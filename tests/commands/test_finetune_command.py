@@ -128,11 +128,8 @@ def test_a_head_is_kept_with_its_own_blank_when_the_vocabulary_fits(labelled, ca
     assert all(read_log("run")[-1][key] == pytest.approx(scored[key], rel=1e-4) for key in ("loss", "wer", "cer"))
 
 
-def test_a_head_that_does_not_fit_is_named_with_the_fix(labelled, capsys):
+def test_a_head_is_reset_on_request(labelled):
     model = ctc_folder("theirs", *SHRUNK, vocabulary=Vocabulary(("<pad>", *"|ABWXYZ")))
-    assert run(labelled, "theirs") == 2
-    said = capsys.readouterr().err
-    assert "the vocabulary has no 'C'" in said and "model.reset_head=true" in said
     assert run(labelled, "theirs", "run", "model.reset_head=true", "optimization.lr=0") == 0
     new = open_pretrained("run")
     assert new.vocabulary.symbols[4:] == tuple("|ABC")
@@ -178,7 +175,8 @@ def test_bad_input_is_named_before_anything_is_written(file, text, override, mes
 def test_print_config_shows_the_recipe_for_the_models_style(capsys):
     save("large", 1, tiny(*SHRUNK, *LARGE_STYLE))
     for path, micro_batches in (("large", 20), ("absent", 8)):
-        assert finetune.main(["--print-config", f"model.w2v_path={path}", "model.mask_channel_length=4"]) == 0
+        settings = ["--config=finetune_10h", f"model.w2v_path={path}", "model.mask_channel_length=4"]
+        assert finetune.main(["--print-config", *settings]) == 0
         out, err = capsys.readouterr()
         assert yaml.safe_load(out)["optimization"]["micro_batches"] == micro_batches
         assert ("Warning" in err) == (path == "absent")
@@ -199,6 +197,7 @@ def test_fairseqs_recipe_fine_tunes_fairseqs_checkpoint(labelled, reference_data
 def test_continued_pretraining_takes_anyones_weights_and_resumes_without_them(manifests, origin, capsys):
     def go_on(name, *more):
         small = ["optimization.micro_batches=1", "dataset.batch_size=2", "dataset.num_workers=0"]
+        small += ["lr_scheduler.warmup_updates=5"]
         return pretrain.main(arguments(manifests, name, *CPU, "--config=continue", *small, *more, updates=1))
 
     assert go_on("run") == 2 and "Set checkpoint.finetune_from_model to" in capsys.readouterr().err

@@ -23,6 +23,7 @@ SHARED_KEYS = """split num_updates epoch devices loss loss_0 loss_1 loss_2 accur
 lr ntokens nsentences wps wpb bsz wall audio_per_s hours_seen padding compiles fallbacks skipped partial
 effective_rank"""
 TIMED_KEYS = {"wall", "train_wall", "wps", "ups", "audio_per_s", "data_wait", "compiles", "fallbacks", "gb_free", "mfu"}
+TIMED_KEYS |= {"hours_left"}
 FLAGS = [CPU, pytest.param(["--tpu"], marks=needs_xla), pytest.param(["--device", "cuda"], marks=needs_cuda)]
 
 
@@ -51,7 +52,7 @@ def test_a_run_folder_has_what_the_manual_says(manifests, monkeypatch):
     *train, valid = read_log("a: run")
     assert [line["num_updates"] for line in train] == [2, 4, 5, 6] and valid["num_updates"] == 6
     assert valid.keys() == set(SHARED_KEYS.split())
-    assert train[0].keys() - valid.keys() == {"gnorm", "ups", "train_wall", "data_wait", "mfu"}
+    assert train[0].keys() - valid.keys() == {"gnorm", "ups", "train_wall", "data_wait", "mfu", "hours_left"}
     assert (valid["nsentences"], valid["padding"]) == (5, pytest.approx(1 - 130_000 / (8 * 32000)))
     hours = 0
     for line, updates in zip(train, [2, 2, 1, 1], strict=True):

@@ -88,8 +88,8 @@ def test_recipes_are_fairseqs_for_the_models_style(name, origin, reference_data)
 
 
 @pytest.mark.parametrize("origin", [BASE, LARGE])
-def test_continue_is_gentler_than_pretraining_and_stays_at_the_floor(origin):
-    config = load_config("continue", origin=origin)
+def test_continue_long_is_gentler_than_pretraining_and_stays_at_the_floor(origin):
+    config = load_config("continue_long", origin=origin)
     assert inherited(config) == inherited(origin) and config.optimization.lr < origin.optimization.lr
     assert config.model.latent_temp[:2] == [origin.model.latent_temp[1]] * 2
     config.model.latent_temp = origin.model.latent_temp

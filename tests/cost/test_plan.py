@@ -10,8 +10,9 @@ from speechpt import plan
 from speechpt.config.load import load_config
 from speechpt.cost import compiler, estimate
 from speechpt.cost.estimate import GIB, Shape, Update, shapes_to_plan, summarise
+from speechpt.cost.gpus import parse_gpus
 from speechpt.cost.slices import parse_slice
-from tests.support import ROOT, SHRUNK, model_for, needs_xla, python, tiny
+from tests.support import ROOT, SHRUNK, load_corpus, model_for, needs_xla, python, tiny
 
 needs_compiler = pytest.mark.skipif(
     not all(map(find_spec, ("torch_xla", "jax", "libtpu"))),
@@ -32,6 +33,7 @@ with mlir.make_ir_context(), open(sys.argv[1], "rb") as file:
 program = xla_client._xla.mlir.mlir_module_to_xla_computation(text, use_tuple_args=False, return_tuple=False)
 print(xla_client._xla.hlo_module_cost_analysis(get_backend("cpu"), program.as_hlo_module())["flops"])
 """
+RUN = {"updates": 1, "passes": None, "audio_hours": 1, "min_run_hours": 1, "min_cost": None}
 
 
 def uninstall(monkeypatch, *names):
@@ -53,7 +55,7 @@ def test_tiny_compiles_for_eight_chips_with_one_sum_of_gradients_and_no_all_gath
     programs = {file.name: file.read_bytes() for file in Path("programs").iterdir()}
     assert programs.keys() == {"accumulate_4x32000.stablehlo", "apply.stablehlo"}
     assert all(program.startswith(b"ML\xefR") for program in programs.values())
-    assert "estimated" in "".join(plan._report(result, 20))
+    assert "estimated" in "".join(plan._report(result))
 
 
 @needs_compiler
@@ -73,10 +75,12 @@ def test_without_libtpu_it_dumps_and_gives_the_state_and_a_true_lower_bound(monk
     assert plan.main([*flags, "--price-per-chip-hour", "2", "optimization.micro_batches=3"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert {"fits", "peak_gib", "step_ms", "gb_accessed", "mfu", "cost"} <= set(result["needs_compiler"])
-    assert {key for key, value in result.items() if value is None} == set(result["needs_compiler"])
+    assert {key for key, value in result.items() if value is None} == {*result["needs_compiler"], "passes"}
+    assert result["min_run_hours"] == pytest.approx(20 * result["min_step_ms"] / 3.6e6)
+    assert result["min_cost"] == pytest.approx(2 * result["min_run_hours"])
     assert result["state_gib"] * GIB == 16 * sum(x.numel() for x in model_for(tiny()).parameters())
     assert result["min_step_ms"] == pytest.approx(result["tflop"] / 197 * 1e3)
-    report = "\n".join(plan._report(result, 20))
+    report = "\n".join(plan._report(result))
     assert "Lower bound" in report and "need the TPU compiler" in report and "fits" not in report
 
     assert sorted(os.listdir("programs")) == ["accumulate_4x32000.stablehlo", "apply.stablehlo"]
@@ -114,14 +118,14 @@ def test_with_libtpu_each_traced_program_reaches_the_compiler_and_its_costs_the_
     assert (result["fits"], result["step_ms"], result["tflop"], result["needs_compiler"]) == (True, 20, 2, [])
     assert [program for program, _ in compiled] == [file.read_bytes() for file in sorted(Path("programs").iterdir())]
     assert [target["devices"] for _, target in compiled] == [8, 8]
-    assert "an estimated 20.0 ms" in "".join(plan._report(result, 20))
+    assert "an estimated 20.0 ms" in "".join(plan._report(result))
 
 
 def test_a_state_that_fills_the_device_does_not_fit_even_without_the_compiler():
     shapes = [Shape(5, 250_000, 250_000, 1)]
     result = summarise(load_config("base"), parse_slice("v5e-8"), shapes, Update(16 * GIB, {}), None)
     assert result["fits"] is False and "fits" not in result["needs_compiler"]
-    assert "DOES NOT FIT" in "".join(plan._report(result, 1))
+    assert "DOES NOT FIT" in "".join(plan._report(result | RUN))
 
 
 @pytest.mark.skipif(find_spec("libtpu") is not None, reason="the TPU compiler is installed")
@@ -162,15 +166,18 @@ def test_what_does_not_fit_gets_a_setting_that_would(step, state, advice):
     result = summarise(
         load_config("base"), parse_slice("v5e-8"), [Shape(5, 250_000, 250_000, 1)], Update(GIB, programs), None
     )
-    assert not result["fits"] and advice in result["advice"] and advice in "".join(plan._report(result, 1))
+    assert not result["fits"] and advice in result["advice"] and advice in "".join(plan._report(result | RUN))
 
 
 def test_shapes_come_from_the_manifest_or_else_from_the_longest_clip(manifests):
-    assert shapes_to_plan(load_config("large"), True) == [Shape(3, 320_000, 320_000, 1)]
-    largest, every = (shapes_to_plan(tiny(data=manifests), every_bucket) for every_bucket in (False, True))
+    assert shapes_to_plan(load_config("large"), None, True) == [Shape(3, 320_000, 320_000, 1)]
+    config = tiny(data=manifests)
+    largest, every = (
+        shapes_to_plan(config, load_corpus(config, "train"), every_bucket) for every_bucket in (False, True)
+    )
     assert largest == [every[0]._replace(share=1)] and every[0].length == 32000 > every[1].length
     uneven = tiny("dataset.max_tokens=62000", data=manifests)  # one long row, or two shorter ones
-    assert [shape.rows for shape in shapes_to_plan(uneven, True)] == [2, 1]
+    assert [shape.rows for shape in shapes_to_plan(uneven, load_corpus(uneven, "train"), True)] == [2, 1]
     assert sum(shape.share for shape in every) == pytest.approx(1)
 
 
@@ -198,9 +205,38 @@ def test_slices_by_name(name, chips, devices, topology):
         (["--tpu-type", "v5e-8", "--tpu-cores", "4"], "neither one core nor all"),
         (["--tpu-type", "v5e-8", "--price-per-chip-hour", "nan"], "not a price"),
         (["--tpu-type", "v5e-8", "dataset.max_tokens=100000"], "less than one row"),
-        (["--tpu-type", "v5e-8"], "pip install '.[plan]'"),
+        (["--tpu-type", "v5e-8", "--dump", "programs"], "--dump needs jax and torch_xla"),
+        (["--tpu-type", "v5e-8", "--nproc", "2"], "Remove --nproc"),
+        (["--gpu-type", "A1000"], "H100, A100"),
+        (["--gpu-type", "T4", "--nproc", "0"], "Give 1 or more"),
+        (["--gpu-type", "T4", "--tpu-cores", "1"], "are for a TPU"),
     ],
 )
 def test_bad_input_and_a_missing_extra_are_named(flags, message, monkeypatch, capsys):
     uninstall(monkeypatch, "torch_xla", "jax", "libtpu")
     assert plan.main(flags) == 2 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "card"),
+    [("a100", "A100"), ("NVIDIA A100-SXM4-80GB", "A100-80GB"), ("Tesla T4", "T4"), ("GeForce RTX 4090", "RTX4090")],
+)
+def test_gpus_by_name(name, card):
+    assert parse_gpus(name, 1).name == card
+
+
+def test_gpus_get_their_state_hours_and_cost_with_no_xla(manifests, monkeypatch, capsys):
+    uninstall(monkeypatch, "torch_xla", "jax", "libtpu")
+    flags = ["--gpu-type", "A100", "--config", "tiny", f"task.data={manifests}", "optimization.micro_batches=4"]
+    results = []
+    for more in (["--nproc=1"], ["--nproc=4"], ["--nproc=3"]):
+        assert plan.main([*flags, *more, "--json", "--all-buckets", "--price-per-chip-hour", "3"]) == 0
+        out, err = capsys.readouterr()
+        results.append(json.loads(out))
+        assert ("do not divide" in err) == (more == ["--nproc=3"])
+    one, four, _ = results
+    assert one["state_gib"] * GIB == 16 * sum(x.numel() for x in model_for(tiny()).parameters())
+    assert one["min_run_hours"] == pytest.approx(20 * one["model_tflop"] / 312 / 3600)
+    assert one["min_run_hours"] == pytest.approx(4 * four["min_run_hours"])
+    assert one["min_cost"] == pytest.approx(four["min_cost"]) == pytest.approx(3 * one["min_run_hours"])
+    assert plan.main(flags) == 0 and "Lower bound" in capsys.readouterr().out

@@ -167,6 +167,13 @@ def test_ljspeech(content):
     assert clips("lj", "text") == [("lj/wavs/L1.wav", '"In two'), ("lj/wavs/L2.wav", 'a "b"')]
 
 
+@pytest.mark.parametrize("suffix", ["opus", "wav"])
+def test_ljspeechs_lines_with_the_audio_beside_them(suffix):
+    for split in ("train", "valid"):
+        write(f"c/{split}/{split}1.{suffix}"), write(f"c/{split}/metadata.csv", f"{split}1|Ja, een kat.\n")
+    assert clips("c", "text") == [(f"c/{x}/{x}1.{suffix}", "Ja, een kat.") for x in ("train", "valid")]
+
+
 @pytest.mark.parametrize(
     "content",
     [

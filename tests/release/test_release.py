@@ -17,7 +17,9 @@ from tests.support import read_log, voice
 RELEASE = Path(__file__).parent / "b82ab78"
 SETTINGS = ["--device", "cpu", "--config", "tiny", "task.data=corpus", "optimization.max_update=20"]
 SETTINGS += ["common.log_interval=1", "dataset.validate_interval_updates=5"]
-COMMANDS = {"pretrain": (pretrain, []), "finetune": (finetune, ["model.w2v_path=pretrain/checkpoint_10"])}
+# The release kept `tiny`'s head-only phase at 5 updates, in a run of any length.
+FINE_TUNING = ["model.w2v_path=pretrain/checkpoint_10", "model.freeze_finetune_updates=5"]
+COMMANDS = {"pretrain": (pretrain, []), "finetune": (finetune, FINE_TUNING)}
 # The release validated in two shapes, and these depend on which clips share a micro-batch. `loss_0` does not.
 BY_MICRO_BATCH = {"loss", "loss_1", "loss_2", "prob_perplexity", "code_perplexity", "wpb", "bsz", "padding"}
 TIMED = {"wall", "train_wall", "wps", "ups", "audio_per_s", "data_wait"}
@@ -56,7 +58,7 @@ def test_twenty_updates_log_what_the_release_logged(runs, name):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_format_1_run_resumes_as_it_would_have(runs, name, capsys):
     command, more = COMMANDS[name]
-    assert command.main([*SETTINGS, *more, f"checkpoint.save_dir={name}"]) == 0
+    assert command.main([*SETTINGS, *more[:1], f"checkpoint.save_dir={name}"]) == 0
     said = capsys.readouterr().err
     assert f"Resuming from {name}/checkpoint_10." in said and "has changed" not in said
     assert_log_is_the_releases(name, name)
@@ -82,7 +84,7 @@ def test_format_1_checkpoints_open_for_use(runs, capsys):
 
 
 def test_validation_gives_every_score_that_the_release_gave_in_one_bucket(runs, capsys):
-    assert main(["evaluate", "pretrain", "--device", "cpu", "--data", "corpus", "--json"]) == 0
+    assert main(["evaluate", "pretrain/checkpoint_10", "--device", "cpu", "--data", "corpus", "--json"]) == 0
     scores, (expected,) = json.loads(capsys.readouterr().out), recorded("scores")
     for key in expected.keys() - TIMED - {"split"}:
         assert scores[key] == pytest.approx(expected[key], rel=1e-4), key
@@ -92,7 +94,10 @@ def test_the_shipped_configs_resolve_to_the_released_values(runs, capsys):
     pre_norm = ["model.layer_norm_first=true", "model.encoder_embed_dim=128"]
     assert pretrain.main([*SETTINGS, *pre_norm, "optimization.max_update=1", "checkpoint.save_dir=pre_norm"]) == 0
     for entry in recorded("configs"):
-        assert main([*entry["command"], "--print-config"]) == 0
+        command = entry["command"]
+        if "continue" in command:  # whose values are now those of `continue_long`
+            command = [*command, "--config=continue_long", "checkpoint.save_dir=runs/pretrain_continue"]
+        assert main([*command, "--print-config"]) == 0
         printed = yaml.safe_load(capsys.readouterr().out)
         for section, values in entry["config"].items():
             if values.get("num_workers") == 6:  # the default, which now follows the devices
