@@ -5,7 +5,7 @@
 
     auto         `speechpt finetune`, with no setting but optimization.budget_hours
     finetune_1h  the same with fairseq's recipe for one hour
-    trainer      transformers' Trainer with the settings of its CTC example, and as many updates as fit the minutes
+    trainer      transformers' Trainer with the settings of its CTC example, and its schedule stretched over the minutes
 
 Our minutes include start-up, validation and saving. The Trainer gets all of them for its updates. Results stay in the
 work folder, so the sides can run in separate calls. The exit status is 1 if a target is missed or a result is absent.
@@ -76,7 +76,15 @@ def ours(recipe: str, manifests: Path, run: Path, minutes: float) -> dict[str, f
 def trainer(manifests: Path, run: Path, minutes: float) -> dict[str, float]:
     import jiwer
     import torch
-    from transformers import AutoFeatureExtractor, Trainer, TrainingArguments, Wav2Vec2ForCTC, set_seed
+    from transformers import (
+        AutoFeatureExtractor,
+        Trainer,
+        TrainerCallback,
+        TrainerControl,
+        TrainingArguments,
+        Wav2Vec2ForCTC,
+        set_seed,
+    )
 
     extractor = AutoFeatureExtractor.from_pretrained(PUBLISHED)
 
@@ -94,38 +102,49 @@ def trainer(manifests: Path, run: Path, minutes: float) -> dict[str, float]:
         labels = torch.nn.utils.rnn.pad_sequence([torch.tensor(x["labels"]) for x in batch], True, -100)
         return {**inputs, "labels": labels}
 
-    def fit(updates: int) -> tuple[Wav2Vec2ForCTC, float]:
-        set_seed(0)
-        model = Wav2Vec2ForCTC.from_pretrained(
-            PUBLISHED,
-            vocab_size=len(letters) + 1,
-            pad_token_id=len(letters),
-            ignore_mismatched_sizes=True,
-            **EXAMPLE_MODEL,
-        )
-        torch.nn.init.normal_(model.lm_head.weight, std=model.config.initializer_range)  # even if the sizes match
-        torch.nn.init.zeros_(model.lm_head.bias)
-        torch.nn.init.uniform_(model.wav2vec2.masked_spec_embed)  # the published file has none
-        model.freeze_feature_encoder()
-        # The example's gradient checkpointing is left out: it changes no result, and would cost the Trainer time.
-        arguments = TrainingArguments(
-            str(run),
-            max_steps=updates,
-            per_device_train_batch_size=16,
-            gradient_accumulation_steps=2,
-            learning_rate=3e-4,
-            warmup_steps=round(EXAMPLE_WARMUP * updates),
-            train_sampling_strategy="group_by_length",
-            use_cpu=True,
-            save_strategy="no",
-            logging_steps=2,
-            report_to=[],
-        )
-        result = Trainer(model, arguments, collate, examples).train()
-        return model.eval(), result.metrics["train_runtime"] / 60
+    set_seed(0)
+    model = Wav2Vec2ForCTC.from_pretrained(
+        PUBLISHED, vocab_size=len(letters) + 1, pad_token_id=len(letters), ignore_mismatched_sizes=True, **EXAMPLE_MODEL
+    )
+    torch.nn.init.normal_(model.lm_head.weight, std=model.config.initializer_range)  # even if the sizes match
+    torch.nn.init.zeros_(model.lm_head.bias)
+    torch.nn.init.uniform_(model.wav2vec2.masked_spec_embed)  # the published file has none
+    model.freeze_feature_encoder()
+    # The example's gradient checkpointing is left out: it changes no result, and would cost the Trainer time.
+    arguments = TrainingArguments(
+        str(run),
+        max_steps=10**6,
+        per_device_train_batch_size=16,
+        gradient_accumulation_steps=2,
+        learning_rate=3e-4,
+        train_sampling_strategy="group_by_length",
+        use_cpu=True,
+        save_strategy="no",
+        logging_steps=1,
+        disable_tqdm=True,
+        report_to=[],
+    )
+    began = time.monotonic()
 
-    updates = max(1, round(minutes / fit(2)[1] * 2))
-    model, taken = fit(updates)
+    def used() -> float:
+        return (time.monotonic() - began) / 60 / minutes
+
+    class ByTheClock(Trainer):
+        """The example's linear warm-up and decay, over the minutes and not over a number of updates."""
+
+        def create_scheduler(self, num_training_steps: int, optimizer: object = None) -> object:
+            self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
+                self.optimizer, lambda _: max(0, min(used() / EXAMPLE_WARMUP, (1 - used()) / (1 - EXAMPLE_WARMUP)))
+            )
+            return self.lr_scheduler
+
+    class StopInTime(TrainerCallback):
+        def on_step_end(self, args: object, state: object, control: TrainerControl, **_: object) -> None:
+            control.should_training_stop = used() >= 1
+
+    fitting = ByTheClock(model, arguments, collate, examples, processing_class=extractor, callbacks=[StopInTime()])
+    updates, taken = fitting.train().global_step, used() * minutes
+    model.eval()
     hypotheses = []
     with torch.inference_mode():
         for wave, _ in valid:
@@ -166,6 +185,7 @@ def main() -> int:
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=SIDES)
     args = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    os.environ["USE_TORCH_XLA"] = "0"  # or the Trainer would take XLA's device wherever torch_xla is installed
     ask_for_huge_pages()  # so that both sides have the same allocator
 
     work = args.work / f"{args.minutes:g}_minutes_{args.threads}_threads"

@@ -37,13 +37,15 @@ def recipe_for(config: Config, hours: float, knows_letters: bool) -> Recipe:
     if getattr(model, "adapters_only", False):
         recipe = recipe._replace(updates=updates // 2, lr=1e-3, model="adapters")
     elif knows_letters and model.family == "omnilingual":
-        recipe = recipe._replace(lr=1e-5, masks=False, model="Omnilingual's CTC model")
+        recipe = recipe._replace(lr=1e-5, head_lr=1e-4, masks=False, model="Omnilingual's CTC model")
     elif knows_letters:
-        lr = 1e-4 if model.layer_norm_first else 3e-4
-        recipe = recipe._replace(lr=narrow * lr, model="a CTC model that knows most of the letters")
+        lr, head_lr = (1e-4, 1e-3) if model.layer_norm_first else (3e-4, 5e-3)
+        recipe = recipe._replace(lr=narrow * lr, head_lr=head_lr, model="a CTC model that knows most of the letters")
     else:
-        lr = 1e-4 if model.layer_norm_first else 2e-4
-        recipe = recipe._replace(lr=narrow * lr, head_lr=1e-2, head_only=0.1, model="an encoder with letters to learn")
+        lr, head_lr = (1e-4, 1e-3) if model.layer_norm_first else (2e-4, 1e-2)
+        recipe = recipe._replace(
+            lr=narrow * lr, head_lr=head_lr, head_only=0.1, model="an encoder with a head to train"
+        )
     return _with_batch_of_at_most(config, recipe, seconds / 8)
 
 

@@ -188,11 +188,9 @@ class Dataset:
         if speed != 1:
             changed = crop._replace(wave=at_speed(crop.wave, speed)[: bucket.length])
             fits = crops or crop.of <= min(bucket.length, bucket.length * speed + 1)
-            return (
-                changed
-                if fits and self.targets.accepts(clip, changed, listed)
-                else self._read(clip, bucket, position, 1)
-            )
+            if fits and self.targets.accepts(clip, changed, listed):
+                return changed
+            return self._read(clip, bucket, position, speed=1)
         loses_audio = not crops and crop.of > bucket.length + CODEC_PADDING
         if loses_audio or not self.targets.accepts(clip, crop, listed):
             raise AudioError(f"it {wrong_length(crop.of, listed)}")

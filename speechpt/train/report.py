@@ -77,7 +77,7 @@ class Reporter:
         if update < last:
             say(
                 f"At this speed, about {duration(hours)} to go on {count(self.step.backend.devices, 'device')}: "
-                f"{count(last - update, 'update')}, which make {passes:,.1f} passes."
+                f"{count(last - update, 'update')}, or {passes:,.1f} passes."
             )
 
     def train(self, update: int) -> Values:

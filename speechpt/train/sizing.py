@@ -173,9 +173,15 @@ class _Sizing:
                 least = devices if self.trial else 1
                 micro_batches = least * max(1, round(seconds / least / self.train.seconds_per_micro_batch))
                 self._set({"optimization.micro_batches": micro_batches})
-        self._set(
-            {"optimization.lr": rate_for(config, recipe, self.batch_seconds), "optimization.head_lr": recipe.head_lr}
-        )
+        self._set_rates()
+
+    def _set_rates(self) -> None:
+        """Set the rate for the batch. If the user has set a lower one, the head's falls with it."""
+        fitting = rate_for(self.config, self.recipe, self.batch_seconds)
+        self._set({"optimization.lr": fitting})
+        if head_lr := self.recipe.head_lr:
+            lr = self.config.optimization.lr
+            self._set({"optimization.head_lr": max(lr, float(f"{head_lr * min(1, lr / fitting):.2g}"))})
 
     def _set_rows(self, seconds: float) -> None:
         """Give a micro-batch about this much audio, and room for the longest clip."""

@@ -22,6 +22,8 @@ class Work:
         corpus, phase = self.corpora["train"], phase or self.task.phases()[-1]
         buckets = zip(corpus.buckets, corpus.bucket_shares, strict=True)
         micro_batch = sum(share * b.rows * self.task.flops(b.length, None, phase) for b, share in buckets)
+        if not micro_batch:  # the objective does not count its arithmetic, so take the encoder's
+            micro_batch = encoder_flops(self.task.config.model, corpus.buckets[-1].length) * corpus.buckets[-1].rows
         return self.share.steps(self.task.config.optimization.micro_batches) * micro_batch
 
     def validation(self) -> float:

@@ -77,13 +77,15 @@ def test_the_rule_follows_the_hours_and_the_kind_of_model():
 
 def test_what_the_user_sets_is_kept_and_the_rest_adapts():
     data = write_rows("data", 4)
-    full, seconds, _ = sized("auto", data)
+    full, _, _ = sized("auto", data)
     assert full.optimization.micro_batches % 8 == 0 and full.model.mask_prob > 0
 
     short, _, _ = sized("auto", data, "optimization.max_update=200", "optimization.lr=7e-5")
     assert (short.optimization.max_update, short.optimization.lr) == (200, 7e-5)
     assert (short.model.freeze_finetune_updates, short.lr_scheduler.warmup_updates) == (20, 40)
     assert short.dataset.validate_interval_updates <= 20 and short.model.mask_prob == 0
+
+    assert short.optimization.lr < short.optimization.head_lr < full.optimization.head_lr
 
     small, _, _ = sized("auto", data, "optimization.micro_batches=1", "dataset.batch_size=2")
     assert (small.optimization.micro_batches, small.dataset.batch_size) == (1, 2)
@@ -92,7 +94,7 @@ def test_what_the_user_sets_is_kept_and_the_rest_adapts():
     assert full.optimization.lr <= large.optimization.lr == recipe_for(large, 4, False).lr
 
     by_row, its_seconds, _ = sized("auto", data, "dataset.batch_size=1")
-    assert by_row.dataset.batch_size == 1 and its_seconds == pytest.approx(seconds, rel=0.2)
+    assert by_row.dataset.batch_size == 1 and its_seconds == pytest.approx(200, rel=0.05)
 
     Path("mine.yaml").write_text("optimization:\n  auto_size: true\n  head_lr: 0.5\n")
     assert sized("mine.yaml", data)[0].optimization.head_lr == 0.5
