@@ -150,6 +150,7 @@ class _Sizing:
         seconds = min(largest, SMALLEST_BATCH * self.work.share.devices)
         for _ in range(TRIALS):
             self._set_batch(seconds)
+            self._set_schedule(1)  # in place of the schema's defaults, which are not this run's
             self.pace = trial(self.train)
             wanted = min(largest, self._batch_for(self._updates_in_budget(self.pace) * self.batch_seconds))
             if wanted < 1.5 * seconds:

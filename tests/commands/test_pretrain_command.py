@@ -196,7 +196,7 @@ def test_stderr_has_only_our_lines(manifests):
     result = python("-m", "speechpt.pretrain", *arguments(manifests, "run", *options))
     assert (result.returncode, result.stdout) == (0, "")
     ours = ("Starting", "PJRT_DEVICE=", str(manifests), "Training ", "Each of ", "Compil", "train ", "valid ", "Saved ")
-    ours += ("The run makes ",)
+    ours += ("The run makes ", "At this speed, ")
     assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == []
     assert {line["fallbacks"] for line in read_log("run")} == {0}
 

@@ -238,14 +238,16 @@ def test_a_collapse_in_validation_is_named_by_every_command(manifests, labelled,
     assert "Warning at update 40: in validation, the codebook has collapsed" in capsys.readouterr().err
     sound = f"run/{best()['checkpoint']}"
     for command in (
-        lambda: convert.main(["run", "shared"]),
+        lambda: convert.main(["run/checkpoint_40", "shared"]),
         lambda: finetune.main(finetuning(labelled, "run/checkpoint_40", "tuned", *CPU, updates=1)),
         lambda: pretrain.main(arguments(manifests, "more", *CPU, "checkpoint.restore_file=run", updates=41)),
     ):
         assert command() == 0
         said = capsys.readouterr().err
         assert "run/checkpoint_40 is not sound" in said and f"best checkpoint is {sound}." in said
-    assert convert.main([sound, "sound"]) == 0 and "Warning" not in capsys.readouterr().err
+    assert convert.main(["run", "sound"]) == 0
+    said = capsys.readouterr().err
+    assert f"Converted {sound}." in said and "Warning" not in said
 
 
 def test_a_finished_run_refuses_other_training_and_accepts_its_own_command(data, capsys):
