@@ -52,6 +52,7 @@ class Progress:
     ranked_from: int = 0  # earlier validations scored another split, or scored it differently
     base_model: str = ""  # the hub name of the public model that this run goes back to
     corpus_hours: float = 0.0  # of the train split
+    sized: list[str] = field(default_factory=list)  # config keys that an earlier resume took from its checkpoint
     averaged: list[int] = field(default_factory=list)  # the updates whose mean these weights are, if they are one
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.config.resizing import is_limited
 from speechpt.config.schema import Config, TaskConfig
 from speechpt.data.manifest import Manifest
 from speechpt.data.transcripts import Transcripts
@@ -214,7 +215,8 @@ def _labelled_buckets(
 
 
 def _check_rows_fit(manifest: Manifest, lengths: np.ndarray, config: Config) -> None:
-    if config.dataset.max_tokens < lengths.max():
+    """Refuse a clip that exceeds the user's micro-batch. In one that sizing chose, it gets a row to itself."""
+    if config.dataset.max_tokens < lengths.max() and not (config.optimization.auto_size or is_limited(config)):
         raise UserError(
             f"dataset.max_tokens={config.dataset.max_tokens} is less than one row: {manifest.file} has rows of "
             f"{lengths.max()} samples. Raise it to at least that, or lower task.max_sample_size."

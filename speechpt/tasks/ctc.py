@@ -201,7 +201,9 @@ class CtcTask(Task):
                 "checkpoint.save_dir"
             )
         if origin and self._keeps_head(origin):
-            return self._extended_vocabulary(origin, manifest), "list each as a symbol in the dictionary beside them"
+            return self._extended_vocabulary(origin, manifest), (
+                "list each as a symbol in the dictionary beside them, or start a new head with model.reset_head=true"
+            )
         symbols: list[Sequence[str]] = []
         files, sources = [self._dictionary(part) for part in manifest.parts], []
         for part, file in zip(manifest.parts, files, strict=True):
@@ -221,7 +223,7 @@ class CtcTask(Task):
         for part in manifest.parts:
             file = self._dictionary(part)
             listed = read_dictionary(file).symbols if file.exists() else ()
-            # Several letters that no dictionary lists are a word that was not spelled out, which is a mistake.
+            # Several letters that no dictionary lists are taken for a word that was not spelled out.
             corpora.append([x for x in symbols_of(part, self.labels, known) if is_one_symbol(x, known) or x in listed])
         symbols = in_one_case(corpora)
         vocabulary = extend_vocabulary(known, symbols)

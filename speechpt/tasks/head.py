@@ -38,9 +38,9 @@ def extend_vocabulary(known: Vocabulary, symbols: Collection[str]) -> Vocabulary
 
 
 def is_one_symbol(text: str, known: Vocabulary) -> bool:
-    """Return whether a label is a letter with its accents, a tag, a phoneme, or one of the head's own symbols."""
+    """Return whether a label is a letter with its accents, a tag, or one of the head's own symbols."""
     letters = sum(unicodedata.category(x) not in ("Mn", "Mc", "Me", "Lm") for x in text)
-    return letters <= 1 or is_special(text) or known.symbols_are_words or known.id_of(text) is not None
+    return letters <= 1 or is_special(text) or known.id_of(text) is not None
 
 
 def known_share(known: Vocabulary, symbols: Collection[str]) -> float:

@@ -25,7 +25,7 @@ from speechpt.train.ranking import has_plateaued
 from speechpt.train.report import Reporter
 from speechpt.train.saver import Saver
 from speechpt.train.sizing import size_run
-from speechpt.train.start import check_nothing_new, differences, find_start, note_changes, shared_settings
+from speechpt.train.start import check_nothing_new, differences, find_start, how_to_go_on, note_changes, shared_settings
 from speechpt.train.step import TrainStep
 from speechpt.train.task import MakeTask, Task, Values
 from speechpt.train.validation import Validator
@@ -79,7 +79,7 @@ def _train(request: Request, task: Task, backend: Backend, run: RunFolder, watch
     # The data, and the sizes that follow from it
     if checkpoint and has_ended and not owes_average and not _owes_validation(task, validated, progress.update):
         with ranks.sync_errors():
-            _report_finished(task, checkpoint, plateaued)
+            _report_finished(task, checkpoint)
         return True
     with ranks.sync_errors():
         corpora = _open_corpora(task, backend.compiles_shapes or config.common.compile)
@@ -146,16 +146,14 @@ def _owes_validation(task: Task, validated: dict[int, Values], update: int) -> b
     return update not in validated if update else task.start.origin is not None
 
 
-def _report_finished(task: Task, checkpoint: Checkpoint, plateaued: bool) -> None:
+def _report_finished(task: Task, checkpoint: Checkpoint) -> None:
     """Say that there is nothing to do, unless the command asks for other training."""
     check_nothing_new(task.config, checkpoint, {})
     if not _data_has_gone(task.config, checkpoint.config):
         check_nothing_new(task.config, checkpoint, _open_corpora(task, compiles_shapes=False))
-    early = plateaued and checkpoint.progress.update < task.config.optimization.max_update
-    advice = "Set checkpoint.patience=0" if early else "Raise optimization.max_update"
     say(
-        f"The run has finished, at update {checkpoint.progress.update}. {advice} to go on, or "
-        "set checkpoint.save_dir to start another."
+        f"The run has finished, at update {checkpoint.progress.update}. To go on, "
+        f"{how_to_go_on(task.config, checkpoint)}. To start another, set checkpoint.save_dir."
     )
 
 

@@ -61,7 +61,9 @@ def size_run(
     config = task.config
     if task.start.checkpoint or not (config.optimization.auto_size or is_limited(config)):
         return corpora
-    sizing = _Sizing(request, task, corpora, share, trial if config.optimization.budget_hours else None)
+    if not (trial and config.optimization.budget_hours):  # then no number depends on the devices
+        trial, share = None, Share()
+    sizing = _Sizing(request, task, corpora, share, trial)
     sizing.fit()
     sizing.explain()
     return sizing.work.corpora
@@ -81,6 +83,7 @@ class _Sizing:
         self.free = sized_keys(self.config, request.kept(self.config))
         self.given = flatten(self.config)
         self.one_valid_shape = "valid" in corpora and len(corpora["valid"].buckets) == 1
+        self.must_fit = UPDATES not in self.free and is_limited(self.config)  # only the batch can give way
         self.pace: Pace | None = None
         settings = self.config.optimization
         if settings.auto_size:
@@ -165,14 +168,15 @@ class _Sizing:
             self._rebatch()
         else:
             devices = self.work.share.devices
-            if not self.trial:  # then no number depends on the hardware
+            if not self.trial:
                 devices = min(USUAL_DEVICES, 2 ** int(math.log2(max(1, seconds / SMALLEST_PART))))
             micro_batches = devices * math.ceil(seconds / devices / recipe.micro_batch_seconds)
             self._set({"optimization.micro_batches": micro_batches})
             self._set_rows(seconds / config.optimization.micro_batches)
-            if not 2 / 3 < self.batch_seconds / seconds < 3 / 2:  # the rows are the user's, or the clips are long
-                least = devices if self.trial else 1
-                micro_batches = least * max(1, round(seconds / least / self.train.seconds_per_micro_batch))
+            # The rows may be the user's, or the clips long.
+            if self.must_fit or not 2 / 3 < self.batch_seconds / seconds < 3 / 2:
+                least, rounded = devices if self.trial else 1, math.floor if self.must_fit else round
+                micro_batches = least * max(1, rounded(seconds / least / self.train.seconds_per_micro_batch))
                 self._set({"optimization.micro_batches": micro_batches})
         self._set_rates()
 
@@ -190,7 +194,9 @@ class _Sizing:
         if "dataset.batch_size" not in self.free and self.given["dataset.batch_size"]:
             seconds = math.inf
         if "dataset.max_tokens" in self.free:
-            tokens = round(SAMPLE_RATE * min(seconds + clip / 2, self.recipe.micro_batch_seconds))
+            tokens = round(
+                SAMPLE_RATE * min(seconds if self.must_fit else seconds + clip / 2, self.recipe.micro_batch_seconds)
+            )
             rows = max(1, round(tokens / SAMPLE_RATE / clip - 0.5)) if tokens < longest else None
             limits = filter(None, (rows, self.given["dataset.batch_size"]))
             self._set({"dataset.max_tokens": max(tokens, longest), "dataset.batch_size": min(limits, default=None)})
@@ -240,9 +246,9 @@ class _Sizing:
     def _set_schedule(self, updates: int) -> None:
         config, recipe = self.config, self.recipe
         config.optimization.max_update = updates
-        validation = self.work.validation()
+        validation = self.work.unpadded_validation()
         if self.pace:
-            validation += self.pace.pause_seconds * self.pace.flops_per_second
+            validation = self.work.validation() + self.pace.pause_seconds * self.pace.flops_per_second
         affordable = max(1, int(VALIDATION_SHARE * updates * self.work.update() / max(1, validation)))
         interval = math.ceil(updates / min(VALIDATIONS, affordable))
         several = math.ceil(updates / interval) >= FEW_VALIDATIONS

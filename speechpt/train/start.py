@@ -40,6 +40,11 @@ def find_start(request: Request, make_task: MakeTask, with_moments: bool = True)
     elif draft.checkpoint.restore_file:
         checkpoint = open_checkpoint(draft.checkpoint.restore_file, with_moments)
         _check_same_objective(draft, checkpoint)
+    if checkpoint and checkpoint.progress.averaged:
+        raise UserError(
+            f"{checkpoint.folder} is a mean of checkpoints, which has no optimizer's state to continue. Name a "
+            f"checkpoint_<update> folder, or start a new run from it with {draft.model.ORIGIN_KEYS[0]}."
+        )
     needs_origin = request.needs_origin()
     origin = sound_model(_open_origin(draft), make_task) if needs_origin and not checkpoint else None
     if checkpoint:
@@ -57,25 +62,33 @@ def find_start(request: Request, make_task: MakeTask, with_moments: bool = True)
 
 def _take_stored_sizes(request: Request, config: Config, checkpoint: Checkpoint) -> None:
     """Give a resumed run the numbers that it chose at its first start, but for those that the user now sets."""
-    stored, kept, done = flatten(checkpoint.config), request.kept(config), checkpoint.progress.update
-    keys = {*sized_keys(config, kept), *sized_keys(checkpoint.config, kept)}
+    stored, progress, done = flatten(checkpoint.config), checkpoint.progress, checkpoint.progress.update
+    # The record outlives a limit that is taken off the command, so that every later resume agrees with this one.
+    keys = {*progress.sized, *sized_keys(checkpoint.config, ())}
     written_for = request.recipe_updates(config)
     if config.optimization.auto_size and not checkpoint.config.optimization.auto_size:
         # It began with a fixed recipe, which it keeps whole.
         keys = {key for key in stored if not key.startswith(tuple(_BOOKKEEPING.split()))}
         keys |= {UPDATES, INTERVAL, FIRST_VALIDATION, "optimization.auto_size", "checkpoint.patience"}
         keys -= request.overridden()
-    elif written_for and {stored[UPDATES], config.optimization.max_update} != {written_for}:
-        keys |= ({HEAD_ONLY} & stored.keys()) - kept  # a share of the run, and not the recipe's own number
+    else:
+        keys |= set(sized_keys(config, ()))
+        if HEAD_ONLY in stored and written_for and {stored[UPDATES], config.optimization.max_update} != {written_for}:
+            keys.add(HEAD_ONLY)  # a share of the run, and not the recipe's own number
+        progress.sized = sorted(keys)
+        keys -= request.kept(config)
     assign(config, {key: stored[key] for key in keys})
 
-    limits = dict(zip(LIMITS, (checkpoint.progress.epoch, checkpoint.progress.wall / 3600), strict=True))
+    settings, before = config.optimization, checkpoint.config.optimization
+    if "optimization.head_lr" in keys and settings.head_lr and settings.lr < before.lr:
+        settings.head_lr *= settings.lr / before.lr
+    limits = dict(zip(LIMITS, (progress.epoch, progress.wall / 3600), strict=True))
     wanted = {key: value for key, value in flatten(config).items() if key in limits and value and limits[key]}
     if UPDATES in keys and any(value != stored[key] for key, value in wanted.items()):  # at the run's own pace so far
-        config.optimization.max_update = max(done, min(round(done * x / limits[key]) for key, x in wanted.items()))
+        settings.max_update = max(done, min(round(done * x / limits[key]) for key, x in wanted.items()))
     for key in keys & {HEAD_ONLY, WARMUP}:
         if done < stored[key]:  # a phase that is not over stays the same share of the run
-            assign(config, {key: max(done, stored[key] * config.optimization.max_update // stored[UPDATES])})
+            assign(config, {key: max(done, stored[key] * settings.max_update // stored[UPDATES])})
 
 
 def _open_origin(config: Config) -> Pretrained:
@@ -146,9 +159,15 @@ def check_nothing_new(config: Config, finished: Checkpoint, corpora: dict[str, C
     if any(changes):
         raise UserError(
             f"{finished.folder} is the end of a finished run, so nothing would be trained, but this command differs: "
-            f"{'; '.join(filter(None, changes))}. Set checkpoint.save_dir to a new folder, or raise "
-            "optimization.max_update to go on from there."
+            f"{'; '.join(filter(None, changes))}. Set checkpoint.save_dir to a new folder, or "
+            f"{how_to_go_on(config, finished)} to go on from there."
         )
+
+
+def how_to_go_on(config: Config, finished: Checkpoint) -> str:
+    """Return what lets a finished run train on. One that ended before its last update ran out of patience."""
+    early = finished.progress.update < config.optimization.max_update
+    return "set checkpoint.patience=0" if early else "raise optimization.max_update"
 
 
 def note_changes(task: Task, progress: Progress, corpora: dict[str, Corpus]) -> None:

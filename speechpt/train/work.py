@@ -36,6 +36,14 @@ class Work:
             for b in buckets
         )
 
+    def unpadded_validation(self) -> float:
+        """Return about the same for a single device that pads nothing."""
+        if not (valid := self.corpora.get("valid")):
+            return 0
+        longest = self.task.config.task.max_sample_size
+        samples = [valid.manifest.lengths[bucket.clips].clip(max=longest).sum() for bucket in valid.buckets]
+        return valid.size * encoder_flops(self.task.config.model, int(sum(samples)) // valid.size, frozen=True)
+
     def training(self, updates: range) -> float:
         return sum(len(part) * self.update(phase) for phase, part in phases_in(updates, self.task))
 

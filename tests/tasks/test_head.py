@@ -70,6 +70,14 @@ def test_words_that_were_not_spelled_out_do_not_become_symbols(labelled, capsys)
     assert "Put a space between letters" in capsys.readouterr().err
 
 
+def test_a_head_of_phonemes_does_not_become_one_of_words(labelled, capsys):
+    Path(shutil.copytree(labelled, "data"), "train.ltr").unlink()
+    Path("data/train.wrd").write_text("AA CAB\n" * 14)
+    ctc_folder("theirs", *SHRUNK, vocabulary=Vocabulary((*SPECIALS, "AA", "SH")))
+    assert finetune.main(finetuning("data", "theirs", "run", *CPU)) == 2
+    assert "model.reset_head=true" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("device", [CPU, pytest.param(["--tpu"], marks=needs_xla)], ids=["cpu", "xla"])
 def test_the_head_and_the_encoder_each_move_at_their_own_rate(device, labelled, origin):
     def first_update(run, *rates):

@@ -67,7 +67,8 @@ def test_a_run_that_no_longer_improves_ends_as_finished(labelled, origin, monkey
     command = finetuning(labelled, origin, "run", *CPU, ENDING[0], ENDING[2], "checkpoint.patience=2", updates=7)
     assert finetune.main(command) == 0 and "Ending at update 5" in capsys.readouterr().err
     assert saved() == ["3", "5"] and open_pretrained("run").progress.update == 3
-    assert finetune.main(command) == 0 and "Set checkpoint.patience=0 to go on" in capsys.readouterr().err
+    assert finetune.main(command) == 0 and "To go on, set checkpoint.patience=0" in capsys.readouterr().err
+    assert finetune.main([*command, "optimization.lr=0.1"]) == 2 and "checkpoint.patience=0" in capsys.readouterr().err
     assert finetune.main([*command, "checkpoint.patience=0"]) == 0 and saved() == ["7"]
 
 
@@ -86,6 +87,8 @@ def test_a_mean_that_scores_better_stands_for_the_run(remote, labelled, origin, 
         torch.testing.assert_close(tensor, sum(part[name] for part in parts) / 3)
         assert "feature_encoder" not in name or tensor.equal(parts[0][name])
     assert finetune.main(command) == 0 and "The run has finished" in capsys.readouterr().err
+    restored = [f"checkpoint.restore_file={run}/checkpoint_average", "checkpoint.save_dir=other"]
+    assert finetune.main([*command, *restored]) == 2 and "is a mean of checkpoints" in capsys.readouterr().err
     assert main(["convert", run, "shared"]) == 0
     card = Path("shared/README.md").read_text()
     assert "the mean of updates 1, 3, 5" in card and "wer 55.00" in card

@@ -11,6 +11,7 @@ import yaml
 from speechpt import finetune, plan, pretrain
 from speechpt.config.load import load_config, read_request
 from speechpt.config.recipe import recipe_for
+from speechpt.data.open_split import open_split
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
 from speechpt.tasks import make_task
@@ -19,7 +20,7 @@ from speechpt.train.cadence import Cadence, StopRequest, validates_at, validatio
 from speechpt.train.preview import preview_run
 from speechpt.train.sizing import size_run
 from speechpt.train.work import Work
-from tests.support import CPU, LARGE_STYLE, SHRUNK, load_corpus, needs_xla, read_log, save, tiny
+from tests.support import CPU, LARGE_STYLE, SHRUNK, load_corpus, needs_xla, read_log, save, tiny, write_corpus
 
 QUICK = [*CPU, "dataset.num_workers=0", "checkpoint.save_dir=run"]
 
@@ -127,6 +128,8 @@ def test_a_length_that_the_passes_cannot_hold_is_refused():
     data = write_rows("data", 1)
     config, _, passes = sized("auto", data, "optimization.max_epoch=4", "optimization.max_update=300")
     assert config.optimization.max_update == 300 and passes == pytest.approx(4, rel=0.2)
+    even = write_rows("even", 1, (10, 10))  # where two rows would be too many
+    assert sized("auto", even, "optimization.max_epoch=10", "optimization.max_update=2400")[1] == pytest.approx(10)
     with pytest.raises(UserError, match=r"Remove optimization\.max_update, or that limit"):
         sized("auto", data, "optimization.max_epoch=1", "optimization.max_update=3000")
 
@@ -215,6 +218,54 @@ def test_a_head_only_phase_that_is_over_does_not_come_back(labelled, origin):
     for updates in (10, 30):
         assert finetune.main([*settings, f"optimization.max_update={updates}"]) == 0
         assert stored()["model"]["freeze_finetune_updates"] == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [("optimization.max_epoch=1", ["optimization.max_update=40"]), ("optimization.max_update=10", [])],
+)
+def test_every_resume_agrees_after_a_limit_is_taken_off(first, then, labelled, origin, monkeypatch):
+    settings = [*QUICK, "--config=tiny", f"task.data={labelled}", f"model.w2v_path={origin}"]
+    assert finetune.main([*settings, first]) == 0
+    before = stored()
+    with monkeypatch.context() as patch:
+        stop_after(patch, 1)
+        assert finetune.main([*settings, *then]) == 75
+    resumed = stored()
+    assert finetune.main([*settings, *then]) == 0 and stored() == resumed and resumed["model"] == before["model"]
+    assert resumed["optimization"]["lr"] == before["optimization"]["lr"]
+
+
+def test_a_lower_rate_on_resuming_lowers_the_heads_once(labelled, origin, monkeypatch):
+    settings = [*QUICK, f"task.data={labelled}", f"model.w2v_path={origin}", "optimization.max_update=9"]
+    rates = []
+    for lr in (0.002, 0.001, 0.001):
+        with monkeypatch.context() as patch:
+            stop_after(patch, 1)
+            assert finetune.main([*settings, f"optimization.lr={lr}"]) == 75
+        rates.append(stored()["optimization"]["head_lr"])
+    assert rates[0] / 2 == rates[1] == rates[2]
+
+
+def test_a_sized_run_resumes_with_a_valid_clip_that_is_longer_than_its_micro_batch(origin, monkeypatch):
+    data = write_corpus(Path("data").resolve(), train=[40000] * 4, valid=[200000])
+    settings = [*QUICK, "--config=continue", f"task.data={data}", f"checkpoint.finetune_from_model={origin}"]
+    with monkeypatch.context() as patch:
+        stop_after(patch, 1)
+        assert pretrain.main([*settings, "optimization.max_epoch=2"]) == 75
+    assert stored()["dataset"]["max_tokens"] < 200000 and pretrain.main([*settings, "optimization.max_epoch=2"]) == 0
+
+
+def test_passes_give_the_same_numbers_on_any_devices(labelled):
+    request, configs = read_request("auto", [f"task.data={labelled}", "optimization.max_epoch=5"], "finetune"), []
+    for devices in (1, 8):
+        task = make_task(request.resolve())
+        corpora = {
+            x: task.corpus(open_split(task.config.task, x), x == "train", devices > 1) for x in ("train", "valid")
+        }
+        size_run(request, task, corpora, Share(devices), lambda _: 1 / 0)
+        configs.append(task.config)
+    assert configs[0] == configs[1]
 
 
 def test_a_run_that_began_with_a_fixed_recipe_keeps_it_under_a_self_sizing_one(manifests, origin, monkeypatch):
