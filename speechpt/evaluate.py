@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import sys
+from functools import partial
 from typing import Any
 
 from speechpt.cli.args import (
@@ -16,9 +17,9 @@ from speechpt.cli.args import (
 )
 from speechpt.cli.decoding import add_decoding_flags, add_precision_flag, decoding_from_flags
 from speechpt.config.load import changed, with_overrides
-from speechpt.errors import UserError
+from speechpt.errors import UserError, without_secrets
 from speechpt.util.console import say
-from speechpt.util.paths import Place, locate
+from speechpt.util.outputs import OutputFile
 
 EXAMPLES = [
     "runs/finetune_auto --data labelled --split test",
@@ -45,11 +46,9 @@ def main(argv: list[str] | None = None) -> int:
 def _evaluate(args: argparse.Namespace) -> int:
     if args.tune and not args.lm:
         raise UserError("--tune searches a language model's weights. Name one with --lm FILE.")
-    errors = locate(args.errors) if args.errors else None
-    if errors and ((errors.on_disk and errors.on_disk.is_dir()) or _is_corpus_file(errors, args.data)):
-        raise UserError(
-            f"--errors {errors} is a folder, or one of the corpus's files. Name another, such as errors.csv."
-        )
+    errors = None
+    if args.errors:
+        errors = OutputFile(args.errors, "--errors", "a table of errors", rb'(\xef\xbb\xbf)?"?path"?[,;\t]"?errors\b')
     decoding = decoding_from_flags(args)
     say_starting()
     from speechpt.checkpoint.format import Checkpoint
@@ -70,21 +69,19 @@ def _evaluate(args: argparse.Namespace) -> int:
     config.common.precision = args.precision or config.common.precision
     task = make_task(config, Start(checkpoint=model) if isinstance(model, Checkpoint) else Start(origin=model))
     say(f"Scoring {model.source} on {backend.name}.")
-    values = score(model, task, args.split, backend, ScoringOptions(decoding, args.tune, errors))
+    values, report, names = score(model, task, args.split, backend, ScoringOptions(decoding, args.tune, bool(errors)))
     if not backend.ranks.leader:
         return 0
     print(json_line(args.split, values) if args.json else plain_line(args.split, values, task.shown), flush=True)
-    report = print if (args.tune or errors) and not args.json else say
-    if "wer" in values:
+    show = partial(print, flush=True) if (args.tune or errors) and not args.json else say
+    if report:
         for line in [*summary(values), *_about_the_decoder(values, args)]:
-            report(line)
+            show(line)
+    if report and errors:  # last, so that a full disk loses no score
+        table = report.table(names, "," if errors.place.name.lower().endswith(".csv") else "\t")
+        with errors.open() as file:
+            file.write(table.encode("utf-8-sig", "backslashreplace"))  # Excel needs the mark to read UTF-8
     return 0
-
-
-def _is_corpus_file(file: Place, data: str) -> bool:
-    """Return whether writing there would replace a manifest or its labels."""
-    is_table = file.exists() and file.read_range(0, 7) == b"\xef\xbb\xbfpath"
-    return file.parent.same_as(locate(data)) and file.exists() and not is_table
 
 
 def _about_the_decoder(values: dict[str, Any], args: argparse.Namespace) -> list[str]:
@@ -92,19 +89,12 @@ def _about_the_decoder(values: dict[str, Any], args: argparse.Namespace) -> list
         return []
     lines = [f"Greedy decoding has a WER of {values['greedy_wer']:.2f}, and the search {values['wer']:.2f}."]
     if args.tune:
-        flags = [
-            "--lm",
-            args.lm,
-            "--lm-weight",
-            f"{values['lm_weight']:g}",
-            "--word-score",
-            f"{values['word_score']:g}",
-        ]
+        weights = ["--lm-weight", f"{values['lm_weight']:g}", "--word-score", f"{values['word_score']:g}"]
         lines += [
-            f"Use: {shlex.join(flags)}",
-            "These were chosen on this split, so score another to see the true gain.",
+            f"Use: {shlex.join(['--lm', without_secrets(args.lm), *weights])}",
+            "For the score, each part of the split was decoded with the weights that are best on the other parts.",
         ]
-    if args.lm and values["wer"] >= values["greedy_wer"] > 0:
+    if args.lm and not values["seen_by_lm"] and values["wer"] >= values["greedy_wer"] > 0:
         lines.append("The language model does not help. " + ("Give it more text." if args.tune else "Try --tune."))
     return lines
 

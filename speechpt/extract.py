@@ -3,6 +3,8 @@
 import argparse
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -17,10 +19,12 @@ from speechpt.cli.args import (
     say_starting,
 )
 from speechpt.cli.decoding import add_input_flags, add_precision_flag, inputs_from_flags
-from speechpt.inference.inputs import as_field, audio_progress
-from speechpt.inference.result_files import claim_names, write_features
+from speechpt.inference.inputs import Flaw, Inputs, as_field, audio_progress, is_sound
+from speechpt.inference.result_files import ResultFiles, write_features
 from speechpt.util.console import count, say
-from speechpt.util.text_files import make_folder, user_path
+from speechpt.util.outputs import check_destination
+from speechpt.util.paths import Place
+from speechpt.util.text_files import user_path
 
 EXAMPLES = [
     "runs/pretrain_base recordings --dest features",
@@ -42,6 +46,7 @@ def main(argv: list[str] | None = None) -> int:
 def _extract(args: argparse.Namespace) -> int:
     say_starting()
     device = chosen_device(args.tpu, args.tpu_cores, args.device)
+    check_destination(Place(str(dest := user_path(args.dest))), "--dest")
     inputs = inputs_from_flags(args)  # before torch is imported, so that a wrong path shows at once
 
     from speechpt.inference.engine import Engine
@@ -53,31 +58,60 @@ def _extract(args: argparse.Namespace) -> int:
     pretrained = open_model(args.checkpoint, args.language)
     ranks.check_equal({"the audio's length": sum(inputs.lengths)})
     engine = Engine(pretrained, backend, args.precision)
-    dest = user_path(args.dest)
-    files = []
     with ranks.sync_errors():
         engine.check_layer(args.layer)
+    audio = inputs.digests(ranks)
+    files, finished = None, {}
+    with ranks.sync_errors():
         if ranks.leader:
-            make_folder(dest, "--dest")
-            files = claim_names(inputs.clips, dest, ".npy")
-    say(f"Extracting from {count(len(inputs.clips), 'file')} with {pretrained.source} on {backend.name}.")
-    with audio_progress(sum(inputs.lengths), ranks.count) as progress:
+            files = ResultFiles(inputs, audio, dest, ".npy", (pretrained.digest(), args.precision, args.layer))
+            finished = {row: file for row in range(len(audio)) if (file := files.finished(row))}
+    rows = ranks.gather([row for row in range(len(audio)) if row not in finished])[0]
+    if finished:
+        say(f"Skipping {count(len(finished), 'recording')} whose features by this model and layer are in {dest}.")
+    say(f"Extracting from {count(len(rows), 'file')} with {pretrained.source} on {backend.name}.")
+    with audio_progress(sum(inputs.lengths[row] for row in rows), ranks.count) as progress:
 
-        def work(rows: Sequence[int]) -> Iterator[Iterable[np.ndarray] | AudioError]:
-            results = engine.features(inputs.recordings(rows), args.layer, progress)
-            return results if ranks.count == 1 else map(_in_memory, results)
+        def work(own: Sequence[int]) -> Iterator[tuple[Iterable[np.ndarray] | AudioError, Flaw | None]]:
+            for row, parts in zip(own, engine.features(inputs.recordings(own), args.layer, progress), strict=True):
+                yield parts if ranks.count == 1 else _in_memory(parts), inputs.flaws.get(row)
 
-        for row, parts in enumerate(on_all_ranks(backend, range(len(inputs.clips)), inputs.lengths, work)):
-            try:
-                if isinstance(parts, AudioError):
-                    raise parts
-                if ranks.leader:
-                    write_features(files[row], parts, engine.config.encoder_embed_dim)
-                    print(f"{as_field(inputs.clips[row].name)}\t{as_field(str(files[row]))}", flush=True)
-            except AudioError as error:
-                inputs.skip(row, error)
+        results, wanted = on_all_ranks(backend, rows, inputs.lengths, work), set(rows)
+        for row, clip in enumerate(inputs.clips):
+            if row in wanted and (file := _write(files, inputs, row, *next(results), engine.config.encoder_embed_dim)):
+                finished[row] = file
+            if row in finished:
+                print(f"{as_field(clip.name)}\t{as_field(str(finished[row]))}", flush=True)
+        next(results, None)  # a pod's hosts end together
     inputs.check_all_were_read()
     return 0
+
+
+def _write(
+    files: ResultFiles | None,
+    inputs: Inputs,
+    row: int,
+    parts: Iterable[np.ndarray] | AudioError,
+    flaw: Flaw | None,
+    width: int,
+) -> Path | None:
+    """Write a recording's features on the leader, and name it if it is damaged or cannot be read."""
+
+    def fill(out: BinaryIO) -> bool:
+        if isinstance(parts, AudioError):
+            raise parts
+        write_features(out, parts, width)
+        return is_sound(flaw or inputs.flaws.get(row))  # a single process learns of a flaw as it reads the parts
+
+    try:
+        file = files.write(row, fill) if files else None
+        if isinstance(parts, AudioError):  # on the other ranks
+            raise parts
+    except AudioError as error:
+        inputs.skip(row, error)
+        return None
+    inputs.report(row, flaw or inputs.flaws.get(row))
+    return file
 
 
 def _in_memory(parts: Iterable[np.ndarray]) -> list[np.ndarray] | AudioError:

@@ -2,7 +2,10 @@
 
 import argparse
 import sys
-from dataclasses import asdict
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
 
 from speechpt.cli.args import (
     add_checkpoint_flags,
@@ -15,9 +18,12 @@ from speechpt.cli.args import (
 )
 from speechpt.cli.decoding import add_decoding_flags, add_precision_flag, decoding_from_flags
 from speechpt.config.schema import TaskConfig
+from speechpt.data.held_out import HeldOut, held_out_splits
 from speechpt.data.open_split import open_split
+from speechpt.data.split_names import is_held_out
 from speechpt.errors import UserError
 from speechpt.util.console import count, say
+from speechpt.util.ledger import digest_of
 from speechpt.util.paths import locate
 
 EXAMPLES = [
@@ -51,7 +57,7 @@ def _label(args: argparse.Namespace) -> int:
 
     from speechpt.inference.engine import Engine
     from speechpt.inference.inputs import Inputs
-    from speechpt.inference.labelling import Labels
+    from speechpt.inference.labelling import Labels, claim_folder
     from speechpt.inference.recognition import recognise
     from speechpt.tasks import open_model
     from speechpt.text.decoder import Decoder
@@ -59,24 +65,37 @@ def _label(args: argparse.Namespace) -> int:
     backend = open_devices(device, args.tpu_cores)
     ranks = backend.ranks
     ranks.check_equal({"the manifest": manifest.fingerprint()})
-    labels = None
-    with ranks.sync_errors():
-        model = open_model(args.checkpoint, args.language)
-        decoder = Decoder(model.require_vocabulary(), decoding)
-        if ranks.leader:
-            work = {"model": model.fingerprint(), "manifest": manifest.fingerprint(), **asdict(decoding)}
-            labels = Labels(dest, args.split, work | {"lm": decoder.model_fingerprint()})
-    inputs = Inputs.of_rows(manifest)
-    rows = ranks.gather([row for row in range(len(manifest)) if labels and row not in labels.done])[0]
-    if finished := len(manifest) - len(rows):
-        say(f"Going on from {count(finished, 'clip')} already labelled in {args.dest}.")
-    say(f"Labelling {count(len(rows), 'clip')} with {model.source} on {backend.name}.")
-    for row, words in recognise(Engine(model, backend, args.precision), decoder, inputs, rows):
-        if labels:
-            labels.add(row, words)
-    with ranks.sync_errors():
-        if labels:
-            print(labels.write(manifest, decoder.vocabulary, args.keep, model.source))
+    with ExitStack() as stack:
+        with ranks.sync_errors():
+            if ranks.leader:
+                stack.enter_context(claim_folder(dest, args.split))
+            model = open_model(args.checkpoint, args.language)
+            decoder = Decoder(model.require_vocabulary(), decoding)
+            if ranks.leader and not is_held_out(args.split):
+                corpora = [TaskConfig(data=args.data), *model.corpora()]
+                splits = [split for task in corpora for split in held_out_splits(task)]
+                manifest = replace(manifest, excluded=HeldOut(splits).rows_of(manifest))
+        inputs = Inputs.of_rows(manifest)
+        audio = inputs.digests(ranks)
+        labels, rows = None, []
+        with ranks.sync_errors():
+            if ranks.leader:
+                labels = Labels(dest, args.split, digest_of(model.digest(), args.precision, decoder.method()), audio)
+                rows = [row for row in np.flatnonzero(manifest.included).tolist() if row not in labels.done]
+                if labels.done:
+                    say(f"Going on from {count(len(labels.done), 'clip')} already labelled in {args.dest}.")
+        rows = ranks.gather(rows)[0]
+        say(f"Labelling {count(len(rows), 'clip')} with {model.source} on {backend.name}.")
+        for row, words, flaw in recognise(Engine(model, backend, args.precision), decoder, inputs, rows):
+            if flaw and flaw.loses_words:
+                inputs.skip(row, flaw.cause, fails=not (flaw.holes and flaw.holes[0].is_cut))  # `manifest` lists those
+                continue
+            inputs.report(row, flaw)
+            if labels:
+                labels.add(row, words)
+        with ranks.sync_errors():
+            if labels:
+                print(labels.write(manifest, decoder.vocabulary, args.keep, model.source))
     inputs.check_all_were_read()
     return 0
 

@@ -1,17 +1,20 @@
 """Estimate an n-gram language model from text, with modified Kneser-Ney smoothing, and write it as ARPA."""
 
 import argparse
+import gzip
 import sys
+from contextlib import nullcontext
 
 from speechpt.checkpoint import CHECKPOINTS
 from speechpt.cli.args import new_parser, run_command, say_starting
-from speechpt.errors import UserError
+from speechpt.errors import UserError, without_secrets
 from speechpt.util.console import count, say
-from speechpt.util.gzip_files import gzipped
-from speechpt.util.paths import locate
+from speechpt.util.outputs import OutputFile
+from speechpt.util.paths import Place, locate
+from speechpt.util.text_files import is_gzipped
 
 EXAMPLES = [
-    "labelled/train.wrd --dest lm.arpa --order 3",
+    "labelled --dest lm.arpa --order 3",
     "news.txt.gz bible.txt --dest lm.arpa --vocabulary runs/finetune_auto",
 ]
 ORDERS = range(2, 7)  # that KenLM's bindings read
@@ -19,7 +22,9 @@ ORDERS = range(2, 7)  # that KenLM's bindings read
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("lm", __doc__, EXAMPLES)
-    parser.add_argument("text", nargs="+", help="files with a sentence on each line, plain or gzipped")
+    parser.add_argument(
+        "text", nargs="+", help="files with a sentence on each line, plain or gzipped; or folders of manifests"
+    )
     parser.add_argument(
         "--dest", required=True, metavar="FILE", help="the ARPA file to write; gzipped if it ends in .gz"
     )
@@ -30,6 +35,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _estimate(args: argparse.Namespace) -> int:
+    from speechpt.data.held_out_text import held_out_sentences
     from speechpt.text.kneser_ney import arpa, estimate
     from speechpt.text.lm_text import read_sentences
 
@@ -37,24 +43,55 @@ def _estimate(args: argparse.Namespace) -> int:
         raise UserError(
             f"--order {args.order} is out of range. Give {ORDERS[0]} to {ORDERS[-1]}; 3 suits a small text."
         )
-    files, dest = [locate(name) for name in args.text], locate(args.dest)
-    if any(map(dest.same_as, files)) or (dest.on_disk and dest.on_disk.is_dir()):
-        raise UserError(f"--dest {dest} is a folder or one of the texts. Name a file to write, such as lm.arpa.")
+    dest = OutputFile(args.dest, "--dest", "a language model in ARPA", rb"\s*\\data\\")
+    places = [locate(name) for name in args.text]
+    if any(map(dest.place.same_as, places)):
+        raise UserError(f"--dest {dest.place} is one of the texts. Name a file to write, such as lm.arpa.")
+    files, folders = _texts_and_folders(places)
     vocabulary = None
     if args.vocabulary:
         say_starting()
         from speechpt.checkpoint.open import open_pretrained
 
-        vocabulary = open_pretrained(args.vocabulary, args.language).require_vocabulary()
-    model = estimate(read_sentences(files, vocabulary), args.order)
+        recogniser = open_pretrained(args.vocabulary, args.language)
+        vocabulary = recogniser.require_vocabulary()
+        folders += [locate(corpus.data) for corpus in recogniser.corpora()]
+    model = estimate(read_sentences(files, vocabulary, held_out_sentences(dict.fromkeys(folders))), args.order)
     if len(model.orders) < args.order:
         say(f"The text's lines are too short for order {args.order}, so the model has order {len(model.orders)}.")
-    chunks = (text.encode() for text in arpa(model))
-    dest.stream(gzipped(chunks) if dest.name.endswith(".gz") else chunks)
+    with (
+        dest.open() as file,
+        gzip.GzipFile("", "wb", 6, file, 0) if is_gzipped(dest.place) else nullcontext(file) as out,
+    ):
+        out.writelines(text.encode() for text in arpa(model))
     sizes = [len(grams.word) for grams in model.orders]
     say(f"Wrote {count(sum(sizes), 'n-gram')}: {', '.join(f'{size:,}' for size in sizes)} by their length.")
-    print(dest)
+    if not dest.is_stream:
+        print(without_secrets(str(dest.place)))
     return 0
+
+
+def _texts_and_folders(places: list[Place]) -> tuple[list[Place], list[Place]]:
+    """Return the files to read, and the folders whose held-out transcripts must stay out of the model."""
+    from speechpt.data.held_out_text import is_held_out_file, transcript_files
+
+    files, folders = [], []
+    for place in places:
+        if place.on_disk and place.on_disk.is_dir():
+            if not (own := transcript_files(place)):
+                raise UserError(f"{place} is a folder with no labelled manifest. Name the files of text in it.")
+            files += own
+            folders.append(place)
+        else:
+            files.append(place)
+            if place.on_disk or place.name.endswith(".wrd"):
+                folders.append(place.parent)
+    if held_out := list(filter(is_held_out_file, files)):
+        names = ", ".join(map(str, held_out))
+        if len(held_out) == len(files):
+            raise UserError(f"{names} is held out, and a model of it would flatter its score. Give train.wrd instead.")
+        say(f"Leaving out {names}: held-out transcripts would flatter their own score.")
+    return [file for file in files if file not in held_out], folders
 
 
 if __name__ == "__main__":

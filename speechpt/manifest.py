@@ -1,4 +1,4 @@
-"""List a corpus as train and valid manifests, with labels if it has transcripts."""
+"""List a corpus as train, valid and test manifests, with labels if it has transcripts."""
 
 import argparse
 import sys
@@ -6,8 +6,8 @@ import sys
 from speechpt.cli.args import new_parser, run_command
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
-from speechpt.errors import UserError
-from speechpt.prepare.options import CASES, UNITS, Options
+from speechpt.errors import UserError, without_secrets
+from speechpt.prepare.options import CASES, UNITS, Options, fraction
 
 EXAMPLES = [
     "LibriSpeech/train-clean-100",
@@ -31,9 +31,12 @@ def main(argv: list[str] | None = None) -> int:
     add("--pack", action="store_true", help="copy the audio into zip shards, for buckets and slow disks")
 
     add = parser.add_argument_group("splits").add_argument
-    add("--valid-percent", type=float, default=0.01, metavar="F", help="a fraction; default: 0.01")
-    add("--valid-by", choices=UNITS, default="clip", help="the unit to hold out; default: clip")
-    add("--seed", type=int, default=42, metavar="N", help="chooses the valid clips; default: 42")
+    add("--valid-percent", type=fraction, metavar="F", help="as 0.05 or 5%%; default: 1%%, and at least 5 minutes")
+    add(
+        "--test-percent", type=fraction, metavar="F", help="default: from 2 labelled hours, 1%% and at least 10 minutes"
+    )
+    add("--valid-by", choices=("auto", *UNITS), default="auto", help="the unit to hold out; default: auto")
+    add("--seed", type=int, metavar="N", help="chooses the held-out clips; default: 42")
     add("--split", metavar="NAME", help="write everything to this one split")
 
     add = parser.add_argument_group("long recordings").add_argument
@@ -44,7 +47,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--spans", metavar="FILE", help="keep these spans, from RTTM or CSV, and cut the long ones")
     add("--max-seconds", type=float, default=longest, metavar="S", help="the longest clip; default: %(default)g")
     add("--min-seconds", type=float, default=shortest, metavar="S", help="the shortest; default: %(default)g")
-    add("--silence-floor", type=float, default=-60.0, metavar="DB", help="quieter is silence; default: %(default)g")
+    add("--silence-floor", type=float, metavar="DB", help="quieter is silence; default: -60, or lower for quiet speech")
 
     add = parser.add_argument_group("transcripts").add_argument
     add("--labelled-only", action="store_true", help="leave out the clips that have no transcript")
@@ -60,7 +63,7 @@ def _write_manifests(args: argparse.Namespace) -> int:
     if args.dest and args.folder:
         raise UserError(f"both {args.folder} and --dest {args.dest} say where to write. Give one of them.")
     args.dest = args.dest or args.folder or "data_manifests"
-    print(write_manifests(Options(**{name: getattr(args, name) for name in Options._fields})))
+    print(without_secrets(write_manifests(Options(**{name: getattr(args, name) for name in Options._fields}))))
     return 0
 
 

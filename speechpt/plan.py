@@ -13,7 +13,9 @@ from speechpt.cost.gpus import CARDS, Gpus, parse_gpus
 from speechpt.cost.slices import Slice, parse_slice
 from speechpt.errors import UserError
 from speechpt.util.console import count, say
-from speechpt.util.text_files import make_folder, user_path
+from speechpt.util.outputs import check_destination
+from speechpt.util.paths import Place
+from speechpt.util.text_files import user_path
 
 EXAMPLES = [
     "--gpu-type A100 --finetune model.w2v_path=facebook/wav2vec2-xls-r-300m --price-per-chip-hour 1.5",
@@ -67,7 +69,8 @@ def _plan(args: argparse.Namespace) -> int:
         say(warning)
     can_dump = not {"jax", "torch_xla"} & set(missing)
     if args.dump and can_dump:
-        make_folder(args.dump, "--dump")
+        check_destination(Place(str(args.dump)), "--dump")
+        args.dump.mkdir(parents=True, exist_ok=True)
     if isinstance(hardware, Slice) and "torch_xla" not in missing:
         update = compile_update(config, hardware, shapes, args.dump, len(task.vocabulary or ()))
     else:

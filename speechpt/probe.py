@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from speechpt.checkpoint import CHECKPOINTS
 from speechpt.cli.args import add_device_flags, chosen_device, new_parser, open_devices, run_command, say_starting
-from speechpt.errors import UserError
+from speechpt.errors import UserError, without_secrets
 from speechpt.inference.inputs import as_field
 from speechpt.util.console import say
+from speechpt.util.outputs import OutputFile
 from speechpt.util.paths import locate
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def main(argv: list[str] | None = None) -> int:
 def _probe(args: argparse.Namespace) -> int:
     if not args.minutes > 0:
         raise UserError(f"--minutes {args.minutes:g} leaves no audio. Give a number above 0, such as 10.")
+    plot = OutputFile(args.plot, "--plot", "a picture in PNG", rb"\x89PNG")
     say_starting()
     from speechpt.checkpoint.run_folder import RunFolder
     from speechpt.inference.engine import Engine
@@ -58,14 +60,15 @@ def _probe(args: argparse.Namespace) -> int:
     scores = [probe.log_mel()]
     for name in dict.fromkeys(names):
         say(f"Probing {name} on {backend.name}.")
-        scores += probe.layers(name, Engine(open_model(name, args.language), backend))
+        scores += probe.layers(without_secrets(name), Engine(open_model(name, args.language), backend))
     print("\n".join(map(_json_line, scores) if args.json else _table(scores)))
     best = min(scores[1:], key=lambda score: (score.cer, score.loss))
     (say if args.json else print)(
         f"The best is layer {best.layer} of {best.checkpoint}, with a CER of {best.cer:.1f}; "
         f"log-mel has {scores[0].cer:.1f}."
     )
-    locate(args.plot).write(curves(scores))
+    with plot.open() as file:
+        file.write(curves(scores))
     say(f"Drew the curves in {args.plot}.")
     return 0
 

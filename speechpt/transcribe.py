@@ -3,7 +3,8 @@
 import argparse
 import json
 import sys
-from pathlib import Path
+from functools import partial
+from typing import BinaryIO
 
 from speechpt.cli.args import (
     add_checkpoint_flags,
@@ -22,15 +23,16 @@ from speechpt.cli.decoding import (
     inputs_from_flags,
 )
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.errors import UserError
-from speechpt.inference.inputs import Inputs, as_field
-from speechpt.inference.result_files import claim_names
+from speechpt.errors import UserError, without_secrets
+from speechpt.inference.inputs import Flaw, Inputs, as_field, is_sound
+from speechpt.inference.result_files import ResultFiles
 from speechpt.text.decoder import Decoder
 from speechpt.text.decoding import Word, text_of, timed
 from speechpt.text.subtitles import subtitles
 from speechpt.util.console import count, say
+from speechpt.util.outputs import check_destination
 from speechpt.util.paths import Place
-from speechpt.util.text_files import make_folder, user_path
+from speechpt.util.text_files import user_path
 
 EXAMPLES = [
     "runs/finetune_auto interview.mp3",
@@ -49,7 +51,9 @@ def main(argv: list[str] | None = None) -> int:
     add_decoding_flags(parser)
     parser.add_argument("--format", choices=SUFFIXES, help="default: text")
     parser.add_argument("--json", action="store_const", const="json", dest="format", help="the same as --format json")
-    parser.add_argument("--dest", type=user_path, metavar="DIR", help="write a file for each recording that has none")
+    parser.add_argument(
+        "--dest", type=user_path, metavar="DIR", help="write a file for each recording that lacks this one"
+    )
     return run_command(parser, _transcribe, argv)
 
 
@@ -57,6 +61,8 @@ def _transcribe(args: argparse.Namespace) -> int:
     say_starting()
     device, kind = chosen_device(args.tpu, args.tpu_cores, args.device), args.format or "text"
     decoding = decoding_from_flags(args)
+    if args.dest:
+        check_destination(Place(str(args.dest)), "--dest")
     inputs = inputs_from_flags(args)  # before torch is imported, so that a wrong path shows at once
     if kind in ("srt", "vtt") and len(inputs.clips) > 1 and not args.dest:
         raise UserError(f"each of the {len(inputs.clips):,} recordings needs a file of subtitles. Add --dest DIR.")
@@ -68,40 +74,53 @@ def _transcribe(args: argparse.Namespace) -> int:
     backend = open_devices(device, args.tpu_cores)
     ranks = backend.ranks
     ranks.check_equal({"the audio's length": sum(inputs.lengths)})
-    files: list[Path] = []
     with ranks.sync_errors():
         pretrained = open_model(args.checkpoint, args.language)
         decoder = Decoder(pretrained.require_vocabulary(), decoding)
+    audio = inputs.digests(ranks) if args.dest else []
+    files = None
+    rows = list(range(len(inputs.clips)))
+    with ranks.sync_errors():
         if args.dest and ranks.leader:
-            make_folder(args.dest, "--dest")
-            files = claim_names(inputs.clips, args.dest, SUFFIXES[kind])
-    rows = ranks.gather([row for row in range(len(inputs.clips)) if not (files and files[row].exists())])[0]
+            method = pretrained.digest(), args.precision, decoder.method()
+            files = ResultFiles(inputs, audio, args.dest, SUFFIXES[kind], method)
+            rows = [row for row in rows if not files.finished(row)]
+    rows = ranks.gather(rows)[0]
     if finished := len(inputs.clips) - len(rows):
-        say(f"Skipping {count(finished, 'recording')} whose result is in {args.dest}. Delete one to make it again.")
+        say(f"Skipping {count(finished, 'recording')} whose result by this model and decoding is in {args.dest}.")
     engine = Engine(pretrained, backend, args.precision)
     say(f"Transcribing {count(len(rows), 'file')} with {pretrained.source} on {backend.name}.")
-    for row, words in recognise(engine, decoder, inputs, rows):
+    for row, words, flaw in recognise(engine, decoder, inputs, rows):
+        inputs.report(row, flaw)
         if not ranks.leader:
             continue
-        result = _result(inputs, row, words, engine.frame_seconds, kind, to_file=bool(files))
+        result = _result(inputs, row, words, flaw, engine.frame_seconds, kind, to_file=bool(files))
         if files:
-            Place(str(files[row])).write(result.encode("utf-8", "backslashreplace"))
-            result = f"{as_field(inputs.clips[row].name)}\t{as_field(str(files[row]))}\n"
+            file = files.write(row, partial(_fill, result, flaw))
+            result = f"{as_field(inputs.clips[row].name)}\t{as_field(str(file))}\n"
         print(result, end="", flush=True)
     inputs.check_all_were_read()
     return 0
 
 
-def _result(inputs: Inputs, row: int, words: list[Word], frame_seconds: float, kind: str, to_file: bool) -> str:
-    path, text = inputs.clips[row].name, text_of(words)
+def _fill(result: str, flaw: Flaw | None, file: BinaryIO) -> bool:
+    file.write(result.encode("utf-8", "backslashreplace"))
+    return is_sound(flaw)
+
+
+def _result(
+    inputs: Inputs, row: int, words: list[Word], flaw: Flaw | None, frame_seconds: float, kind: str, to_file: bool
+) -> str:
+    path, text = without_secrets(inputs.clips[row].name), text_of(words)
     if kind == "text":
         return f"{text}\n" if to_file else f"{as_field(path)}\t{text}\n"
     if kind == "json":
+        result = {"path": path, "text": text, "words": timed(words, frame_seconds)}
         escape = not to_file and (sys.stdout.encoding or "").lower() != "utf-8"
-        return (
-            json.dumps({"path": path, "text": text, "words": timed(words, frame_seconds)}, ensure_ascii=escape) + "\n"
-        )
-    return subtitles(words, frame_seconds, kind, inputs.lengths[row] / SAMPLE_RATE)
+        return json.dumps(result | ({"damage": flaw.cause} if flaw else {}), ensure_ascii=escape) + "\n"
+    shifts = [hole for hole in flaw.holes if hole.shifts] if flaw and flaw.loses_words else []
+    notices = [(hole.at, "[Damaged audio: the times\nafter this are too early]") for hole in shifts[:1]]
+    return subtitles(words, frame_seconds, kind, inputs.lengths[row] / SAMPLE_RATE, notices)
 
 
 if __name__ == "__main__":

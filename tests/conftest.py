@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.inference.support import ctc_folder
 from tests.support import SHRUNK, save, tiny, write_corpus, write_labelled_corpus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -49,6 +50,13 @@ def labelled(tmp_path_factory):
 def origin(tmp_path_factory):
     """A pretraining checkpoint to start from."""
     return save(tmp_path_factory.mktemp("origin"), 1, tiny(*SHRUNK))
+
+
+@pytest.fixture(scope="session")
+def recogniser(tmp_path_factory):
+    """A random CTC model's folder. Tests must not change it."""
+    ctc_folder(folder := tmp_path_factory.mktemp("recogniser") / "model")
+    return folder
 
 
 @pytest.fixture(scope="session")

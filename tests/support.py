@@ -101,6 +101,55 @@ def encode(path, wave, rate, codec, container=None, options=None, bit_rate=96000
     return path
 
 
+def write_noise(path, seconds, seed, rate=1000):
+    """A recording unlike any other. The low rate makes hours cheap."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, np.random.default_rng(seed).integers(-9000, 9000, round(seconds * rate), np.int16), rate)
+    return path
+
+
+def write_eaf(path, tiers):
+    """`tiers` has each tier's (start, end, text), in seconds. A tier's name is its speaker's."""
+    slots, body = [], ""
+    for name, annotations in tiers.items():
+        body += f'<TIER TIER_ID="{name}" PARTICIPANT="{name}">'
+        for start, end, text in annotations:
+            slots += [start, end]
+            times = f'TIME_SLOT_REF1="t{len(slots) - 2}" TIME_SLOT_REF2="t{len(slots) - 1}"'
+            body += f'<ANNOTATION><ALIGNABLE_ANNOTATION ANNOTATION_ID="a{len(slots)}" {times}>'
+            body += f"<ANNOTATION_VALUE>{text}</ANNOTATION_VALUE></ALIGNABLE_ANNOTATION></ANNOTATION>"
+        body += "</TIER>"
+    order = "".join(f'<TIME_SLOT TIME_SLOT_ID="t{i}" TIME_VALUE="{round(1000 * x)}"/>' for i, x in enumerate(slots))
+    Path(path).write_text(f"<ANNOTATION_DOCUMENT><HEADER/><TIME_ORDER>{order}</TIME_ORDER>{body}</ANNOTATION_DOCUMENT>")
+
+
+def sentence(number):
+    """Five words of A, B and C, which differ for each number."""
+    rng = np.random.default_rng(number)
+    return " ".join("".join(rng.choice(list("ABC"), 4)) for _ in range(5))
+
+
+def write_spoken_folder(folder, clips, first=0, seconds=2.5):
+    """Recordings that all differ, each with a transcript beside it."""
+    for number in range(first, first + clips):
+        file = write_audio(Path(folder, f"clip{number}.wav"), round(16000 * seconds) + number, seed=number)
+        file.with_suffix(".txt").write_text(sentence(number))
+    return str(folder)
+
+
+def command(*words):
+    """Run a command in this process, on the CPU, and return its exit status."""
+    from speechpt.__main__ import main
+
+    return main([*map(str, words), *(() if words[0] in ("manifest", "lm", "convert") else CPU)])
+
+
+def contents(folder):
+    """Every file under a folder, hidden ones too."""
+    return {str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
 def listed(split="train", folder="data_manifests", audio_root=None):
     manifest = read_manifest(locate(folder) / f"{split}.tsv", audio_root)
     return [manifest.clip(index) for index in range(len(manifest))]

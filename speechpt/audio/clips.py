@@ -9,6 +9,7 @@ EXTENSIONS = frozenset(
     """3gp 3gpp aac ac3 aif aifc aiff amr ape au awb caf flac m4a m4b mka mkv mov mp2 mp3 mp4 mpga nist oga ogg opus
     rf64 snd sph spx w64 wav wave weba webm wma wv""".split()  # noqa: SIM905
 )
+VIDEO_EXTENSIONS = frozenset("3g2 avi flv m2ts m4v mpeg mpg mts mxf ogv vob wmv".split())  # noqa: SIM905
 CODEC_PADDING = SAMPLE_RATE * 3 // 20  # samples by which two decoders' lengths for one file can differ
 _AUDIO = re.compile(rf"\.({'|'.join(sorted(EXTENSIONS))}|zip(?=:))\b", re.IGNORECASE)
 _NUMBER = "([0-9]{1,15})"

@@ -1,11 +1,12 @@
 """The interface that the soundfile and av decoders share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from speechpt.audio.clips import AudioError
+from speechpt.audio.damage import Hole
 
 MAX_CHANNELS = 256
 MIN_RATE, MAX_RATE = 1000, 768_000
@@ -20,8 +21,9 @@ class Decoder(ABC):
     seeks_by_time = False  # if so, a seek is exact only where the timestamps are even
     even = True  # the timestamps so far agree with the count of samples
     damaged = False  # some of the audio so far could not be decoded
+    holes: Sequence[Hole] = ()  # where that lost audio. An unreadable tag is no hole.
 
-    def __init__(self, rate: int, channels: int, frames: int | None, cut: bool) -> None:
+    def __init__(self, rate: int, channels: int, frames: int | None, cut: float) -> None:
         if not MIN_RATE <= rate <= MAX_RATE:
             raise AudioError(f"its sample rate, {rate:,} Hz, is outside {MIN_RATE:,} to {MAX_RATE:,}")
         if channels > MAX_CHANNELS:
@@ -29,7 +31,7 @@ class Decoder(ABC):
         self.rate = rate
         self.channels = channels
         self.frames = frames  # None if the header gives no length
-        self.cut = cut  # truncated: the header states more audio than the file holds
+        self.cut = cut  # as in `Header`
 
     @abstractmethod
     def blocks(self, first: int = 0, frames: int | None = None, seek: bool = True) -> Iterator[np.ndarray]:

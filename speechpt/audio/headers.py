@@ -26,7 +26,7 @@ _SIZE_FIELDS = {  # by magic number: the struct format of the size fields, and t
 
 class Header(NamedTuple):
     trusted: bool = True  # the header states a length, and no audio follows that length
-    cut: bool = False  # truncated: it states more audio than the file holds
+    cut: float = 0  # if truncated: the audio that it lacks over the audio that it holds, or infinity if that is unknown
     lame: bool = False  # an MP3 with the encoder's delay and padding in a LAME tag, so that av knows its length
     ignore_length: bool = False  # FFmpeg needs its option of this name to read past the stated length
 
@@ -48,7 +48,11 @@ def check_header(file: BinaryIO, name: str) -> Header:
         raise AudioError("it is shorten-compressed mu-law. Convert it first, with `sph2pipe -f wav -p IN OUT`")
     if stated := _stated_size(file, head):
         trusted = size - stated <= _SLACK or head.startswith(b"FORM")  # AIFF may end with tags
-        return Header(trusted, cut=stated - size > 8, ignore_length=not trusted and head.startswith(b"RF64"))
+        return Header(
+            trusted,
+            cut=(stated - size > 8) * (stated - size) / size,
+            ignore_length=not trusted and head.startswith(b"RF64"),
+        )
     if first or _MPEG_SYNC.match(head) or name.lower().endswith((".mp3", ".mp2")):
         return _mp3(head, size - first)
     return Header()
@@ -71,7 +75,8 @@ def _wav(file: BinaryIO, position: int, size: int) -> Header:
         if kind == b"data":
             more_audio = size - position > _SLACK and not _CHUNK_OR_TAG.match(_read(file, position, 9))
             trusted = claimed > 0 and not more_audio
-            return Header(trusted, cut=position > size and claimed < _OPEN_ENDED, ignore_length=not trusted)
+            lacking = max(0, position - size) if claimed < _OPEN_ENDED else 0
+            return Header(trusted, lacking / max(1, claimed - lacking), ignore_length=not trusted)
         position += claimed % 2
     return Header()
 
@@ -95,9 +100,9 @@ def _ogg(head: bytes, tail: bytes) -> Header:
     """Check that the last page is whole, and belongs to the first stream. A chained file has several."""
     page = tail[max(0, tail.rfind(b"OggS\0")) :]
     if len(page) < 27 or not page.startswith(b"OggS"):
-        return Header(cut=page.startswith(b"OggS"))
+        return Header(cut=math.inf if page.startswith(b"OggS") else 0)
     cut = len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
-    return Header(page[14:18] == head[14:18], cut)
+    return Header(page[14:18] == head[14:18], math.inf if cut else 0)
 
 
 def _flac(file: BinaryIO, head: bytes, size: int) -> Header:
@@ -122,5 +127,5 @@ def _mp3(head: bytes, size: int) -> Header:
     if not xing:
         return Header(trusted=False)
     extra = size - int.from_bytes(xing[1], "big")
-    cut = -extra > min(_SLACK, size // 10)
+    cut = -extra / size if -extra > min(_SLACK, size // 10) else 0
     return Header(not cut and extra <= _SLACK, cut, lame=bool(re.search(rb"LAME|Lav[cf]", head)))

@@ -1,13 +1,14 @@
 """Read clips and crops of them. A part has the same samples as that part of the whole decoded file."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import soxr
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError, Clip
+from speechpt.audio.damage import Hole, lost_between
 from speechpt.audio.decoder import Decoder, check_values, part_of
 from speechpt.audio.opening import open_decoder
 from speechpt.config.geometry import SAMPLE_RATE
@@ -24,12 +25,13 @@ class AudioInfo(NamedTuple):
     samples: int  # counted at 16 kHz
     rate: int
     channels: int
-    cut: bool = False  # truncated: its header states more audio than it holds
+    cut: float = 0  # the seconds that a truncated file lacks, by its header; infinite if that is unknown
 
 
 class Crop(NamedTuple):
     wave: np.ndarray
     of: int  # the true length of the clip that it was cropped from
+    lost: float = 0  # seconds of what was decoded that are damaged
 
 
 def probe(clip: Clip) -> AudioInfo:
@@ -40,17 +42,34 @@ def probe(clip: Clip) -> AudioInfo:
 
 def measure(decoder: Decoder, samples: int | None = None) -> AudioInfo:
     """Measure an open file. Pass `samples` if it has already been decoded."""
-    return AudioInfo(samples or at_16k(decoder.count(), decoder.rate), decoder.rate, decoder.channels, decoder.cut)
+    samples = samples or at_16k(decoder.count(), decoder.rate)
+    return AudioInfo(samples, decoder.rate, decoder.channels, decoder.cut * max(1, samples) / SAMPLE_RATE)
 
 
-def stream(clip: Clip) -> Iterator[np.ndarray]:
-    """Yield the clip in blocks, so that a recording of any length takes little memory."""
+def stream(clip: Clip, on_damage: Callable[[list[Hole]], object] | None = None) -> Iterator[np.ndarray]:
+    """Yield the clip in blocks, so that a recording of any length takes little memory.
+
+    At the end, `on_damage` gets the holes in it, if there are any, with times from the clip's start.
+    """
     samples = 0
     with open_decoder(clip) as decoder:
         for block in _span(decoder, clip, 0, None if clip.start is None else clip.samples):
             samples += len(block)
             yield block
     _check_whole(decoder, clip, samples)
+    if on_damage and (holes := _holes_in(decoder, clip, 0, samples)):
+        on_damage(holes)
+
+
+def _holes_in(decoder: Decoder, clip: Clip, start: int, samples: int) -> list[Hole]:
+    """Return the holes in a part of the clip. A manifest's whole file also has one for what was cut off its end."""
+    start += clip.start or 0
+    first, end = start / SAMPLE_RATE, (start + samples) / SAMPLE_RATE
+    lost = ((hole, lost_between([hole], first, end)) for hole in decoder.holes)
+    holes = [Hole(max(0.0, hole.at - first), seconds, hole.shifts) for hole, seconds in lost if seconds]
+    if decoder.cut and clip.start is None and clip.samples:
+        holes.append(Hole(end - first, decoder.cut * clip.samples / SAMPLE_RATE, shifts=False, is_cut=True))
+    return holes
 
 
 def read(clip: Clip) -> np.ndarray:
@@ -64,7 +83,8 @@ def read_crop(clip: Clip, limit: int, position: float, normalize: bool) -> Crop:
     held = []
     samples = 0
     total = squares = 0.0
-    for block in stream(clip):
+    holes: list[Hole] = []
+    for block in stream(clip, holes.extend):
         samples += len(block)
         if normalize:
             precise = block.astype(np.float64)
@@ -77,7 +97,7 @@ def read_crop(clip: Clip, limit: int, position: float, normalize: bool) -> Crop:
     if normalize:  # with the whole clip's statistics, as in fairseq
         mean = float(total) / samples
         wave = (wave - mean) / math.sqrt(max(0.0, squares / samples - mean**2) + NORMALIZE_EPS)
-    return Crop(wave, samples)
+    return Crop(wave, samples, sum(hole.seconds for hole in holes))
 
 
 def from_array(samples: np.ndarray, rate: int) -> np.ndarray:
@@ -133,8 +153,10 @@ def _decode_crop(clip: Clip, limit: int, position: float) -> Crop | None:
         elif clip.start is None and length <= _SHORT:
             return None
         size = min(limit, length)
-        wave = _joined(_span(decoder, clip, _crop_start(length, limit, position), size))
-    return Crop(wave, length) if len(wave) == size else None
+        start = _crop_start(length, limit, position)
+        wave = _joined(_span(decoder, clip, start, size))
+    lost = sum(hole.seconds for hole in _holes_in(decoder, clip, start, size))
+    return Crop(wave, length, lost) if len(wave) == size else None
 
 
 def _check_whole(decoder: Decoder, clip: Clip, samples: int) -> None:

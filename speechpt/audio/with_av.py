@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
@@ -12,6 +13,7 @@ import av
 import numpy as np
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError
+from speechpt.audio.damage import Hole
 from speechpt.audio.decoder import BLOCK_VALUES, LEAD_IN, Decoder, check_values, part_of
 from speechpt.audio.headers import Header
 from speechpt.config.geometry import SAMPLE_RATE
@@ -19,6 +21,8 @@ from speechpt.config.geometry import SAMPLE_RATE
 DECODED_THROUGH = 30  # seconds at the start that are never skipped by a seek, which changes AAC's synthetic noise
 _MIN_GAP, _MAX_GAP = 0.1, 600  # seconds. A shorter gap may be a clock's jitter, and a longer one a wrong timestamp.
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
+_WITHOUT_TIMESTAMPS = ("mp3", "aac")  # FFmpeg makes theirs up, by counting packets
+_TAG = re.compile(rb"ID3[\2-\4]\0|APETAGEX")
 _NO_CLOCK = Fraction(0)
 _ANCHOR = 2  # the piece that timestamps are counted from. Earlier ones are trimmed by the codec's delay.
 
@@ -31,6 +35,7 @@ class AvDecoder(Decoder):
     def __init__(self, file: BinaryIO, header: Header, stack: ExitStack) -> None:
         self._file = file
         self._stack = stack
+        self.holes: list[Hole] = []
         # No protocol is allowed, because FFmpeg would follow a playlist's entry as a URL.
         self._options = {"protocol_whitelist": "none"}
         if header.ignore_length:
@@ -77,14 +82,40 @@ class AvDecoder(Decoder):
     def _decoded(self) -> Iterator[av.AudioFrame]:
         """Yield the pieces, with silence for a bad packet, so that one glitch does not lose a whole recording."""
         last = None
+        has_timestamps = self._container.format.name not in _WITHOUT_TIMESTAMPS
+        good_bytes = good_seconds = 0.0
+        bad: list[av.Packet] = []  # since the last good one
         for packet in self._container.demux(audio=0):
             try:
                 pieces = [piece for piece in packet.decode() if isinstance(piece, av.AudioFrame)]
             except av.FFmpegError:
                 self.damaged = True
                 pieces = [_silence(last, last.samples, packet.pts)] if last else []
+                if last and has_timestamps:
+                    self.holes.append(Hole(self._time_of(packet), last.samples / last.sample_rate, shifts=False))
+                elif last:
+                    bad.append(packet)
+            else:
+                if bad and pieces:  # what no audio follows is a tag, or padding
+                    self._note_lost_bytes(bad, good_bytes / good_seconds)
+                    bad = []
+                good_bytes += packet.size
+                good_seconds += sum(piece.samples / piece.sample_rate for piece in pieces)
             yield from pieces
             last = pieces[-1] if pieces else last
+
+    def _note_lost_bytes(self, bad: list[av.Packet], bytes_per_second: float) -> None:
+        """Estimate the audio that these packets held. FFmpeg gathers any length of junk into one."""
+        if _TAG.search(bytes(bad[0])[:256]):  # between two files that were joined
+            return
+        lost = sum(packet.size for packet in bad) / bytes_per_second
+        if self._container.format.name == "aac":  # whose junk is skipped unseen
+            lost = math.inf
+        self.holes.append(Hole(self._time_of(bad[0]), lost, shifts=True))
+
+    def _time_of(self, packet: av.Packet) -> float:
+        stream = self._container.streams.audio[0]
+        return float(((packet.pts or 0) - (stream.start_time or 0)) * (stream.time_base or 0))
 
     def _position(self, piece: av.AudioFrame) -> int:
         """Return the piece's first frame, according to its timestamp."""
@@ -98,6 +129,7 @@ class AvDecoder(Decoder):
             gap = 0 if piece.pts is None else self._position(piece) - end
             if index > _ANCHOR and _MIN_GAP < gap / self.rate < _MAX_GAP:
                 self.damaged = True
+                self.holes.append(Hole(end / self.rate, gap / self.rate, shifts=False))
                 yield from (_silence(piece, min(self.rate, gap - done), None) for done in range(0, gap, self.rate))
             end += gap + piece.samples
             yield piece
@@ -115,12 +147,13 @@ class AvDecoder(Decoder):
         missing = (self._container.duration or 0) / av.time_base - position / self.rate  # seconds
         if kind == "aac":  # its timestamps are only a count of packets
             self.even &= not self.damaged
-        elif kind == "flac":
-            self.cut |= missing > 0.001
-        elif kind in ("matroska,webm", _MP4) and not self._container.streams.video:
-            self.cut |= missing > 1
-        elif self.frames:
-            self.damaged |= missing > CODEC_PADDING / SAMPLE_RATE
+        elif kind == "flac" or (kind in ("matroska,webm", _MP4) and not self._container.streams.video):
+            if missing > (0.001 if kind == "flac" else 1):
+                self.cut = missing * self.rate / max(1, position)
+        elif self.frames and missing > CODEC_PADDING / SAMPLE_RATE:
+            self.damaged = True
+            if not self.holes:  # its end is junk
+                self.holes.append(Hole(position / self.rate, missing, shifts=True))
 
     def _seek(self, first: int) -> tuple[int, Iterator[av.AudioFrame]] | None:
         """Seek to shortly before frame `first`. Return that position and the pieces from it, or None on failure."""

@@ -22,7 +22,7 @@ class _File(soundfile.SoundFile):
 
 
 class SoundfileDecoder(Decoder):
-    def __init__(self, file: _File, cut: bool) -> None:
+    def __init__(self, file: _File, cut: float) -> None:
         super().__init__(file.samplerate, file.channels, file.frames, cut)
         self._file = file
 
@@ -47,7 +47,7 @@ class SoundfileDecoder(Decoder):
 
 
 @contextmanager
-def open_with_soundfile(source: str | BinaryIO, cut: bool) -> Iterator[Decoder | None]:
+def open_with_soundfile(source: str | BinaryIO, cut: float) -> Iterator[Decoder | None]:
     """Yield a decoder, or None if libsndfile cannot open the file or finds no length in it."""
     try:
         file = _File(source)

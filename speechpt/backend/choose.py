@@ -1,10 +1,12 @@
 """Open the backend for a device's name, or say why this machine cannot provide it."""
 
+import ctypes
 import logging
 import os
 import sys
 import sysconfig
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import metadata, util
 
 import torch
@@ -63,6 +65,7 @@ def _import_xla_backend() -> Callable[[bool, int | None], Backend]:
         os.environ.pop("XLA_USE_SPMD", None)  # the backend turns it on when it is needed
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # torch_xla imports jax if it is there, which must not seek a TPU
     logging.getLogger().addFilter(_is_worth_showing)
+    load_libpython()
     try:
         from speechpt.backend.xla import XlaBackend
     except ImportError as error:
@@ -71,6 +74,16 @@ def _import_xla_backend() -> Callable[[bool, int | None], Backend]:
             f"{sysconfig.get_config_var('LIBDIR')}, to LD_LIBRARY_PATH. Otherwise install the `tpu` extra again."
         ) from None
     return XlaBackend
+
+
+def load_libpython() -> None:
+    """Load this Python's shared library, which torch_xla links to, but does not find under uv or conda."""
+    library = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
+    with suppress(OSError):
+        try:
+            ctypes.CDLL(library, os.RTLD_NOLOAD)
+        except OSError:  # the interpreter has it linked in
+            ctypes.CDLL(os.path.join(sysconfig.get_config_var("LIBDIR"), library))
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:

@@ -14,19 +14,20 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from speechpt.config.load import build_config
-from speechpt.config.schema import Config, flatten
+from speechpt.config.schema import Config, TaskConfig, flatten, public
 from speechpt.errors import UserError
 from speechpt.interop.export import WEIGHTS, json_bytes, model_files
 from speechpt.interop.families import family_of
 from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.tensor_files import LocalFile, Stored, open_safetensors, safetensors_chunks
 from speechpt.text.vocabulary import Vocabulary
-from speechpt.util.paths import Place
+from speechpt.util.paths import Place, locate
 
 FORMAT_VERSION = 2
 TASK_TENSORS = "task.safetensors"
 MOMENTS = "optimizer.safetensors"
 STATE = "training_state.json"
+BY_MODEL = "a model"
 CHECKSUMS = "SHA256SUMS"
 _VERIFIED = (WEIGHTS, TASK_TENSORS, MOMENTS, STATE)  # transformers' users edit the other files, which we never read
 
@@ -54,6 +55,7 @@ class Progress:
     corpus_hours: float = 0.0  # of the train split
     sized: list[str] = field(default_factory=list)  # config keys that an earlier resume took from its checkpoint
     averaged: list[int] = field(default_factory=list)  # the updates whose mean these weights are, if they are one
+    labelled_by: str = ""  # `people`, or BY_MODEL if this run or its origin trained on any transcript of a model's
 
 
 class Snapshot:
@@ -74,7 +76,11 @@ class Snapshot:
         self._moments = {
             _stored_name(kind, name, config): x for kind, tensors in moments.items() for name, x in tensors.items()
         }
-        self._state = {"format_version": FORMAT_VERSION, "progress": asdict(progress), "config": flatten(config)}
+        self._state = {
+            "format_version": FORMAT_VERSION,
+            "progress": asdict(progress),
+            "config": public(flatten(config)),
+        }
         if vocabulary:
             self._state["vocabulary"] = asdict(vocabulary)
 
@@ -131,6 +137,14 @@ class Checkpoint(Pretrained):
 
     def fingerprint(self) -> str:
         return f"update {self.progress.update} ({self._checksums[WEIGHTS][:12]})"
+
+    def corpora(self) -> list[TaskConfig]:
+        task = self.config.task
+        corpora = (TaskConfig(data=x, audio_root=root) for x, root in zip(task.folders, task.audio_roots, strict=True))
+        return [corpus for corpus in corpora if "://" not in corpus.data and locate(corpus.data).exists()]
+
+    def weights_digest(self) -> str:
+        return self._checksums[WEIGHTS]
 
     def moment(self, kind: str, name: str) -> Tensor | None:
         """Read one of the optimizer's moments. A parameter that was frozen until now has none."""

@@ -15,13 +15,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from speechpt.backend.ranks import Ranks
 from speechpt.errors import BAD_INPUT, UserError, error_with, status_of
+from speechpt.util import locks
 from speechpt.util.console import abort, say
+from speechpt.util.outputs import check_destination, folder_if_used
 from speechpt.util.paths import Place
-from speechpt.util.text_files import make_folder
 
 LOCK = ".lock"
 RENEW_SECONDS = 10.0
@@ -38,7 +37,8 @@ def claim(run: Place, ranks: Ranks) -> Iterator[None]:
             if ranks.leader:
                 file_lock = None
                 if run.on_disk:
-                    stack.enter_context(_folder_if_used(run.on_disk))
+                    check_destination(run, "checkpoint.save_dir")
+                    stack.enter_context(folder_if_used(run.on_disk))
                     file_lock = stack.enter_context(_file_lock(run))
                 token = stack.enter_context(_lease(run, file_lock))
         token = ranks.gather(token)[0]
@@ -48,36 +48,16 @@ def claim(run: Place, ranks: Ranks) -> Iterator[None]:
 
 
 @contextmanager
-def _folder_if_used(folder: Path) -> Iterator[None]:
-    """Create the folder, and remove it again if the run writes nothing, as after bad input."""
-    new = [path for path in (folder, *folder.parents) if not path.exists()]
-    make_folder(folder, "checkpoint.save_dir")
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            for path in new:
-                path.rmdir()
-
-
-@contextmanager
 def _file_lock(run: Place) -> Iterator[str | None]:
     """Lock out other runs on this host. Yield the lock file's name, or None if the file system has no locks."""
     # One file for each host, because NFS can keep a dead host's lock long after the lease has expired.
     file = run / f"{LOCK}.{socket.gethostname()}"
-    lock = filelock.FileLock(file.path, blocking=False, fallback_to_soft=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise _in_use(run, _read_lease(run)) from None
-    except OSError:
-        pass
-    try:
-        yield file.name if lock.is_locked else None
-    finally:
-        with suppress(OSError):
-            file.remove()
-        lock.release()
+    with ExitStack() as stack:
+        try:
+            is_locked = stack.enter_context(locks.file_lock(Path(file.path), wait=False))
+        except locks.Locked:
+            raise _in_use(run, _read_lease(run)) from None
+        yield file.name if is_locked else None
 
 
 @contextmanager

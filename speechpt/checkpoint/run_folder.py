@@ -164,9 +164,6 @@ class RunFolder:
             ) from None
         finally:
             self.sweep()
-        for name in self.place.names():  # the first release made this trial under a random name
-            if re.fullmatch(r"\.\w{8}", name) and (self.place / name).names() in (["partial"], ["whole"]):
-                (self.place / name).remove()
 
     def free_bytes(self) -> int | None:
         """Return the free space, or None where the storage has no limit or does not report it."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import speechpt
 from speechpt.backend.launch import mute_non_leader
 from speechpt.checkpoint import CHECKPOINTS
-from speechpt.errors import BROKEN_PIPE, INTERRUPTED, UserError, describe, status_of
+from speechpt.errors import BAD_INPUT, BROKEN_PIPE, INTERRUPTED, UserError, describe, status_of
 from speechpt.util.console import say
 
 if TYPE_CHECKING:
@@ -56,6 +56,9 @@ def exit_status(program: str, action: Callable[[], int]) -> int:
     except OSError as error:
         say(f"{program}: error: {describe(error)}", on_any_rank=True)
         return status_of(error)
+    except MemoryError:
+        say(f"{program}: error: out of memory. Give it less input at once, or a machine with more.", on_any_rank=True)
+        return BAD_INPUT
     except KeyboardInterrupt:
         say("Interrupted.")
         return INTERRUPTED

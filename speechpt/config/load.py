@@ -14,7 +14,7 @@ from speechpt.config.checks import check, check_command, unused_keys
 from speechpt.config.objectives import OBJECTIVES
 from speechpt.config.resizing import UPDATES, shares_of_run, sized_keys
 from speechpt.config.rules import one_of
-from speechpt.config.schema import Config, assign, flatten, inherited
+from speechpt.config.schema import Config, assign, flatten, inherited, public
 from speechpt.config.settings import LARGE_STYLE, NESTED, Setting, from_file, from_mapping, from_overrides
 from speechpt.errors import UserError
 from speechpt.util.console import say
@@ -186,7 +186,7 @@ def all_keys() -> dict[str, Field]:
 
 def to_yaml(config: Config, without: Container[str] = ()) -> str:
     sections = {
-        section: {name: value for name, value in keys.items() if f"{section}.{name}" not in without}
+        section: {name: value for name, value in public(keys).items() if f"{section}.{name}" not in without}
         for section, keys in asdict(config).items()
     }
     return yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=1000)

@@ -23,6 +23,7 @@ from speechpt.config.rules import (
     key,
     one_of,
 )
+from speechpt.errors import without_secrets
 
 
 @dataclass
@@ -170,6 +171,11 @@ def assign(config: Config, values: dict[str, Any]) -> None:
     for name, value in values.items():
         section, _, attribute = name.partition(".")
         setattr(getattr(config, section), attribute, value)
+
+
+def public(values: dict[str, Any]) -> dict[str, Any]:
+    """Return settings as they are stored and shown: without the tokens and passwords of their URLs."""
+    return {key: without_secrets(x) if isinstance(x, str) else x for key, x in values.items()}
 
 
 def flatten(config: Config) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from speechpt.audio.clips import Clip
 from speechpt.audio.opening import MISSING
 from speechpt.data.corpus import Corpus
+from speechpt.errors import without_secrets
 from speechpt.util.console import say
 from speechpt.util.paths import Place
 
@@ -144,5 +145,5 @@ class BadFileList:
         if entries != self._written:
             text = "file\twas\tcause\n" + "".join(f"{name}\t{entry}\n" for name, entry in entries.items())
             with suppress(OSError):  # stderr has them too, and the next call tries again
-                self._file.write(text.encode(errors="replace"))
+                self._file.write(without_secrets(text).encode(errors="replace"))
                 self._written = entries

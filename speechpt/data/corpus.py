@@ -127,7 +127,7 @@ class Corpus:
         reason = "too short or too long" if self.transcripts else "too short"
         return (
             f"{self.manifest.file}: {count(self.size, 'clip')}, {self.hours:,.2f} hours; "
-            f"{len(self.manifest) - self.size:,} left out as {reason}; "
+            f"{self.manifest.included.sum() - self.size:,} left out as {reason}; "
             f"micro-batches of {shapes}; {self.padding:.1%} padding"
         )
 
@@ -141,7 +141,7 @@ def make_buckets(manifest: Manifest, config: Config) -> list[Bucket]:
     """Return the buckets of an unlabelled split. Short clips are left out, and long ones will be cropped."""
     task = config.task
     shortest = max(task.min_sample_size, config.model.min_samples)
-    clips = np.flatnonzero(manifest.lengths >= shortest)
+    clips = np.flatnonzero(manifest.included & (manifest.lengths >= shortest))
     if not len(clips):
         raise UserError(
             f"every clip in {manifest.file} is too short: the longest has {manifest.lengths.max()} samples, "
@@ -152,7 +152,7 @@ def make_buckets(manifest: Manifest, config: Config) -> list[Bucket]:
     if long_share > 0.2:
         say(
             f"Warning: {long_share:.0%} of the audio in {manifest.file} is in long recordings, and each gives only one "
-            "crop in a pass. Cut them into clips with `speechpt manifest --segment`."
+            "crop in a pass. List them as clips in another folder, with `speechpt manifest --segment --dest NEW`."
         )
     lengths = np.minimum(manifest.lengths[clips], task.max_sample_size)
     _check_rows_fit(manifest, lengths, config)
@@ -163,7 +163,7 @@ def training_corpus(config: Config, manifest: Manifest, transcripts: Transcripts
     """Return the labelled clips that are marked as `learnable`, and are neither too short nor too long."""
     task = config.task
     shortest = max(task.min_sample_size, config.model.geometry.window)
-    usable = learnable & (manifest.lengths >= shortest)
+    usable = learnable & manifest.included & (manifest.lengths >= shortest)
     clips = np.flatnonzero(usable & _within(task.max_sample_size, manifest))
     if not len(clips):
         raise UserError(
@@ -180,7 +180,7 @@ def training_corpus(config: Config, manifest: Manifest, transcripts: Transcripts
 
 def validation_corpus(config: Config, manifest: Manifest, transcripts: Transcripts) -> Corpus:
     """Return the labelled clips to score. Short and unlearnable ones stay, so the error rates match `evaluate`'s."""
-    clips = np.flatnonzero(_within(max(config.task.max_sample_size, ALWAYS_SCORED), manifest))
+    clips = np.flatnonzero(manifest.included & _within(max(config.task.max_sample_size, ALWAYS_SCORED), manifest))
     if not transcripts.counts[clips].any():
         raise UserError(
             f"{transcripts.file} has no text to score. Write each clip's transcript, or set "
@@ -196,7 +196,8 @@ def _within(longest: int, manifest: Manifest) -> np.ndarray:
         problem = (
             f"{manifest.file} has {count(int((~within).sum()), 'clip')} of more than {longest / SAMPLE_RATE:g} s, with "
             f"{manifest.lengths[~within].sum() / manifest.lengths.sum():.0%} of its audio. A labelled clip cannot be "
-            f"cropped, so they are left out. Cut them up, or raise task.max_sample_size to {manifest.lengths.max()}."
+            f"cropped, so they are left out. Mark their sentences in ELAN, Praat or subtitles, or raise "
+            f"task.max_sample_size to {manifest.lengths.max()}."
         )
         if not within.any():
             raise UserError(problem)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError
+from speechpt.audio.damage import amount
 from speechpt.audio.opening import retry
 from speechpt.audio.reading import Crop, normalized, read_crop
 from speechpt.config.schema import Config
@@ -141,8 +142,7 @@ class Dataset:
                 reads[clip] = Read(clips[place], str(crop), skipped=True)
                 continue
             listed = self.manifest.lengths[clip]
-            as_listed = abs(crop.of - listed) <= CODEC_PADDING
-            reads[clip] = Read(clips[place], "" if as_listed else f"it {wrong_length(crop.of, listed)}")
+            reads[clip] = Read(clips[place], _problem(crop, listed))
             out.waveform[place, : len(crop.wave)] = crop.wave
             out.lengths[place] = len(crop.wave)
             out.clips[place] = clip + 1
@@ -193,5 +193,11 @@ class Dataset:
             return self._read(clip, bucket, position, speed=1)
         loses_audio = not crops and crop.of > bucket.length + CODEC_PADDING
         if loses_audio or not self.targets.accepts(clip, crop, listed):
-            raise AudioError(f"it {wrong_length(crop.of, listed)}")
+            raise AudioError(_problem(crop, listed) or f"it {wrong_length(crop.of, listed)}")
         return crop
+
+
+def _problem(crop: Crop, listed: int) -> str:
+    if crop.lost:
+        return f"it is damaged or cut off, and lacks {amount(crop.lost)}"
+    return "" if abs(crop.of - listed) <= CODEC_PADDING else f"it {wrong_length(crop.of, listed)}"

@@ -23,7 +23,7 @@ from speechpt.util.text_files import read_lines
 
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|[A-Za-z0-9]+://")
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
-MODEL_LABELLED = "model_labelled.json"  # ends the name of the file that `speechpt label` leaves beside its transcripts
+MODEL_LABELLED = "model_labelled.json"  # ends the name of the file that marks a split's transcripts as a model's
 _TRIED = 32  # rows, spread over the manifest, that show whether a folder is the root
 
 
@@ -50,6 +50,10 @@ class Names:
         compressed = self._data[self._ends[block] : self._ends[block + 1]]
         return zlib.decompress(compressed.data).split(b"\n")[row].decode()
 
+    def __iter__(self) -> Iterator[str]:
+        for start, end in itertools.pairwise(self._ends):
+            yield from zlib.decompress(self._data[start:end].data).decode().split("\n")[:-1]
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -59,6 +63,7 @@ class Manifest:
     root: str = ""
     written_root: str = ""  # differs from `root` if the audio has moved
     corpus: str = ""  # its folder, as `task.data` names it
+    excluded: np.ndarray | None = None  # [clip] in train, it overlaps held-out audio; in valid, it was trained on
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -68,6 +73,14 @@ class Manifest:
         """The manifest of each corpus that this one is made of."""
         return [self]
 
+    @property
+    def included(self) -> np.ndarray:
+        return np.ones(len(self), bool) if self.excluded is None else ~self.excluded
+
+    @property
+    def is_model_labelled(self) -> bool:
+        return any(part.labels(MODEL_LABELLED).exists() for part in self.parts)
+
     def part_of(self, rows: Any) -> Any:
         """Return the index in `parts` of a row, or of each in an array."""
         return np.searchsorted(np.cumsum([len(part) for part in self.parts]), rows, side="right")
@@ -75,6 +88,12 @@ class Manifest:
     def clip(self, index: int) -> Clip:
         clip = Clip.named(self.names[index], int(self.lengths[index]))
         return clip._replace(file=self._locate(clip.file))
+
+    def clips(self) -> Iterator[Clip]:
+        """Yield every row's clip, faster than `clip` gives them."""
+        for part in self.parts:
+            for clip in map(Clip.named, part.names, part.lengths.tolist()):
+                yield Clip(part._locate(clip.file), *clip[1:])
 
     def beside(self, name: str) -> Place:
         return self.file.parent / name
@@ -156,7 +175,8 @@ def read_manifest(file: Place, audio_root: str | None = None, find_audio: bool =
             return found
         if roots is None and not audio_root and not _ABSOLUTE.match(manifest.names[0]):
             raise UserError(f"{file}, line 1: this is a clip's row. Put the audio's root folder on a line above it.")
-    return replace(choices[0], root=audio_root or choices[0].written_root)
+    is_packed = Clip.named(manifest.names[0], 0).member and choices[0].written_root == "."
+    return choices[0] if is_packed else replace(choices[0], root=audio_root or choices[0].written_root)
 
 
 def _candidate_roots(manifest: Manifest, written: str, audio_root: str | None) -> list[str]:

@@ -9,7 +9,7 @@ from speechpt.audio.opening import open_decoder, retry
 from speechpt.audio.reading import AudioInfo, at_16k, measure
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
-from speechpt.data.manifest import JoinedManifest, Manifest, read_manifest
+from speechpt.data.manifest import MODEL_LABELLED, JoinedManifest, Manifest, read_manifest
 from speechpt.errors import UserError
 from speechpt.util.console import count, say
 from speechpt.util.paths import locate
@@ -34,7 +34,16 @@ def open_split(task: TaskConfig, split: str, if_missing: str = "", in_each: bool
             if corpus not in having:
                 say(f"{corpus.data} has no {split}.tsv, so it has no part in the validation.")
         corpora = having
+    if not in_each and (by_people := [x for x in corpora if not _is_model_labelled(x, split)]):
+        for corpus in corpora:
+            if corpus not in by_people:
+                say(f"The {split} split of {corpus.data} is model-labelled, so it has no part in the validation.")
+        corpora = by_people
     return JoinedManifest.of([replace(_open_one(x, split, if_missing), corpus=x.data) for x in corpora])
+
+
+def _is_model_labelled(task: TaskConfig, split: str) -> bool:
+    return bool(task.labels) and (locate(task.data) / f"{split}.{MODEL_LABELLED}").exists()
 
 
 def _open_one(task: TaskConfig, split: str, if_missing: str) -> Manifest:

@@ -3,18 +3,21 @@
 import hashlib
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from speechpt.data.label_lines import LabelLines
-from speechpt.data.manifest import Manifest
+from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.data.label_files import spelled_lines
+from speechpt.data.manifest import MODEL_LABELLED, Manifest
 from speechpt.errors import UserError
-from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed, spell
+from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed
 from speechpt.util.console import count, say
 from speechpt.util.paths import Place
 
+MOST_SYMBOLS_PER_SECOND = 100  # in a reference; fast speech has 20
+_ALWAYS_SPEAKABLE = 1000  # more symbols
 _SLIP_EVIDENCE = 6.0
 _HASHED_AT_ONCE = 1 << 22  # ids
 
@@ -96,20 +99,22 @@ def read_transcripts(
     fix: str = "use a vocabulary that has these symbols",
     ignore_case: bool = False,
 ) -> Transcripts:
-    """Read `<split>.<labels>`; `.wrd` stands in for a missing `.ltr`.
+    """Read `<split>.<labels>`; `.wrd` stands in for a missing `.ltr`, and replaces it once it is corrected.
 
     With `allow_unknown`, the labels are for scoring: symbols that the vocabulary lacks get a warning and its `<unk>`,
     and stay in the texts. Without it they are an error, whose advice ends with `fix`, and no texts are kept.
     """
-    file, lines = _spelled_lines(manifest, labels, vocabulary)
-    if isinstance(lines, LabelLines) and labels == "ltr" and manifest.labels("wrd").exists():
-        _warn_if_different(lines, manifest.labels("wrd"), manifest)
+    file, lines = spelled_lines(manifest, labels, vocabulary)
+    if file != manifest.labels(labels) and manifest.labels(labels).exists():
+        say(f"Taking the corrections in {file}, and not {manifest.labels(labels).name}.")
     no_target = len(vocabulary)
     known = _Ids(vocabulary, ignore_case)
     ids = array("B" if no_target < 2**8 else "H" if no_target < 2**16 else "I")
     offsets, spelled, texts = array("q", [0]), array("q"), []
     first_unknown = 0
     for number, line in enumerate(lines, 1):
+        if allow_unknown:
+            _check_speakable(file, manifest, number - 1, line)
         if ids.itemsize == 1 and (letters := known.of_letters(line)):
             ids.frombytes(letters)
             spelled.append(len(letters))
@@ -140,36 +145,32 @@ def read_transcripts(
 def symbols_of(manifest: Manifest, labels: str, vocabulary: Vocabulary | None = None) -> list[str]:
     """Return the symbols that a split's transcripts use, sorted. Words are spelled as `vocabulary` spells them."""
     symbols: set[str] = set()
-    for line in _spelled_lines(manifest, labels, vocabulary)[1]:
+    for line in spelled_lines(manifest, labels, vocabulary)[1]:
         symbols.update(line.split())
     return sorted(set(map(composed, symbols)) - set(SPECIALS))
 
 
-def _spelled_lines(manifest: Manifest, labels: str, vocabulary: Vocabulary | None) -> tuple[Place, Iterable[str]]:
-    file = manifest.labels(labels)
-    words = manifest.labels("wrd")
-    if labels == "ltr" and not file.exists() and words.exists():
-        return words, map(vocabulary.spell if vocabulary else spell, map(composed, LabelLines(words, manifest)))
-    if not file.exists():
+def check_references(manifest: Manifest) -> None:
+    """Refuse to score against a model's transcripts."""
+    for part in manifest.parts:
+        if part.is_model_labelled:
+            raise UserError(
+                f"{part.file} is model-labelled, so its error rates would show only agreement with that model. Score "
+                f"people's transcripts. If a person has checked every line, delete {part.labels(MODEL_LABELLED)}."
+            )
+
+
+def _check_speakable(file: Place, manifest: Manifest, row: int, line: str) -> None:
+    """Refuse a reference that no one could say in the clip's time. Scoring it takes memory for frames times letters."""
+    seconds = manifest.lengths[row] / SAMPLE_RATE
+    if (
+        len(line) > (most := _ALWAYS_SPEAKABLE + MOST_SYMBOLS_PER_SECOND * seconds)
+        and (size := len(line.split())) > most
+    ):
         raise UserError(
-            f"there are no transcripts {file}. Write {words.name} beside {manifest.file.name}, with one line of words "
-            "for each clip, in the same order. `speechpt manifest` does that for a corpus that has transcripts."
+            f"{file}, line {row + 1}: this transcript has {size:,} symbols for the {seconds:.1f} s of "
+            f"{manifest.clip(row).name}, and the limit is {most:,.0f}. Check that it is that clip's."
         )
-    return file, LabelLines(file, manifest)
-
-
-def _warn_if_different(lines: LabelLines, words: Place, manifest: Manifest) -> None:
-    """Warn if the `.ltr` and `.wrd` files disagree, as when someone has corrected only one of them."""
-
-    def letters(of: LabelLines) -> Iterator[str]:
-        return (composed("".join(line.replace(" ", "").replace(WORD_END, "").split())) for line in of)
-
-    try:
-        same = all(x == y for x, y in zip(letters(lines), letters(LabelLines(words, manifest)), strict=True))
-    except UserError:
-        same = False
-    if not same:
-        say(f"Warning: {words} and {lines.file.name} hold different transcripts. Using {lines.file.name}.")
 
 
 def _describe_unknown(tally: Counter[str], vocabulary: Vocabulary) -> str:

@@ -13,9 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from speechpt.audio.clips import EXTENSIONS
 from speechpt.backend.ranks import Ranks
-from speechpt.config.schema import Config, flatten
-from speechpt.errors import UserError
+from speechpt.config.schema import Config, flatten, public
+from speechpt.errors import UserError, without_secrets
 
 _PACKAGE = Path(__file__).parent.parent
 _PATH_KEYS = """task.data task.audio_root task.noise_data checkpoint.save_dir checkpoint.restore_file
@@ -23,6 +24,8 @@ checkpoint.finetune_from_model model.w2v_path"""
 _WORD = r"""[^\s'"`(),;]"""
 _PART_OF_A_PATH = rf"{_WORD}*[/\\](?:{_WORD}*[\w/>])?"
 _PRIVATE = {
+    r"""(?<=found )['"].*['"]""": "<text>",  # a line of the user's file
+    rf"""(?<!\w)(['"])[^'"]*\.(?i:{"|".join(sorted(EXTENSIONS))})\b.*?\1(?!\w)""": "<path>",
     r"""(?<!\w)(['"])[^'"]*[/\\].*?\1(?!\w)""": "<path>",
     # A path may have spaces, so it runs on to the clause's last word that has a slash or an extension.
     rf"{_PART_OF_A_PATH}(?:(?: +{_WORD}*[^\W_])*? +(?:{_PART_OF_A_PATH}|{_WORD}+\.\w{{2,4}}\b))*": "<path>",
@@ -100,7 +103,7 @@ def failure(error: Exception, config: Config) -> Result:
 
 def without_private_names(text: str, config: Config) -> str:
     """Replace the paths, URLs, buckets, accounts, addresses and names of users and hosts in an error's text."""
-    values = flatten(config)
+    text, values = without_secrets(text), public(flatten(config))
     paths = {values[key]: f"<{key}>" for key in _PATH_KEYS.split() if values.get(key)}
     buckets = {path.split("/")[2]: "<bucket>" for path in paths if "://" in path}
     hosts = [socket.gethostname(), os.getenv("MASTER_ADDR", ""), *os.getenv("TPU_WORKER_HOSTNAMES", "").split(",")]

@@ -1,6 +1,5 @@
-"""Score a recogniser on recordings of any length, with validation's loss and error rates, and tune its decoder."""
+"""Score a recogniser on recordings of any length, with validation's loss and error rates."""
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,38 +12,45 @@ import torch
 from speechpt.audio.clips import AudioError
 from speechpt.backend.base import Backend
 from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.data.held_out_text import train_sentences
 from speechpt.data.manifest import Manifest
-from speechpt.data.transcripts import Transcripts, read_transcripts
+from speechpt.data.split_names import is_held_out
+from speechpt.data.transcripts import Transcripts, check_references, read_transcripts
 from speechpt.errors import UserError
 from speechpt.inference.engine import Engine
-from speechpt.inference.inputs import Inputs, audio_progress
+from speechpt.inference.inputs import Flaw, Inputs, audio_progress
 from speechpt.inference.ranks import on_all_ranks
+from speechpt.inference.tuning import search
 from speechpt.interop.pretrained import Pretrained
-from speechpt.tasks.ctc import CtcTask, Emissions, note_model_labels
-from speechpt.text.beam_search import Candidates, Weights
+from speechpt.losses.ctc import frames_needed
+from speechpt.tasks.ctc import CtcTask, Emissions
+from speechpt.text.beam_search import Candidates
 from speechpt.text.decoder import Decoder, Decoding
-from speechpt.text.decoding import Word, text_of, words_of_path
+from speechpt.text.decoding import text_of, words_of_path
 from speechpt.text.error_rates import error_rates
 from speechpt.text.error_report import ErrorReport
+from speechpt.text.lm_text import letters_of
+from speechpt.text.seen import seen_sentences
 from speechpt.train.task import Values
-from speechpt.util.console import count, progress_bar, say
-from speechpt.util.paths import Place
+from speechpt.util.console import count, say
 
 LONGEST_LOSS = 15_000  # frames. The loss takes memory for frames times letters, so longer recordings are left out.
-TRIED_WEIGHTS = [
-    Weights(0.0, 0.0),
-    *itertools.starmap(Weights, itertools.product((0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0), (0.0, -1.0, 1.0, 2.5))),
-]
 
 
 @dataclass(frozen=True)
 class ScoringOptions:
     decoding: Decoding = field(default_factory=Decoding)
     tune: bool = False
-    errors: Place | None = None  # the table to write
+    lists_errors: bool = False
 
 
-class _Heard(NamedTuple):
+class Scores(NamedTuple):
+    values: Values
+    report: ErrorReport | None = None  # for a recogniser
+    names: Sequence[str] = ()  # of the report's clips
+
+
+class ScoredClip(NamedTuple):
     """What is kept of a recording's log-probabilities."""
 
     statistics: dict[str, float]
@@ -54,11 +60,12 @@ class _Heard(NamedTuple):
 
 def score_recogniser(
     model: Pretrained, task: CtcTask, manifest: Manifest, backend: Backend, options: ScoringOptions
-) -> Values:
+) -> Scores:
     """Return the scores. Only the leader's include those of a beam search."""
     with backend.ranks.sync_errors():
         task.vocabulary = vocabulary = model.require_vocabulary()
         ignore_case = vocabulary.case != "keep"
+        check_references(manifest)
         transcripts = Transcripts.joined(
             [
                 read_transcripts(x, vocabulary, task.labels, allow_unknown=True, ignore_case=ignore_case)
@@ -66,68 +73,97 @@ def score_recogniser(
             ]
         )
         decoder = Decoder(vocabulary, options.decoding)
-    for part in manifest.parts:
-        note_model_labels(part, scored=True)
+        seen = _seen_by_the_language_model(decoder, manifest, transcripts, options.tune)
     if transcripts.recased:
         say(f"The model writes only {vocabulary.case} case, and {transcripts.file} does not. Scoring without case.")
     engine = Engine(model, backend, task.config.common.precision, task.config.common.kernels)
     inputs = Inputs.of_rows(manifest)
     began = time.monotonic()
-    heard = _listen(engine, task, decoder, inputs, transcripts)
+    rows = np.flatnonzero(manifest.included).tolist()
+    clips = _score_clips(engine, task, decoder, inputs, rows, transcripts)
     seconds = max(time.monotonic() - began, 1e-9)
 
     sums: Counter[str] = Counter()
-    for clip in heard:
+    for clip in clips:
         sums.update(clip.statistics)
-    if left_out := len(manifest) - int(sums["sample_size"]):
-        say(f"The loss leaves out {count(left_out, 'long recording')}. The error rates cover all.")
+    if left_out := len(rows) - int(sums["sample_size"]):
+        say(
+            f"The loss leaves out {count(left_out, 'recording')} of over five minutes, or with more letters than "
+            "frames. The error rates cover all."
+        )
     values = task.report({name: torch.tensor(sums[name], dtype=torch.float64) for name in task.statistics})
-    report = ErrorReport(transcripts.texts, [clip.greedy for clip in heard], transcripts.recased)
+    references, texts = [transcripts.texts[row] for row in rows], [clip.greedy for clip in clips]
+    report = ErrorReport(references, texts, transcripts.recased)
     if decoder.search and backend.ranks.leader:
         values |= {f"greedy_{name}": rate for name, rate in error_rates(report.total).items()}
-        weights, report = _search(decoder, heard, transcripts, options.tune)
+        unseen = np.flatnonzero(~seen[rows]).tolist()
+        chunks, wanted = [clips[x].chunks for x in unseen], [references[x] for x in unseen]
+        searched = search(decoder, chunks, wanted, transcripts.recased, options.tune and bool(unseen))
+        found = dict(zip(unseen, searched.texts, strict=True))
+        report = ErrorReport(references, [found.get(*x) for x in enumerate(texts)], transcripts.recased)
         if options.decoding.lm:
-            values |= weights._asdict()
-    if options.errors and backend.ranks.leader:
-        table = report.table(
-            [clip.name for clip in inputs.clips], "," if options.errors.name.lower().endswith(".csv") else "\t"
+            values |= searched.weights._asdict() | {"seen_by_lm": len(rows) - len(unseen)}
+    values |= report.values() | {"ntokens": int(transcripts.counts[rows].sum()), "nsentences": len(rows)}
+    values |= {"partial": False, "audio_per_s": int(manifest.lengths[rows].sum()) / SAMPLE_RATE / seconds}
+    return Scores(values, report, [inputs.clips[row].name for row in rows])
+
+
+def _seen_by_the_language_model(
+    decoder: Decoder, manifest: Manifest, transcripts: Transcripts, tune: bool
+) -> np.ndarray:
+    """Return which references the model's text had, which are then scored without it.
+
+    A held-out sentence that the train split has too, as in a corpus of read prompts, is fair knowledge.
+    """
+    if not (decoder.search and (model := decoder.search.model)):
+        return np.zeros(len(manifest), bool)
+    seen = seen_sentences(model, list(map(decoder.search.words_for_the_model, transcripts.texts)))
+    if seen.any():
+        parts = (part for part in manifest.parts if is_held_out(part.file.name.removesuffix(".tsv")))
+        trained = set().union(*(train_sentences(part.file.parent) for part in parts))
+        seen &= [letters_of(text) not in trained for text in transcripts.texts]
+    if seen.any():
+        problem = (
+            f"the language model {model.name} has seen {seen.sum():,} of the {count(len(seen), 'reference')} in "
+            f"{transcripts.file}, such as line {seen.argmax() + 1}, and would flatter their score."
         )
-        options.errors.write(table.encode("utf-8-sig", "backslashreplace"))  # Excel needs the mark to read UTF-8
-    return (
-        values
-        | report.values()
-        | {
-            "ntokens": len(transcripts.ids),
-            "nsentences": len(manifest),
-            "partial": False,
-            "audio_per_s": sum(inputs.lengths) / SAMPLE_RATE / seconds,
-        }
-    )
+        fix = "Write it again with `speechpt lm TEXT MANIFESTS`, which leaves out that folder's held-out transcripts."
+        if tune and seen.mean() > 0.5:
+            raise UserError(f"{problem} {fix}")
+        say(f"Warning: {problem} Those clips are decoded greedily. {fix}")
+    return seen
 
 
-def _listen(engine: Engine, task: CtcTask, decoder: Decoder, inputs: Inputs, transcripts: Transcripts) -> list[_Heard]:
+def _score_clips(
+    engine: Engine, task: CtcTask, decoder: Decoder, inputs: Inputs, rows: list[int], transcripts: Transcripts
+) -> list[ScoredClip]:
     """Run the network over every recording, once."""
-    with audio_progress(sum(inputs.lengths), engine.backend.ranks.count) as progress:
+    with audio_progress(sum(inputs.lengths[row] for row in rows), engine.backend.ranks.count) as progress:
 
-        def work(rows: Sequence[int]) -> Iterator[_Heard | AudioError]:
-            for row, parts in zip(rows, engine.log_probs(inputs.recordings(rows), progress), strict=True):
+        def work(own: Sequence[int]) -> Iterator[tuple[ScoredClip | None, Flaw | None]]:
+            for row, parts in zip(own, engine.log_probs(inputs.recordings(own), progress), strict=True):
                 try:
-                    yield _hear(task, decoder, parts, transcripts.targets(row))
+                    yield _score_clip(task, decoder, parts, transcripts.targets(row)), inputs.flaws.get(row)
                 except AudioError as error:
-                    yield error
+                    yield None, Flaw(str(error), loses_words=True)
 
-        results = list(on_all_ranks(engine.backend, range(len(inputs.clips)), inputs.lengths, work))
-    if unread := {row: result for row, result in enumerate(results) if isinstance(result, AudioError)}:
-        for row, error in unread.items():
-            say(f"Warning: cannot read {inputs.clips[row].name}: {error}.")
+        results = list(on_all_ranks(engine.backend, rows, inputs.lengths, work))
+    unread = 0
+    for row, (_, flaw) in zip(rows, results, strict=True):
+        if flaw and flaw.loses_words:
+            unread += 1
+            say(f"Warning: cannot read {inputs.clips[row].name}: {flaw.cause}.")
+        else:
+            inputs.report(row, flaw)
+    if unread:
         raise UserError(
-            f"{count(len(unread), 'clip')} could not be read, as named above, and an error rate without them would "
+            f"{count(unread, 'clip')} could not be read whole, as named above, and an error rate without them would "
             f"mislead. Repair them, or remove their rows from the manifest and their lines from {transcripts.file}."
         )
-    return cast(list[_Heard], results)
+    return [cast(ScoredClip, clip) for clip, _ in results]
 
 
-def _hear(task: CtcTask, decoder: Decoder, parts: Iterable[np.ndarray], ids: np.ndarray) -> _Heard:
+def _score_clip(task: CtcTask, decoder: Decoder, parts: Iterable[np.ndarray], ids: np.ndarray) -> ScoredClip:
     """Go through one recording's log-probabilities. They are held whole only if it is short enough for the loss."""
     held: list[np.ndarray] = []
     path: list[int] = []
@@ -142,27 +178,9 @@ def _hear(task: CtcTask, decoder: Decoder, parts: Iterable[np.ndarray], ids: np.
     for part in parts:  # unless the search has taken them
         noted(part)
     statistics = {"frames": float(len(path)), "blanks": float(path.count(task.vocabulary.blank))}
-    if len(path) <= LONGEST_LOSS:
+    if frames_needed(ids) <= len(path) <= LONGEST_LOSS:
         padded = torch.from_numpy(np.pad(np.concatenate(held), ((0, 1), (0, 0))))[None]  # so that it has a frame
         emissions = Emissions(padded, torch.arange(len(path) + 1)[None] < len(path))
         loss = task.statistics_of(emissions, torch.from_numpy(ids)[None], torch.tensor([len(ids)]))["loss"]
         statistics |= {"loss": float(loss), "sample_size": 1.0}
-    return _Heard(statistics, text_of(words_of_path(path, task.vocabulary)), chunks)
-
-
-def _search(decoder: Decoder, heard: list[_Heard], transcripts: Transcripts, tune: bool) -> tuple[Weights, ErrorReport]:
-    """Decode with the decoder's weights or, to `tune` them, with many. Return the best by WER, and then by CER."""
-    tried = list(dict.fromkeys([*TRIED_WEIGHTS, decoder.weights])) if tune else [decoder.weights]
-    best = None
-    with decoder.on_every_core(), progress_bar("Decoding", len(tried) * len(heard)) as tick:
-        for weights in tried:
-            texts = []
-            for words in decoder.search_all((clip.chunks for clip in heard), weights):
-                texts.append(text_of(cast(list[Word], words)))
-                tick()
-            report = ErrorReport(transcripts.texts, texts, transcripts.recased)
-            errors = report.total["wrong_words"], report.total["wrong_characters"]
-            if best is None or errors < best[0]:
-                best = errors, weights, report
-    assert best
-    return best[1:]
+    return ScoredClip(statistics, text_of(words_of_path(path, task.vocabulary)), chunks)

@@ -1,23 +1,49 @@
-"""The recordings that a command was given, and those of them that could not be read."""
+"""The recordings that a command was given, and what is wrong with any of them."""
 
 import json
 import math
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from speechpt.audio.clips import EXTENSIONS, AudioError, Clip
+from speechpt.audio.clips import CODEC_PADDING, EXTENSIONS, VIDEO_EXTENSIONS, AudioError, Clip
+from speechpt.audio.damage import Hole, amount, describe_holes, loses_words
+from speechpt.audio.opening import open_bytes
 from speechpt.audio.reading import AudioInfo, probe, stream
-from speechpt.audio.scan import find_files
+from speechpt.audio.scan import extension, find_files
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
 from speechpt.data.manifest import Manifest
-from speechpt.data.open_split import open_split
-from speechpt.errors import UserError
-from speechpt.util.console import count, progress_bar, say
+from speechpt.data.open_split import open_split, wrong_length
+from speechpt.errors import UserError, without_secrets
+from speechpt.util.console import count, progress_bar, say, some
+from speechpt.util.ledger import content_digest, digest_of
 from speechpt.util.text_files import user_path
 from speechpt.util.workers import in_parallel
+
+if TYPE_CHECKING:
+    from speechpt.backend.ranks import Ranks
+
+_OUR_SHARD = re.compile(r".*-([0-9a-f]{8}|[0-9a-f]{16})\.zip")  # whose name follows from its content
+_NOT_AUDIO = ("txt", "lab", "eaf", "pfsx", "textgrid", "srt", "vtt", "json", "csv", "tsv", "npy")
+_READERS = 8  # threads
+
+
+class Flaw(NamedTuple):
+    """What reading a recording to its end has shown."""
+
+    cause: str
+    loses_words: bool  # it lacks so much that a transcript of it would not match
+    holes: Sequence[Hole] = ()
+
+
+def is_sound(flaw: Flaw | None) -> bool:
+    return not (flaw and flaw.loses_words)
 
 
 class Inputs:
@@ -26,20 +52,28 @@ class Inputs:
     def __init__(self) -> None:
         self.clips: list[Clip] = []
         self.lengths: list[int] = []
+        self.root: str | None = None  # the folder whose subfolders the results mirror
+        self.flaws: dict[int, Flaw] = {}  # by row, of the recordings that this process has read
         self._failures = 0
 
     @classmethod
     def of_files(cls, arguments: Sequence[str]) -> "Inputs":
         """Take the readable recordings among the arguments. A folder stands for all the audio under it."""
         inputs = cls()
+        folders = []
         for argument in arguments:
             if argument and user_path(argument).is_dir():
                 inputs._add_folder(argument)
+                folders.append(os.path.abspath(user_path(argument)))
                 continue
             path = str(user_path(argument)) if argument.startswith("~") else argument
             inputs._add(path, _info_or_cause(path))
         if not inputs.clips:
             raise UserError("there is no recording that can be read. Give audio files, or folders that hold some.")
+        files = {os.path.abspath(clip.file) for clip in inputs.clips if "://" not in clip.file}
+        stems = {os.path.splitext(os.path.basename(file))[0] for file in files}
+        if folders or len(stems) < len(files):  # files that are named one by one need no folders to tell them apart
+            inputs.root = os.path.commonpath([*folders, *map(os.path.dirname, files)])
         return inputs
 
     @classmethod
@@ -49,29 +83,69 @@ class Inputs:
     @classmethod
     def of_rows(cls, manifest: Manifest) -> "Inputs":
         inputs = cls()
-        inputs.clips = [manifest.clip(row) for row in range(len(manifest))]
+        inputs.clips = list(manifest.clips())
         inputs.lengths = manifest.lengths.tolist()
+        paths = [
+            *(f"{part.root.rstrip('/')}/" for part in manifest.parts if part.root),
+            *(x.file for x in inputs.clips),
+        ]
+        inputs.root = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - commonpath would mangle a URL
         return inputs
 
     def recordings(self, rows: Iterable[int]) -> Iterator[Iterable[np.ndarray]]:
-        return (stream(self.clips[row]) for row in rows)
+        return map(self._stream, rows)
 
-    def skip(self, row: int, error: AudioError) -> None:
-        self._fail(self.clips[row].name, str(error))
+    def digests(self, ranks: "Ranks") -> list[str]:
+        """Return a digest of each row's audio, which no renaming changes. The ranks divide the reading."""
+        recordings = list({clip.recording: clip for clip in self.clips}.values())
+        own = recordings[ranks.index :: ranks.count]
+        with ThreadPoolExecutor(_READERS) as threads:
+            found = dict(zip((clip.recording for clip in own), threads.map(_digest, own), strict=True))
+        for theirs in ranks.gather(found):
+            found |= theirs
+        parts = ((x.channel, x.start, None if x.start is None else x.samples) for x in self.clips)
+        return [digest_of(found[clip.recording], part) for clip, part in zip(self.clips, parts, strict=True)]
+
+    def skip(self, row: int, cause: object, fails: bool = True) -> None:
+        self._fail(self.clips[row].name, str(cause), fails)
+
+    def report(self, row: int, flaw: Flaw | None) -> None:
+        """Name a recording that has a result in spite of its flaw. Damage that loses words counts as a failure."""
+        if flaw:
+            say(f"Warning: using {self.clips[row].name}, though {flaw.cause}.")
+            self._failures += flaw.loses_words and any(not hole.is_cut for hole in flaw.holes)
 
     def check_all_were_read(self) -> None:
         if self._failures:
-            raise UserError(f"{count(self._failures, 'input')} could not be read, as named above. The rest are done.")
+            raise UserError(
+                f"{count(self._failures, 'input')} could not be read whole, as named above. The rest are done."
+            )
+
+    def _stream(self, row: int) -> Iterator[np.ndarray]:
+        clip = self.clips[row]
+        holes: list[Hole] = []
+        samples = 0
+        for block in stream(clip, holes.extend):
+            samples += len(block)
+            yield block
+        seconds = self.lengths[row] / SAMPLE_RATE
+        if holes:
+            self.flaws[row] = Flaw(describe_holes(holes), loses_words(sum(x.seconds for x in holes), seconds), holes)
+        elif clip.samples and abs(samples - clip.samples) > CODEC_PADDING:
+            lost = (clip.samples - samples) / SAMPLE_RATE
+            self.flaws[row] = Flaw(f"it {wrong_length(samples, clip.samples)}", loses_words(lost, seconds))
 
     def _add_folder(self, argument: str) -> None:
         folder = user_path(argument)
-        found = find_files(folder, EXTENSIONS)
+        found = find_files(folder, EXTENSIONS | VIDEO_EXTENSIONS)
         paths = [str(folder / name) for name in found.audio]
         for path, result in zip(paths, in_parallel(_info_or_cause, paths, "Scanning"), strict=True):
             self._add(path, result)
         for cause, names in found.left_out.items():
             for name in names:
                 self._fail(str(folder / name), cause)
+        if others := [name for name in found.others if extension(name) not in _NOT_AUDIO]:
+            say(f"Passing over {some(others)} in {argument}, for the extension. Name any that is audio by itself.")
         if not paths and not found.left_out:
             self._fail(argument, "the folder holds no audio file")
 
@@ -80,12 +154,12 @@ class Inputs:
             self._fail(path, info)
             return
         if info.cut:
-            say(f"Warning: {path} is shorter than its header says, so it may have been cut off.")
+            say(f"Warning: {path} is cut off: it is shorter than its header says, by {amount(info.cut)}.")
         self.clips.append(Clip(path))
         self.lengths.append(info.samples)
 
-    def _fail(self, path: str, cause: str) -> None:
-        self._failures += 1
+    def _fail(self, path: str, cause: str, fails: bool = True) -> None:
+        self._failures += fails
         say(f"Warning: skipping {path}: {cause}.")
 
 
@@ -96,8 +170,19 @@ def _info_or_cause(path: str) -> AudioInfo | str:
         return str(error)
 
 
+def _digest(clip: Clip) -> str:
+    if clip.member and _OUR_SHARD.fullmatch(clip.file):
+        return os.path.basename(clip.recording)
+    try:
+        with open_bytes(clip) as file:
+            return content_digest(file)
+    except AudioError:  # which is reported when it is read
+        return os.urandom(16).hex()
+
+
 def as_field(path: str) -> str:
     """Return a path for a line of tab-separated output. One that would break the line becomes a JSON string."""
+    path = without_secrets(path)
     if "\t" in path or path.splitlines() != [path] or path.startswith('"'):
         return json.dumps(path)
     return path

@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,13 @@ from speechpt.audio.reading import normalized, read, stream
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
 from speechpt.data.corpus import ALWAYS_SCORED
+from speechpt.data.held_out import HeldOut, held_out_splits
+from speechpt.data.manifest import Manifest
 from speechpt.data.open_split import open_split
-from speechpt.data.transcripts import Transcripts, read_transcripts, symbols_of
+from speechpt.data.transcripts import Transcripts, check_references, read_transcripts, symbols_of
 from speechpt.errors import UserError
 from speechpt.inference.engine import Engine
+from speechpt.inference.inputs import Inputs
 from speechpt.text.decoding import text_of, words_of_path
 from speechpt.text.error_rates import count_errors, error_rates
 from speechpt.text.vocabulary import SPECIALS, Vocabulary
@@ -51,19 +55,35 @@ class Example(NamedTuple):
     text: str
 
 
+def _whole(manifest: Manifest, rows: list[int]) -> list[int]:
+    """Return the rows, unless one lacks words of its transcript. Name those with a lesser flaw."""
+    inputs = Inputs.of_rows(manifest)
+    for row, blocks in zip(rows, inputs.recordings(rows), strict=True):
+        try:
+            sum(map(len, blocks))
+            if (flaw := inputs.flaws.get(row)) and flaw.loses_words:
+                raise AudioError(flaw.cause)
+        except AudioError as error:
+            raise UserError(f"cannot read {inputs.clips[row].name}: {error}. Repair it, or remove its row.") from None
+        inputs.report(row, flaw)
+    return rows
+
+
 class Probe:
     """The same clips, in the same order, serve every checkpoint."""
 
     def __init__(self, folder: str, minutes: float) -> None:
         task = TaskConfig(data=folder, labels="ltr")
         manifests = [open_split(task, split, "A probe needs train and valid.") for split in ("train", "valid")]
+        manifests[0] = replace(manifests[0], excluded=HeldOut(held_out_splits(task)).rows_of(manifests[0]))
+        check_references(manifests[1])
         symbols = [symbol for part in manifests[0].parts for symbol in symbols_of(part, "ltr")]
         self.vocabulary = Vocabulary(tuple(dict.fromkeys([*SPECIALS, *symbols])))
         splits = []
         for manifest in manifests:
             parts = [read_transcripts(part, self.vocabulary, allow_unknown=True) for part in manifest.parts]
             transcripts = Transcripts.joined(parts)
-            rows = np.flatnonzero((manifest.lengths <= ALWAYS_SCORED) & (transcripts.counts > 0))
+            rows = np.flatnonzero(manifest.included & (manifest.lengths <= ALWAYS_SCORED) & (transcripts.counts > 0))
             if not len(rows):
                 raise UserError(f"{manifest.file} has no labelled clip of up to 40 s. Cut the recordings into clips.")
             rows = np.random.default_rng(0).permutation(rows)
@@ -71,7 +91,7 @@ class Probe:
             splits.append(
                 [
                     Example(manifest.clip(x), torch.from_numpy(transcripts.targets(x)), transcripts.texts[x])
-                    for x in rows.tolist()
+                    for x in _whole(manifest, rows.tolist())
                 ]
             )
             taken = manifest.lengths[rows].sum() / SAMPLE_RATE / 60

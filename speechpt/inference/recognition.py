@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from speechpt.audio.clips import AudioError
 from speechpt.inference.engine import Engine
-from speechpt.inference.inputs import Inputs, audio_progress
+from speechpt.inference.inputs import Flaw, Inputs, audio_progress
 from speechpt.inference.ranks import on_all_ranks
 from speechpt.text.decoder import Decoder
 from speechpt.text.decoding import Word
@@ -12,17 +12,18 @@ from speechpt.text.decoding import Word
 
 def recognise(
     engine: Engine, decoder: Decoder, inputs: Inputs, rows: Sequence[int]
-) -> Iterator[tuple[int, list[Word]]]:
-    """Yield each of these rows with its words, on every rank. One that cannot be read is named and passed over."""
+) -> Iterator[tuple[int, list[Word], Flaw | None]]:
+    """Yield each row with its words and any flaw, on every rank. One that cannot be read is named and passed over."""
     backend = engine.backend
     samples = sum(inputs.lengths[row] for row in rows)
     with audio_progress(samples, backend.ranks.count) as progress, decoder.on_every_core(backend.share.processes_here):
 
-        def work(own: Sequence[int]) -> Iterator[list[Word] | AudioError]:
-            return decoder.decode(engine.log_probs(inputs.recordings(own), progress))
+        def work(own: Sequence[int]) -> Iterator[tuple[list[Word] | AudioError, Flaw | None]]:
+            for row, words in zip(own, decoder.decode(engine.log_probs(inputs.recordings(own), progress)), strict=True):
+                yield words, inputs.flaws.get(row)
 
-        for row, result in zip(rows, on_all_ranks(backend, rows, inputs.lengths, work), strict=True):
+        for row, (result, flaw) in zip(rows, on_all_ranks(backend, rows, inputs.lengths, work), strict=True):
             if isinstance(result, AudioError):
                 inputs.skip(row, result)
             else:
-                yield row, result
+                yield row, result, flaw

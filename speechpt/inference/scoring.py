@@ -5,8 +5,9 @@ from speechpt.checkpoint.format import Checkpoint
 from speechpt.config.checks import check_masks_something
 from speechpt.data.manifest import Manifest
 from speechpt.data.open_split import open_split
+from speechpt.data.trained_on import for_scoring
 from speechpt.errors import UserError
-from speechpt.inference.ctc_scoring import ScoringOptions, score_recogniser
+from speechpt.inference.ctc_scoring import Scores, ScoringOptions, score_recogniser
 from speechpt.interop.pretrained import HEAD, Pretrained
 from speechpt.tasks.ctc import CtcTask
 from speechpt.train.metrics import device_values, position_values
@@ -18,7 +19,7 @@ from speechpt.train.watchdog import Watchdog
 from speechpt.util.console import progress_bar, say
 
 
-def score(model: Pretrained, task: Task, split: str, backend: Backend, options: ScoringOptions) -> Values:
+def score(model: Pretrained, task: Task, split: str, backend: Backend, options: ScoringOptions) -> Scores:
     """Return the values of a `valid` log line, and for a CTC model more. `task` starts from `model`.
 
     The position in a run is known only for our own checkpoints.
@@ -28,12 +29,14 @@ def score(model: Pretrained, task: Task, split: str, backend: Backend, options: 
         if options != ScoringOptions():
             model.require(HEAD)
         manifest = open_split(task.config.task, split, "Name one with --split.")
+        manifest = for_scoring(manifest, task.start.runs)
     backend.ranks.check_equal({"the manifest": manifest.fingerprint(), **shared_settings(task.config)})
     position = position_values(task, model.progress) if isinstance(model, Checkpoint) else {}
     position |= device_values(backend, skipped=0)
     if isinstance(task, CtcTask):
-        return position | score_recogniser(model, task, manifest, backend, options)
-    return position | _validate(task, manifest, backend)
+        scores = score_recogniser(model, task, manifest, backend, options)
+        return scores._replace(values=position | scores.values)
+    return Scores(position | _validate(task, manifest, backend))
 
 
 def _validate(task: Task, manifest: Manifest, backend: Backend) -> Values:

@@ -2,7 +2,9 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
+from functools import partial
 from numbers import Real
 from typing import Any, cast
 
@@ -10,11 +12,12 @@ import numpy as np
 import torch
 
 from speechpt.audio.clips import AudioError, Clip
+from speechpt.audio.damage import Hole, describe_holes
 from speechpt.audio.decoder import MAX_RATE, MIN_RATE
 from speechpt.audio.reading import from_array, stream
 from speechpt.backend.choose import open_backend
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.errors import UserError
+from speechpt.errors import UserError, without_secrets
 from speechpt.inference.engine import Engine
 from speechpt.tasks import open_model
 from speechpt.text.decoder import Decoder, Decoding
@@ -98,9 +101,16 @@ def _recordings(audio: Any, rate: int) -> Iterator[Iterable[np.ndarray]]:
 def _blocks(audio: Any, rate: int) -> Iterator[np.ndarray]:
     is_path = isinstance(audio, str | os.PathLike)
     try:
-        yield from stream(Clip(str(user_path(audio)))) if is_path else [from_array(_samples(audio), rate)]
+        if is_path:
+            yield from stream(Clip(str(user_path(audio))), partial(_warn_of_damage, audio))
+        else:
+            yield from_array(_samples(audio), rate)
     except AudioError as error:
         raise UserError(f"cannot use {audio if is_path else 'the array'}: {error}.") from None
+
+
+def _warn_of_damage(path: object, holes: list[Hole]) -> None:
+    warnings.warn(without_secrets(f"{path}: {describe_holes(holes)}."), stacklevel=1)
 
 
 def _samples(audio: Any) -> np.ndarray:

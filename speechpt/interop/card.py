@@ -6,6 +6,7 @@ import re
 from pathlib import PurePath
 
 from speechpt.config.encoder import FAMILY_TITLES
+from speechpt.errors import without_secrets
 from speechpt.interop.families import family_of
 from speechpt.interop.pretrained import Pretrained
 
@@ -63,7 +64,7 @@ def model_card(model: Pretrained, name: str, class_name: str, facts: dict[str, s
         opener = f"`AutoModel{'ForCTC' if vocabulary else ''}.from_pretrained` and `trust_remote_code=True`"
     return _CARD.format(
         name=_as_markdown(name),
-        origin=_as_markdown(PurePath(model.source).name),
+        origin=_as_markdown(PurePath(without_secrets(model.source)).name),
         base_model=f"base_model: {json.dumps(model.hub_name)}\n" if model.hub_name else "",
         family=encoder.family,
         title=FAMILY_TITLES[encoder.family],

@@ -1,7 +1,7 @@
 """Write a model as a transformers folder. Our checkpoints are such folders too."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from speechpt.interop.families import ALIBI_MODULE, OMNILINGUAL, family_of
 from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, QUANTIZER, Pretrained, adapters
 from speechpt.interop.tensor_files import Stored, safetensors_chunks
 from speechpt.interop.tokenizers import omnilingual_files, wav2vec2_files
+from speechpt.util.ledger import LEDGER
+from speechpt.util.outputs import Outputs
 from speechpt.util.paths import Place
 
 WEIGHTS = "model.safetensors"
@@ -38,15 +40,25 @@ _FOR_PRETRAINING = {  # their key: ours
 _NOT_COPIED = ("_name_or_path", "auto_map", "dtype", "torch_dtype", "transformers_version", "processor_class")
 
 
-def write_for_sharing(model: Pretrained, folder: Place, facts: dict[str, str] | None = None) -> None:
-    """Write the model and its card, with no training state and no local path. `facts` are more rows of the card."""
+def write_for_sharing(
+    model: Pretrained,
+    folder: Place,
+    facts: dict[str, str] | None = None,
+    check: Callable[[Collection[str]], None] | None = None,
+) -> None:
+    """Write the model and its card, with no training state and no local path. `facts` are more rows of the card.
+
+    `check` gets the files' names once no other command can write in the folder.
+    """
     files = model_files(model)
-    settings = files.pop("config.json")
-    for name, chunks in files.items():
-        (folder / name).stream(chunks)
-    card = model_card(model, folder.name, _class_name(model), facts or {})
-    (folder / "README.md").write(card.encode(errors="replace"))
-    (folder / "config.json").stream(settings)  # last, since it makes the folder a model
+    files["README.md"] = [model_card(model, folder.name, _class_name(model), facts or {}).encode(errors="replace")]
+    files["config.json"] = files.pop("config.json")  # last, since it makes the folder a model
+    outputs = Outputs(folder)
+    with outputs.locked():
+        if check:
+            check(files)
+        outputs.write(files)
+        (folder / LEDGER).remove()  # the model is now its owner's, and no later command replaces it
 
 
 def model_files(model: Pretrained) -> dict[str, Iterable[bytes | memoryview]]:

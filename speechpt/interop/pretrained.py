@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from speechpt.audio.reading import NORMALIZE_EPS
 from speechpt.config.encoder import EncoderConfig
 from speechpt.config.load import load_config
 from speechpt.config.objectives import OBJECTIVES
-from speechpt.config.schema import Config
+from speechpt.config.schema import Config, TaskConfig
 from speechpt.errors import UserError
 from speechpt.interop.families import Family, Format
 from speechpt.interop.tensor_files import Stored
@@ -20,6 +20,7 @@ from speechpt.model.encoder import Encoder
 from speechpt.model.layers import Compute
 from speechpt.text.vocabulary import DICTIONARY, Vocabulary, read_dictionary
 from speechpt.util.console import count, say
+from speechpt.util.ledger import digest_of
 from speechpt.util.paths import Place
 
 # The parts that a checkpoint may lack, as prefixes of our tensor names.
@@ -95,6 +96,22 @@ class Pretrained:
             if len(tensor.shape) == 1:
                 digest.update(tensor.read().float().numpy().tobytes())
         return f"{count(len(self.tensors), 'tensor')} ({digest.hexdigest()[:12]})"
+
+    def corpora(self) -> list[TaskConfig]:
+        """Return the manifest folders that the model was trained on, as far as they are known and on this machine."""
+        return []
+
+    def digest(self) -> str:
+        """Return a digest of all that decides the model's output."""
+        scaling = self.config.task.normalize, self.normalize_eps
+        vocabulary = self.vocabulary and asdict(self.vocabulary)
+        return digest_of(self.weights_digest(), self.config.model.architecture(), scaling, vocabulary)
+
+    def weights_digest(self) -> str:
+        digest = hashlib.sha256()
+        for _, tensor in sorted(self.tensors.items()):
+            digest.update(tensor.read().contiguous().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
 
     @torch.no_grad()
     def load_weights(self, model: nn.Module, fresh: tuple[str, ...] = ()) -> None:

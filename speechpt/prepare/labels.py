@@ -68,7 +68,7 @@ def clean_transcripts(survey: Survey, options: Options, from_a_list: bool, keep_
                 f"Warning: writing no labels, because there is no transcript for {count(len(missing), 'clip')} of "
                 f"{len(rows):,}, such as {missing[0]}. --labelled-only leaves those out."
             )
-        survey.rows = [row._replace(text=None) for row in rows]
+        survey.rows = [row._replace(text=None, by_model=False) for row in rows]
         return Counter()
     if missing:
         survey.left_out["it has no transcript"] += missing

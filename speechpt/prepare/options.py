@@ -8,7 +8,8 @@ from typing import NamedTuple
 from speechpt.errors import UserError
 from speechpt.util.text_files import user_path
 
-UNITS = ("clip", "file", "folder", "speaker")  # what --valid-by can hold out
+UNITS = ("clip", "file", "folder", "speaker")  # what --valid-by can hold out, the narrowest first
+SILENCE_FLOOR = -60.0  # dBFS
 CASES = ("auto", "lower", "upper", "keep")
 
 
@@ -24,16 +25,17 @@ class Options(NamedTuple):
     path_must_contain: str
     check: bool
     pack: bool
-    valid_percent: float
+    valid_percent: float | None
+    test_percent: float | None
     valid_by: str
-    seed: int
+    seed: int | None
     split: str | None
     segment: bool
     vad: bool
     spans: str | None
     max_seconds: float
     min_seconds: float
-    silence_floor: float
+    silence_floor: float | None
     labelled_only: bool
     text_case: str
     keep_tags: bool
@@ -48,6 +50,11 @@ class Options(NamedTuple):
         return self.vad or (self.segment and not self.spans)
 
 
+def fraction(text: str) -> float:
+    """Parse `0.05` or `5%`."""
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
 def absolute(path: str) -> Path:
     return Path(os.path.abspath(user_path(path)))
 
@@ -58,9 +65,13 @@ def check_options(options: Options) -> None:
         raise UserError(f"{source} is a URL. Mount it, or list a local copy and give --pack --dest URL.")
     if not absolute(source).exists():
         raise UserError(f"{source} is not a folder or a file. Give the recordings' folder, or the corpus's list.")
-    if not 0 <= options.valid_percent < 1:
-        raise UserError(f"--valid-percent {options.valid_percent:g} must be a fraction from 0 to below 1: 0.05 is 5%.")
-    if options.seed < 0:
+    shares = {"--valid-percent": options.valid_percent or 0, "--test-percent": options.test_percent or 0}
+    for flag, share in shares.items():
+        if not 0 <= share < 1:
+            raise UserError(f"{flag} {share:g} must be a fraction from 0 to below 1, or end in %: 0.05 is 5%.")
+    if sum(shares.values()) >= 1:
+        raise UserError("--valid-percent and --test-percent leave nothing for train. Lower them.")
+    if (options.seed or 0) < 0:
         raise UserError(f"--seed {options.seed} must be 0 or more.")
     if options.split is not None and not re.fullmatch(r"[^/\\\t\r\n]+", options.split):
         raise UserError(f"--split {options.split!r} must be a plain name, such as valid. --dest chooses the folder.")
@@ -69,5 +80,5 @@ def check_options(options: Options) -> None:
             f"--max-seconds {options.max_seconds:g} must be from 1 to 86400, and at least twice --min-seconds, which "
             f"is {options.min_seconds:g}."
         )
-    if not -120 < options.silence_floor < 0:
+    if options.silence_floor is not None and not -120 < options.silence_floor < 0:
         raise UserError(f"--silence-floor {options.silence_floor:g} must be between -120 and 0 dB, such as -60.")

@@ -5,13 +5,11 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
+from speechpt.data.split_names import HELD_OUT, UNASSIGNED, split_in_path, split_named
 from speechpt.prepare.importers.listing import Listing
-from speechpt.prepare.importers.split_names import UNASSIGNED, split_in_path, split_named
 from speechpt.prepare.inputs import name_under
 from speechpt.prepare.options import Options, absolute
 from speechpt.util.console import count, say
-
-HELD_OUT = ("valid", "test")
 
 
 def settle_own_splits(root: Path, listing: Listing, options: Options) -> None:

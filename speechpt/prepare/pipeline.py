@@ -1,25 +1,29 @@
 """The steps of `speechpt manifest`: list the source, open each recording, label, split, write and report."""
 
-import os
+import json
+import re
 import tempfile
-from functools import partial
 from pathlib import Path
 
+from speechpt.data.manifest import MODEL_LABELLED, format_manifest
+from speechpt.data.origins import ORIGINS, format_origins, row_key
+from speechpt.data.split_names import split_named
 from speechpt.errors import UserError
 from speechpt.prepare import summary
-from speechpt.prepare.earlier_splits import earlier_sides, remember_sides
+from speechpt.prepare.earlier_splits import SETTINGS, EarlierSplits
 from speechpt.prepare.inputs import list_source
-from speechpt.prepare.labels import KeepTag, clean_transcripts, tags_to_keep
+from speechpt.prepare.labels import KeepTag, clean_transcripts, format_dictionary, spelled, tags_to_keep
 from speechpt.prepare.options import Options, absolute, check_options
 from speechpt.prepare.own_splits import settle_own_splits
 from speechpt.prepare.shards import pack
-from speechpt.prepare.splits import choose_splits, warn_of_weak_splits
-from speechpt.prepare.survey import SLOW, Row, Survey, survey_recordings
+from speechpt.prepare.splits import Division, Splits, choose_splits, describe_weaknesses
+from speechpt.prepare.survey import SLOW, Survey, survey_recordings
 from speechpt.prepare.vad import load_model
-from speechpt.prepare.writing import check_replaceable, warn_of_other_audio, warn_of_overlap, write_split
+from speechpt.prepare.writing import as_lines, check_replaceable, warn_of_other_audio, write_splits
+from speechpt.text.vocabulary import DICTIONARY
 from speechpt.util.console import say
+from speechpt.util.outputs import Outputs, check_destination
 from speechpt.util.paths import Place, locate
-from speechpt.util.text_files import make_folder
 
 
 def write_manifests(options: Options) -> str:
@@ -28,6 +32,7 @@ def write_manifests(options: Options) -> str:
     if options.vad:
         load_model()  # fails now if the extra is missing
     dest = locate(options.dest)
+    check_destination(dest, "--dest")
     for split in [options.split] if options.split else ["train", "valid", "test"]:
         check_replaceable(dest / f"{split}.tsv")
     if dest.on_disk:
@@ -46,39 +51,98 @@ def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
     keep_tag = tags_to_keep(dest, options.keep_tags)
     removed = clean_transcripts(survey, options, bool(listing.kind), keep_tag)
     if not survey.rows:
-        source = absolute(options.source)
-        problem = f"found no usable audio in {source}."
+        problem = f"found no usable audio in {absolute(options.source)}."
         if not survey.left_out or options.ext or options.path_must_contain:
             problem += " Check that path, --ext and --path-must-contain."
-        raise UserError("\n".join([problem, *summary.describe_left_out(survey.left_out)]))
+        raise _with_reasons(problem, survey)
 
-    splits = choose_splits(survey.rows, options, partial(earlier_sides, dest, root, options=options))
-    packs = not dest.on_disk if listing.packed else options.pack
-    _write_splits(dest, written := dict(splits), survey, packs, keep_tag)
-    remember_sides(dest, root, splits, options, packs)
-    warn_of_overlap(dest, written)
-    warn_of_weak_splits(written, options)
+    is_packed = listing.packed or options.pack
+    outputs = Outputs(dest)
+    with outputs.locked():  # from reading the earlier splits to replacing them
+        earlier = EarlierSplits(dest, survey)
+        division = choose_splits(survey, options, earlier)
+        if not division.splits:
+            raise _with_reasons("no clip is left to list.", survey)
+        if not dest.on_disk if listing.packed else options.pack:
+            division = division._replace(splits=_pack(division.splits, survey, outputs))
+        _write(outputs, division, "." if is_packed else str(root), earlier, keep_tag)
+        report = _write_report(outputs, f"{options.split or 'train'}.report.txt", survey, is_packed)
+    describe_weaknesses(division.splits, options, earlier)
+    lines = summary.describe_splits(dest, division.splits, survey, options.cuts)
+    return "\n".join(lines + summary.describe_removed(removed) + summary.describe_left_out(survey.left_out) + report)
 
-    lines = summary.describe_splits(dest, written, survey, options.cuts)
-    lines += summary.describe_removed(removed) + summary.describe_left_out(survey.left_out)
-    if report := summary.full_report(survey):
-        file = dest / f"{options.split or 'train'}.report.txt"
-        file.write(report.encode(errors="backslashreplace"))
-        lines.append(f"{file} names them all")
-    return "\n".join(lines)
+
+def _with_reasons(problem: str, survey: Survey) -> UserError:
+    return UserError("\n".join([problem, *summary.describe_left_out(survey.left_out)]))
 
 
-def _write_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey, packed: bool, keep_tag: KeepTag) -> None:
-    root = str(survey.root)
-    if dest.on_disk:
-        make_folder(dest.on_disk, "--dest")
-    if packed:
-        survey.remarks.pop(SLOW, None)
-        root = os.path.abspath(dest.path) if dest.on_disk else str(dest)
-        for split, rows in splits.items():
-            splits[split] = pack(survey, split, rows, str(dest))
-            if not splits[split]:
-                problem = f"no clip of {split} was packed."
-                raise UserError("\n".join([problem, *summary.describe_left_out(survey.left_out)]))
+def _pack(splits: Splits, survey: Survey, outputs: Outputs) -> Splits:
+    survey.remarks.pop(SLOW, None)
+    with outputs.staging() as staging:
+        packed = {split: pack(survey, split, rows, str(outputs.folder), staging) for split, rows in splits.items()}
+    if empty := next((split for split, rows in packed.items() if not rows), None):
+        raise _with_reasons(f"no clip of {empty} was packed.", survey)
+    return packed
+
+
+def _write(outputs: Outputs, division: Division, root: str, earlier: EarlierSplits, keep_tag: KeepTag) -> None:
+    """A packed folder has `.` as its root. It is meant for sharing, so it gets no local path and no person's name."""
+    dest, splits, is_packed = outputs.folder, division.splits, root == "."
+    origins = division.unlisted + [
+        row.origin._replace(side=split_named(split) or "", row=row_key(root, row.clip.name, row.samples))
+        for split, rows in splits.items()
+        for row in rows
+    ]
+    files = {ORIGINS: format_origins(earlier.updated(origins))}
+    speakers = _speaker_names(splits, is_packed)
     for split, rows in splits.items():
-        write_split(dest, split, root, rows, keep_tag)
+        if is_packed:
+            _drop_local_root(dest / f"{split}.tsv")
+        files[f"{split}.tsv"] = format_manifest(root, (row.clip for row in rows)).encode()
+        if any(row.speaker for row in rows):
+            files[f"{split}.spk"] = as_lines(speakers.get(row.speaker, "") for row in rows)
+        if not (texts := [row.text for row in rows if row.text]):
+            continue
+        letters = [spelled(text, keep_tag) for text in texts]
+        files |= {f"{split}.wrd": as_lines(texts), f"{split}.ltr": as_lines(letters)}
+        if split == "train" or (split.startswith("train") and not (dest / DICTIONARY).exists()):
+            files[DICTIONARY] = format_dictionary(letters).encode(errors="replace")
+        if drafts := sum(row.by_model for row in rows):
+            mark = {"labels": "model-labelled", "clips": drafts, "of": len(rows)}
+            files[f"{split}.{MODEL_LABELLED}"] = as_lines([json.dumps(mark)])
+    write_splits(outputs, splits, files, keep_labels=not is_packed)
+    if division.settings:
+        (dest / SETTINGS).write(json.dumps({"chosen": division.settings}, sort_keys=True).encode())
+    for split in splits:  # format 2's list of what was packed, which the origins replace
+        (dest / f".{split}.sources").remove()
+
+
+def _speaker_names(splits: Splits, is_packed: bool) -> dict[str | None, str]:
+    """Return what to write for each speaker: one line, or in a packed folder a number."""
+    speakers = dict.fromkeys(row.speaker for rows in splits.values() for row in rows if row.speaker)
+    return {x: f"speaker_{n}" if is_packed else " ".join(x.split()) for n, x in enumerate(speakers, 1)}
+
+
+def _drop_local_root(file: Place) -> None:
+    """Give a packed manifest of format 2 the root `.`, so that its backup holds no local path."""
+    if file.on_disk and file.exists():
+        root, _, rows = file.read().partition(b"\n")
+        if root.startswith(b"/") and re.match(rb"[^/\t]+\.zip:", rows):
+            file.write(b".\n" + rows)
+
+
+def _write_report(outputs: Outputs, name: str, survey: Survey, is_packed: bool) -> list[str]:
+    """Write the names that the summary has no room for. Return its line that says where."""
+    report = summary.full_report(survey).encode(errors="backslashreplace")
+    if (is_packed or not report) and outputs.ledger.untouched(name):
+        outputs.remove(name)
+    elif is_packed and (outputs.folder / name).exists():
+        say(f"Warning: {outputs.folder / name} names recordings. Delete it before you share the folder.")
+    if not report:
+        return []
+    if not is_packed:
+        outputs.write({name: [report]})
+        return [f"{outputs.folder / name} names them all"]
+    with tempfile.NamedTemporaryFile(prefix="speechpt_", suffix=".report.txt", delete=False) as file:
+        file.write(report)
+    return [f"{file.name} names them all"]

@@ -12,10 +12,13 @@ from speechpt.audio.clips import AudioError
 from speechpt.audio.decoder import Decoder
 from speechpt.audio.reading import at_16k, mono
 from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.prepare.options import SILENCE_FLOOR
 from speechpt.prepare.vad import FRAME, SpeechDetector
 
 FULL_SCALE = 0.99  # a little below 1, for 8-bit audio
 BELOW_SPEECH = 35  # dB under the nearby speech at which silence begins
+QUIETEST_SPEECH, DIGITAL_SILENCE = -85.0, -100.0  # dBFS
+SPEECH_RANGE = 15  # dB between the loud and the quiet moments of speech. A room's noise is steadier.
 STEPS_PER_SECOND = 50  # of the loudness curve. The lengths below count these steps.
 NEARBY = 30 * STEPS_PER_SECOND  # the speech level is local, so that a loud passage does not hide a quiet speaker
 LONGEST_PAUSE = 3 * STEPS_PER_SECOND // 2  # a longer pause is dropped
@@ -65,22 +68,34 @@ def analyse(decoder: Decoder, channel: int | None, vad: bool = False) -> Analysi
     return Analysis(at_16k(frames, decoder.rate), loudness, step, share, digest.digest(), speech)
 
 
-def is_silent(audio: Analysis, span: Span, floor: float) -> bool:
+def is_silent(audio: Analysis, span: Span, floor: float | None) -> bool:
     steps = audio.loudness[int(span[0] / audio.step) : math.ceil(span[1] / audio.step)]
-    return not (steps > floor).any()
+    return not len(steps) or not (steps > _floors(audio, steps, floor)).any()
 
 
-def speech_in(audio: Analysis, span: Span, floor: float, shortest: int) -> Iterator[Span]:
+def _nearby(loudness: np.ndarray, percentile: float) -> np.ndarray:
+    """Return for each step a percentile of the half minute around it."""
+    parts = np.array_split(loudness, max(1, len(loudness) // NEARBY))
+    return np.concatenate([np.full(len(part), np.percentile(part, percentile)) for part in parts])
+
+
+def _floors(audio: Analysis, loudness: np.ndarray, floor: float | None) -> np.ndarray | float:
+    """Return the level under which each step is silence. By default it is lower wherever quiet speech may be."""
+    if floor is not None or audio.speech is not None:
+        return QUIETEST_SPEECH if floor is None else floor
+    rises_and_falls = _nearby(loudness, 95) - _nearby(loudness.clip(DIGITAL_SILENCE), 10) > SPEECH_RANGE
+    return np.where(rises_and_falls, QUIETEST_SPEECH, SILENCE_FLOOR)
+
+
+def speech_in(audio: Analysis, span: Span, floor: float | None, shortest: int) -> Iterator[Span]:
     """Yield the stretches that are above `floor`, in dBFS, and are speech by the detector or by their loudness."""
     first = int(span[0] / audio.step)
     loudness = audio.loudness[first : math.ceil(span[1] / audio.step)]
     if audio.speech is None:
-        parts = np.array_split(loudness, max(1, len(loudness) // NEARBY))
-        nearby = np.concatenate([np.full(len(part), np.percentile(part, 95)) for part in parts])
-        is_speech = loudness > nearby - BELOW_SPEECH
+        is_speech = loudness > _nearby(loudness, 95) - BELOW_SPEECH
     else:
         is_speech = audio.speech[first : first + len(loudness)]
-    loud = first + np.flatnonzero(is_speech & (loudness > floor))
+    loud = first + np.flatnonzero(is_speech & (loudness > _floors(audio, loudness, floor)))
     for run in np.split(loud, np.flatnonzero(np.diff(loud) > LONGEST_PAUSE) + 1):
         if len(run) >= MIN_SOUND:
             start, end = round((run[0] - MARGIN) * audio.step), round((run[-1] + 1 + MARGIN) * audio.step)

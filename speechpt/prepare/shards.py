@@ -3,8 +3,6 @@
 import hashlib
 import io
 import itertools
-import os
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from functools import partial
@@ -14,24 +12,26 @@ import numpy as np
 import soundfile
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError, Clip
+from speechpt.audio.identity import as_pcm16
 from speechpt.audio.opening import open_bytes
 from speechpt.audio.reading import stream
+from speechpt.audio.scan import extension
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.prepare.survey import Row, Survey
-from speechpt.util.paths import Place, locate
+from speechpt.util.outputs import move_into_place
+from speechpt.util.paths import locate
 from speechpt.util.text_files import flush_to_disk
 from speechpt.util.workers import in_parallel
 
 SHARD_SAMPLES = 10 * 3600 * SAMPLE_RATE  # some 600 MB of FLAC
 _MAX_GAP = 60 * SAMPLE_RATE  # a shorter gap between segments is decoded, not skipped by a seek
-_UPLOAD_BYTES = 1 << 22
 
 
-def pack(survey: Survey, split: str, rows: list[Row], dest: str) -> list[Row]:
+def pack(survey: Survey, split: str, rows: list[Row], dest: str, staging: Path) -> list[Row]:
     """Copy the rows' audio into shards in `dest`, and return rows that point into them."""
     packed = []
     jobs = list(enumerate(_rows_by_shard(rows)))
-    shards = in_parallel(partial(_write_shard, survey.root, split, dest), jobs, f"Packing {split}", 1)
+    shards = in_parallel(partial(_write_shard, split, dest, staging), jobs, f"Packing {split}", 1)
     for row, result in zip(rows, itertools.chain.from_iterable(shards), strict=True):
         if isinstance(result, str):
             survey.left_out[result].append(row.clip.name)
@@ -50,27 +50,27 @@ def _rows_by_shard(rows: list[Row]) -> Iterator[list[Row]]:
             samples = 0
 
 
-def _write_shard(root: Path, split: str, folder: str, job: tuple[int, list[Row]]) -> list[Clip | str]:
+def _write_shard(split: str, folder: str, staging: Path, job: tuple[int, list[Row]]) -> list[Clip | str]:
     """Write one shard. Return each row's clip in it, or the reason why the row could not be packed."""
     number, rows = job
     dest = locate(folder)
     digest = hashlib.sha256()  # goes in the name, so that a shard of an older manifest is never replaced
-    clips = [row.clip._replace(file=os.path.join(root, row.clip.file)) for row in rows]
     members: list[tuple[int, int] | str] = []  # each clip's offset and size, or why it failed
-    with tempfile.TemporaryDirectory(prefix=".packing_", dir=dest.on_disk) as scratch:
-        file = Path(scratch, "shard")
-        with file.open("wb") as out, zipfile.ZipFile(out, "w") as archive:
-            for run in _runs(clips):
-                end = len(members) + len(run)
-                try:
-                    for name, data in _contents(run):
-                        archive.writestr(info := zipfile.ZipInfo(f"{len(members):06}_{name}"), data)
-                        members.append((out.tell() - len(data), len(data)))
-                        digest.update(f"{info.CRC} {members[-1]}".encode())
-                except AudioError as error:
-                    members += [str(error)] * (end - len(members))
-        shard = dest / f"{split}-{number:05}-{digest.hexdigest()[:8]}.zip"
-        _move_into_place(file, shard)
+    file = staging / f"{split}-{number}"
+    with file.open("wb") as out, zipfile.ZipFile(out, "w") as archive:
+        for run in _runs([row.located for row in rows]):
+            end = len(members) + len(run)
+            try:
+                for kind, data in _contents(run):  # numbered, since a recording's name may be a person's
+                    archive.writestr(info := zipfile.ZipInfo(f"{len(members):06}.{kind}"), data)
+                    members.append((out.tell() - len(data), len(data)))
+                    digest.update(f"{info.CRC} {members[-1]}".encode())
+            except AudioError as error:
+                members += [str(error)] * (end - len(members))
+    shard = dest / f"{split}-{number:05}-{digest.hexdigest()[:8]}.zip"
+    flush_to_disk(file)
+    move_into_place(file, shard)
+    file.unlink(missing_ok=True)
     return [
         member if isinstance(member, str) else Clip(shard.name, row.samples, member=member)
         for row, member in zip(rows, members, strict=True)
@@ -91,12 +91,12 @@ def _runs(clips: list[Clip]) -> list[list[Clip]]:
 
 
 def _contents(run: list[Clip]) -> Iterator[tuple[str, bytes]]:
-    """Yield each clip's name and bytes. A whole file is copied; a segment or a channel becomes FLAC at 16 kHz."""
+    """Yield each clip's extension and bytes. A whole file is copied; a segment or a channel becomes FLAC at 16 kHz."""
     first = run[0]
     if first.start is None and first.channel is None:
         with open_bytes(first) as file:
             data = file.read()
-        yield Path(first.file).name, data
+        yield extension(first.file), data
         return
     position = first.start or 0
     buffer = np.zeros(0, np.float32)  # the decoded samples from `position` on
@@ -114,15 +114,6 @@ def _contents(run: list[Clip]) -> Iterator[tuple[str, bytes]]:
             kind, subtype = "wav", "FLOAT"
         else:
             kind, subtype = "flac", "PCM_16"
-            wave = (wave * 32768).round().clip(-32768, 32767).astype(np.int16)
+            wave = as_pcm16(wave)
         soundfile.write(encoded := io.BytesIO(), wave, SAMPLE_RATE, subtype, format=kind)
-        yield f"{Path(first.file).stem}.{kind}", encoded.getvalue()
-
-
-def _move_into_place(file: Path, shard: Place) -> None:
-    if shard.on_disk:
-        flush_to_disk(file)
-        file.replace(shard.on_disk)
-        return
-    with file.open("rb") as data:
-        shard.stream(iter(partial(data.read, _UPLOAD_BYTES), b""))
+        yield kind, encoded.getvalue()

@@ -1,130 +1,192 @@
-"""Divide the rows into train and valid."""
+"""Divide the rows into train, valid and test, so that no audio is on two sides and no clip changes its side."""
 
-import posixpath
-from collections import Counter, defaultdict
-from collections.abc import Callable
-
-import numpy as np
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.config.schema import TaskConfig
+from speechpt.data.origins import Origin, Timelines
+from speechpt.data.split_names import HELD_OUT, is_held_out
 from speechpt.errors import UserError
+from speechpt.prepare import drawing
+from speechpt.prepare.earlier_splits import BOTH, EarlierSplits
+from speechpt.prepare.groups import check_unit, keys_of
 from speechpt.prepare.options import UNITS, Options
-from speechpt.prepare.survey import Row
+from speechpt.prepare.survey import Row, Survey
 from speechpt.util.console import count, say
 
-SMALL_VALID = 300  # seconds
+DEFAULT_SEED = 42
+TEST_FROM = 2 * 3600  # labelled seconds
+ANEW = "A new --dest draws the splits anew"
+OVERLAPS = "it overlaps or copies held-out audio"
+
+Splits = dict[str, list[Row]]
 
 
-def choose_splits(
-    rows: list[Row], options: Options, sides_of: Callable[[list[Row]], list[str | None]]
-) -> dict[str, list[Row]]:
-    """Return the rows by split. A corpus's own splits are kept, and a missing valid split is taken from train.
-
-    `sides_of` gives the split that each row had in an earlier call, if it must stay there.
-    """
-    if options.split:
-        return {options.split: rows}
-    unit = options.valid_by
-    splits: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        splits[row.split or "train"].append(row)
-    if "valid" in splits:
-        say("Keeping the corpus's own splits.")
-        if unit != "clip":
-            keys = list(zip(_keys(rows, unit), rows, strict=True))
-            train, valid = ({key for key, row in keys if row.split == split} for split in ("train", "valid"))
-            if shared := train & valid:
-                say(f"Warning: its train and valid splits have {count(len(shared), unit)} in common.")
-    elif "train" in splits and options.valid_percent:
-        grown = _grown(splits["train"], sides_of(splits["train"]), options)
-        splits |= grown or _train_and_valid(splits["train"], options.valid_percent, unit, options.seed)
-    return dict(splits)
+class Division(NamedTuple):
+    splits: Splits
+    unlisted: list[Origin]  # left out for their overlap. They keep their side, so that they never change it.
+    settings: dict[str, Any]  # to remember
 
 
-def warn_of_weak_splits(splits: dict[str, list[Row]], options: Options) -> None:
-    if not options.split and "train" not in splits:
-        say("Warning: this wrote no train split, because the corpus's own splits have none.")
-    if "valid" not in splits:
-        if not options.split:
-            say("This wrote no valid split. Add one, or set dataset.disable_validation=true.")
-    elif (seconds := sum(row.samples for row in splits["valid"]) / SAMPLE_RATE) < SMALL_VALID:
-        say(
-            f"Warning: valid has {count(len(splits['valid']), 'clip')} and {seconds:.0f} s, too little to choose a "
-            f"checkpoint by. Hold out at least {SMALL_VALID // 60} minutes, for example with --valid-percent."
+def choose_splits(survey: Survey, options: Options, earlier: EarlierSplits) -> Division:
+    """Keep the corpus's own splits, and draw those that it lacks from its train split."""
+    splits: Splits = defaultdict(list)
+    for row in survey.rows:
+        splits[options.split or row.split or "train"].append(row)
+    settings = {}
+    if not options.split:
+        if "valid" in splits:
+            say("Keeping the corpus's own splits.")
+            _warn_of_shared_groups(splits, options.valid_by)
+        if "train" in splits:
+            settings = _draw_from_train(splits, survey, options, earlier)
+
+    def leave_out(split: str, reason: str, rows: list[Row]) -> None:
+        if unwanted := set(map(id, rows)):
+            survey.left_out[reason] += [row.clip.name for row in rows]
+            splits[split] = [row for row in splits[split] if id(row) not in unwanted]
+
+    for split in filter(is_held_out, splits):
+        reason = "it is held out, and a model's transcript is no reference. Correct it, or write your own"
+        leave_out(split, reason, [row for row in splits[split] if row.by_model])
+    unlisted = []
+    has_own_valid = any(row.split == "valid" for row in survey.rows)
+    for split, others in [("valid", ["test"])] * (not has_own_valid) + [("train", list(HELD_OUT))]:
+        held_out = Timelines(row.origin for other in others for row in splits.get(other, ()))
+        overlapping = [row for row in splits.get(split, ()) if held_out.overlapping(row.origin)]
+        if overlapping and len(overlapping) == len(splits[split]) and has_own_valid:
+            say("Warning: all of the corpus's train split is in its held-out splits too, so training will refuse it.")
+            continue
+        leave_out(split, OVERLAPS, overlapping)
+        unlisted += [row.origin._replace(side=split) for row in overlapping]
+    order = dict.fromkeys(["train", *HELD_OUT, *splits])
+    return Division({split: splits[split] for split in order if splits.get(split)}, unlisted, settings)
+
+
+def _draw_from_train(splits: Splits, survey: Survey, options: Options, earlier: EarlierSplits) -> dict[str, Any]:
+    """Move rows from train to the splits that are drawn. Return the settings, which a later call keeps."""
+    rows = splits.pop("train")
+    sides = earlier.sides_of(rows)
+    before = _remembered(earlier.settings) if any(sides) else {}
+    asked = {name: getattr(options, name) for name in ("valid_percent", "test_percent", "valid_by", "seed")}
+    settings = before | {name: value for name, value in asked.items() if value not in (None, "auto")}
+    settings.setdefault("seed", DEFAULT_SEED)
+    unit = settings.get("valid_by")
+
+    # The splits that this call owns. Beside a corpus's own valid split, a test split is drawn only on request.
+    owned = [
+        split for split in HELD_OUT if split not in splits and ("valid" not in splits or settings.get("test_percent"))
+    ]
+    # Nor does it own a split that the destination has from other audio, as `--split` writes one.
+    others = [split for split in HELD_OUT if split not in sides and (earlier.dest / f"{split}.tsv").exists()]
+    if "valid" in others and "valid" in owned and any(sides) and "unit" not in before:
+        say(f"Keeping {earlier.dest / 'valid.tsv'}, which holds other audio.")
+        owned = []
+    had_test = False
+    if owned and any(sides) and not _is_one_clip(rows) and (why := _why_to_draw_anew(sides, before, settings)):
+        say(f"Warning: drawing the splits anew, since {why}. Earlier scores cannot be compared with new ones.")
+        had_test = "test" in sides
+        earlier.forget()
+        sides = [None] * len(rows)
+        settings.pop("unit", None)
+    if owned and (joining := [row.clip.name for row, side in zip(rows, sides, strict=True) if side == BOTH]):
+        survey.left_out[f"it joins audio that the destination has in two splits. {ANEW}"] += joining
+        rows, sides = (
+            [row for row, side in zip(rows, sides, strict=True) if side != BOTH],
+            [x for x in sides if x != BOTH],
         )
+    sides = [side if side is None or side in owned else "train" for side in sides]
+    if not rows or not owned:
+        splits["train"] = rows
+        return settings
+
+    shares = {split: settings.get(f"{split}_percent") for split in owned}
+    labelled = sum(row.samples for row in rows if row.text and not row.by_model) / SAMPLE_RATE
+    if shares.get("test", 0) is None and (
+        (labelled < TEST_FROM and not had_test) or shares.get("valid") == 0 or "test" in others
+    ):
+        del shares["test"]
+    shares = {split: share for split, share in shares.items() if share != 0}
+    if _is_one_clip(rows):
+        shares = {}
+    if unit and shares:
+        check_unit(rows, unit)
+        if len(set(keys_of(rows, unit))) == 1:
+            raise UserError(f"--valid-by {unit}: all the clips have one {unit}. Choose another of: {', '.join(UNITS)}.")
+    units = [unit] if unit else _automatic_units(rows, settings.get("unit"))
+    result = drawing.draw(rows, sides, shares, units, settings["seed"])
+    for row, side in zip(rows, result.sides, strict=True):
+        splits[side].append(row)
+
+    if kept := sum(map(bool, sides)):
+        say(f"Keeping {count(kept, 'clip')} on the side that the destination already has them on.")
+        if result.lacking:
+            say(f"Only new clips can join {' and '.join(result.lacking)}, and there are too few. {ANEW}.")
+        _warn_of_shared_groups(splits, unit)
+    drawing.describe(rows, result)
+    return settings | ({"unit": result.unit} if result.drawn else {})
 
 
-def _grown(rows: list[Row], sides: list[str | None], options: Options) -> dict[str, list[Row]] | None:
-    """Keep each earlier clip on its side, with the new clips of its group. Valid grows from new groups alone."""
-    if not any(sides):
-        return None
-    keys = _keys(rows, options.valid_by)
-    side_of = {key: side for key, side in zip(keys, sides, strict=True) if side}
-    sizes = Counter(keys)
-    lacking = max(1, round(options.valid_percent * len(rows))) - sum(sizes[x] for x in side_of if side_of[x] == "valid")
-    new = [key for key in sizes if key not in side_of]
-    has_valid = "valid" in sides
-    for key in (new[index] for index in np.random.default_rng(options.seed).permutation(len(new))):
-        side_of[key] = "train"
-        if 2 * lacking >= sizes[key] or not has_valid:
-            side_of[key] = "valid"
-            lacking -= sizes[key]
-            has_valid = True
-    splits: dict[str, list[Row]] = {"train": [], "valid": []}
-    for row, key, side in zip(rows, keys, sides, strict=True):
-        splits[side or side_of[key]].append(row)
-    if not all(splits.values()):
-        return None
-    say(f"Keeping {count(sum(map(bool, sides)), 'clip')} on the side that the destination already has them on.")
-    return splits
+def _is_one_clip(rows: list[Row]) -> bool:
+    """Return whether the rows are one clip, or copies of it."""
+    return len({(row.origin.audio or row.origin.path, row.origin.start, row.origin.end) for row in rows}) == 1
 
 
-def _train_and_valid(rows: list[Row], valid_share: float, unit: str, seed: int) -> dict[str, list[Row]]:
-    """Hold out random groups of rows. Both splits keep the rows' order, and neither is empty."""
-    if len(rows) == 1:
-        say("Warning: the only file is in both splits, so validation will not measure unseen speech.")
-        return {"train": rows, "valid": rows}
-    groups = defaultdict(list)
-    for index, key in enumerate(_keys(rows, unit)):
-        groups[key].append(index)
-    if len(groups) == 1:
-        raise UserError(f"--valid-by {unit}: all the clips have one {unit}. Choose another of: {', '.join(UNITS)}.")
-    members = list(groups.values())
-    order = [members[index] for index in np.random.default_rng(seed).permutation(len(members))]
-    wanted = max(1, round(valid_share * len(rows)))
-    order.sort(key=lambda group: len(group) if len(group) > 2 * wanted else 0)  # large groups are held out last
-    # Pretraining leaves short clips out, so give each split a group with a clip that is long enough.
-    usable = [group for group in order if any(rows[index].samples >= TaskConfig.min_sample_size for index in group)]
-    if len(usable) > 1:
-        first, last = usable[0], usable[-1]
-        order = [first, *(group for group in order if group is not first and group is not last), last]
-    valid: set[int] = set()
-    for group in order[:-1]:
-        if len(valid) < wanted:
-            valid.update(group)
-    if unit in ("folder", "speaker"):
-        held = sorted(key for key, group in groups.items() if group[0] in valid)
-        names = ", ".join(held[:5]) + (", ..." if len(held) > 5 else "")
-        share = len(valid) / len(rows)
-        say(f"Holding out {count(len(held), unit)} of {len(groups):,}, {share:.0%} of the clips: {names}")
-    return {
-        "train": [row for index, row in enumerate(rows) if index not in valid],
-        "valid": [rows[index] for index in sorted(valid)],
-    }
+def _remembered(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the stored settings. Format 2 stored its defaults too, which are not the user's choices."""
+    if "chosen" in settings:
+        return dict(settings["chosen"])
+    defaults = {"valid_percent": 0.01, "valid_by": "clip"}
+    chosen = {name: value for name, value in settings.items() if defaults.get(name) != value}
+    return chosen | ({"unit": settings["valid_by"]} if "valid_by" in settings else {})
 
 
-def _keys(rows: list[Row], unit: str) -> list:
-    """Return each row's group: rows with the same key stay in one split."""
-    if unit == "clip":
-        return list(range(len(rows)))
-    if unit == "file":
-        return [row.clip.recording for row in rows]
-    if all(row.speaker for row in rows):  # a folder is only a stand-in for the speaker
-        return [row.speaker for row in rows]
-    if unit == "speaker":
-        raise UserError("--valid-by speaker: the source does not name every clip's speaker. Try --valid-by folder.")
-    # Take the highest folders that differ: a speaker's folder may have a subfolder for each chapter or day.
-    folders = [posixpath.dirname(row.clip.file) for row in rows]
-    depth = len(posixpath.commonpath([f"/{folder}" for folder in set(folders)]).rstrip("/").split("/"))
-    return ["/".join(folder.split("/")[:depth]) or "." for folder in folders]
+def _why_to_draw_anew(sides: list[str | None], before: dict[str, Any], settings: dict[str, Any]) -> str:
+    if before.get("seed") not in (None, settings["seed"]):
+        return "--seed has changed"
+    if before.get("unit") and settings.get("valid_by") not in (None, before.get("valid_by"), before["unit"]):
+        return "--valid-by has changed"
+    if (
+        set(sides) == {"train"}
+        and "unit" not in before
+        and 0 not in (before.get("valid_percent"), settings.get("valid_percent"))
+    ):
+        return "the destination has held none of this audio out"
+    return ""
+
+
+def _automatic_units(rows: list[Row], earlier: str | None) -> list[str]:
+    """Return the units to try, the widest first. A narrower one than before would split a held-out group."""
+    has_speakers = 2 * sum(bool(row.speaker) for row in rows) > len(rows)
+    units = [unit for unit in reversed(UNITS) if unit != ("folder" if has_speakers else "speaker") or unit == earlier]
+    return units[: units.index(earlier) + 1] if earlier in units else units
+
+
+def _warn_of_shared_groups(splits: Splits, unit: str | None) -> None:
+    if unit in (None, "auto", "clip"):
+        return
+    train, valid = splits.get("train", []), splits.get("valid", [])
+    check_unit(train + valid, str(unit))
+    keys = keys_of(train + valid, str(unit))
+    if shared := set(keys[: len(train)]) & set(keys[len(train) :]):
+        say(f"Warning: its train and valid splits have {count(len(shared), str(unit))} in common.")
+
+
+def describe_weaknesses(splits: Splits, options: Options, earlier: EarlierSplits) -> None:
+    """Say what the written splits cannot do, and what training will leave out of them."""
+    if not options.split and "train" not in splits:
+        say("Warning: this wrote no train split, because the corpus has no clip for one.")
+    if "valid" not in splits:
+        if not options.split and not (earlier.dest / "valid.tsv").exists():
+            is_labelled = any(rows[0].text for rows in splits.values())
+            more = "a person's transcripts of more clips" if is_labelled else "more clips, or --segment for a long one"
+            say(f"This wrote no valid split. Add {more}, or set dataset.disable_validation=true.")
+    elif (seconds := sum(row.samples for row in splits["valid"]) / SAMPLE_RATE) < drawing.LEAST_SECONDS["valid"]:
+        size = f"{count(len(splits['valid']), 'clip')} and {seconds:.0f} s"
+        say(f"Warning: valid has {size}, too little to choose a checkpoint by with confidence.")
+    origins = {side: [x for x in earlier.listed if x.side == side] for side in ("train", *HELD_OUT)}
+    origins |= {split: [row.origin for row in rows] for split, rows in splits.items()}
+    for side in HELD_OUT:
+        held_out = Timelines(origins[side] if (side in splits) != ("train" in splits) else ())
+        if shared := sum(bool(held_out.overlapping(origin)) for origin in origins["train"]):
+            say(f"{earlier.dest / side}.tsv overlaps {count(shared, 'clip')} of train.tsv, which training leaves out.")

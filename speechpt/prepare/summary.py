@@ -10,7 +10,7 @@ from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
 from speechpt.data.corpus import LONG
 from speechpt.prepare.survey import Row, Survey
-from speechpt.util.console import count
+from speechpt.util.console import count, some
 from speechpt.util.paths import Place
 
 EXAMPLES = 5  # names shown for each reason
@@ -23,6 +23,8 @@ def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey, c
     lines = []
     for split, rows in splits.items():
         labels = f", with {split}.ltr and {split}.wrd" if rows[0].text else ""
+        if drafts := sum(row.by_model for row in rows):
+            labels += f"; {drafts:,} model-labelled"
         lines.append(f"{dest / split}.tsv: {count(len(rows), noun)}, {_hours(sum(x.samples for x in rows))}{labels}")
 
     recordings = survey.recordings
@@ -42,12 +44,15 @@ def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey, c
         lines.append(f"On reading, {resampled:,} will be resampled to 16 kHz and {multichannel:,} made mono")
     if short := int((lengths < TaskConfig.min_sample_size).sum()):
         seconds = TaskConfig.min_sample_size / SAMPLE_RATE
-        lines.append(
-            f"Listed, but under the {seconds:g} s that task.min_sample_size asks by default: {count(short, noun)}"
-        )
+        lines.append(f"Listed, but under the {seconds:g} s that pretraining asks by default: {count(short, noun)}")
     if long := int((lengths > LONG).sum()):
-        lines.append(f"Listed, but so long that training would use little of them: {count(long, noun)}. Add --segment")
-    return lines + [f"Listed, but {remark}: {_examples(names)}" for remark, names in survey.remarks.items()]
+        advice = "Add --segment, with a new --dest"
+        if survey.rows[0].text:  # which would drop their transcripts
+            advice = (
+                "Mark their sentences in ELAN, Praat or subtitles. To pretrain on them: --segment --dest unlabelled"
+            )
+        lines.append(f"Listed, but so long that training would use little of them: {count(long, noun)}. {advice}")
+    return lines + [f"Listed, but {remark}: {some(names, EXAMPLES)}" for remark, names in survey.remarks.items()]
 
 
 def describe_removed(removed: Counter[str]) -> list[str]:
@@ -60,7 +65,7 @@ def describe_removed(removed: Counter[str]) -> list[str]:
 
 
 def describe_left_out(left_out: LeftOut) -> list[str]:
-    lines = [f"Left out {len(names):,} because {reason}: {_examples(names)}" for reason, names in left_out.items()]
+    lines = [f"Left out {len(names):,} because {reason}: {some(names, EXAMPLES)}" for reason, names in left_out.items()]
     return lines or ["Left out: nothing"]
 
 
@@ -70,10 +75,6 @@ def full_report(survey: Survey) -> str:
     if all(len(names) <= EXAMPLES for _, reasons in groups for names in reasons.values()):
         return ""
     return "".join(f"{name}\t{status}\t{why}\n" for status, group in groups for why in group for name in group[why])
-
-
-def _examples(names: list[str]) -> str:
-    return ", ".join(names[:EXAMPLES]) + (f" and {len(names) - EXAMPLES:,} more" if len(names) > EXAMPLES else "")
 
 
 def _hours(samples: int) -> str:

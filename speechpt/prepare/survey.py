@@ -1,19 +1,23 @@
 """Turn a listing's entries into manifest rows: measure each recording, and check and cut it if asked."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from speechpt.audio.clips import AudioError, Clip
+from speechpt.audio.damage import Hole, amount, early_by, loses_words, lost_between
+from speechpt.audio.identity import audio_id
 from speechpt.audio.opening import open_decoder, retry
 from speechpt.audio.reading import AudioInfo, check_channel, measure
 from speechpt.audio.scan import LeftOut, extension
 from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.data.origins import Origin, located
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.inputs import name_under
-from speechpt.prepare.options import Options
+from speechpt.prepare.options import SILENCE_FLOOR, Options
 from speechpt.prepare.segments import Analysis, analyse, cut_at_pauses, is_silent, speech_in
 from speechpt.prepare.stated import OUTSIDE, Contradicted, fit_to_recording, refuse_times_of_another_recording
 from speechpt.util.workers import in_parallel
@@ -22,6 +26,7 @@ MAX_CLIPPED = 0.001  # of a file's samples
 OVERSHOOT = SAMPLE_RATE // 2  # a segment may end this far past its recording, as in Kaldi
 ROUNDING = SAMPLE_RATE // 64  # an entry that ends this near the file's end is the whole file
 LONGEST_LABELLED = 40 * SAMPLE_RATE  # a labelled clip up to this long is not cut, which would lose its transcript
+CUT_OFF = "it is cut off: its header promises more"
 SLOW = "slow to seek in, which --pack cures"
 _NO_INDEX = ("mp3", "mp2", "aac", "amr")  # a seek in these reads all that comes before
 _SLOW_OFFSET = 1800 * SAMPLE_RATE  # past this offset, such a seek is slow
@@ -32,6 +37,9 @@ class Row(NamedTuple):
     text: str | None
     speaker: str | None
     split: str | None
+    located: Clip  # the same, with its whole path
+    origin: Origin
+    by_model: bool = False  # a model wrote the text
 
     @property
     def samples(self) -> int:
@@ -53,7 +61,7 @@ def survey_recordings(root: Path, listing: Listing, options: Options) -> Survey:
         by_recording[entry.path, -1 if entry.channel is None else entry.channel].append(entry)
     jobs = [by_recording[key] for key in sorted(by_recording)]
     result = Survey(root, listing.left_out)
-    first_seen: dict[tuple, str] = {}  # the name of the first clip with given samples, to find duplicates
+    first_seen: dict[tuple, str] = {}  # the name of a split's first clip with given samples, to find duplicates
     for part, digest in in_parallel(partial(_examine, root, options), jobs, "Scanning", 1 if options.cuts else 32):
         result.recordings += part.recordings
         for reason, names in part.left_out.items():
@@ -61,7 +69,7 @@ def survey_recordings(root: Path, listing: Listing, options: Options) -> Survey:
         for remark, names in part.remarks.items():
             result.remarks[remark] += names
         for row in sorted(part.rows, key=lambda row: row.clip.start or 0):
-            audio = digest, row.clip.start, row.samples
+            audio = digest, row.clip.start, row.samples, row.split
             if audio in first_seen:
                 result.left_out["it is a duplicate"].append(f"{row.clip.name} (of {first_seen[audio]})")
                 continue
@@ -96,9 +104,13 @@ def _examine_with(root: Path, options: Options, entries: list[Entry], read: str)
         must_decode = options.check or options.cuts or (has_segments and decoder.seeks_by_time)
         analysis = analyse(decoder, channel, options.vad) if must_decode else None
         info = measure(decoder, analysis.samples if analysis else None)
-    if options.check and decoder.cut:
-        raise AudioError("it is cut off: its header promises more")
     survey = Survey(root, recordings=[info])
+    lacks_words = loses_words(info.cut, info.samples / SAMPLE_RATE)
+    with_amount = f"{name} (lacks {amount(info.cut)})" if info.cut else name
+    if lacks_words and (options.check or all(entry.text and not entry.end for entry in entries)):
+        return Survey(root, {CUT_OFF: [with_amount]}), b""
+    recording = Clip.named(entries[0].path, info.samples)._replace(read=read)
+    origin = next(located([recording]))._replace(audio=audio_id(recording))
     whole = Clip.named(name, info.samples)._replace(channel=channel if decoder.channels > 1 else None)
     for entry in entries:
         try:
@@ -107,18 +119,31 @@ def _examine_with(root: Path, options: Options, entries: list[Entry], read: str)
             survey.left_out[str(reason)].append(name)
             continue
         for start, end, text in _parts(entry, whole, analysis, options, survey.left_out):
+            if text and (lost := _lost_to_damage(decoder.holes, start / SAMPLE_RATE, end / SAMPLE_RATE)):
+                survey.left_out[lost].append(f"{name} from {start / SAMPLE_RATE:g} s")
+                continue
             part = whole._replace(start=start, samples=end - start, read=read if decoder.even else "through")
             clip = whole if end - start == info.samples and not read else part
-            survey.rows.append(Row(clip, text, entry.speaker, entry.split))
+            source = clip._replace(file=recording.file), origin._replace(start=start, end=end)
+            survey.rows.append(Row(clip, text, entry.speaker, entry.split, *source, bool(text) and entry.by_model))
     far = max((row.clip.start or 0 for row in survey.rows), default=0) > _SLOW_OFFSET
     remarks = {
-        "cut off, so only what is there counts": decoder.cut,
-        "damaged in places, which are read as silence": decoder.damaged or read,
+        "cut off, so only what is there counts": info.cut,
+        "damaged in places, which are read as silence or skipped": decoder.holes or read,
         "clipped": options.check and analysis and analysis.clipped > MAX_CLIPPED,
         SLOW: any(row.clip.read == "through" for row in survey.rows) or (far and extension(name) in _NO_INDEX),
     }
-    survey.remarks = {remark: [name] for remark, applies in remarks.items() if applies and survey.rows}
+    survey.remarks = {remark: [with_amount] for remark, applies in remarks.items() if applies and survey.rows}
     return survey, analysis.digest if analysis else b""
+
+
+def _lost_to_damage(holes: Sequence[Hole], start: float, end: float) -> str:
+    """Return why a labelled stretch of a damaged recording no longer goes with its transcript, if it does not."""
+    if loses_words(lost_between(holes, start, end), end - start):
+        return "its audio is damaged, and lacks words of its transcript"
+    if loses_words(early_by(holes, start), end - start):
+        return "it follows a damaged part, after which the file's times are wrong"
+    return ""
 
 
 def _parts(
@@ -141,7 +166,7 @@ def _parts(
         end = samples
     span = start, end
     if analysis and (options.check or options.drops_silence) and is_silent(analysis, span, options.silence_floor):
-        return leave_out(f"it is silent: never above {options.silence_floor:g} dB (--silence-floor)")
+        return leave_out(f"it is silent: never above {options.silence_floor or SILENCE_FLOOR:g} dB (--silence-floor)")
     if not analysis or not options.cuts or (entry.text and end - start <= max(longest, LONGEST_LABELLED)):
         return [(start, end, entry.text)]
     kept = list(speech_in(analysis, span, options.silence_floor, shortest)) if options.drops_silence else [span]

@@ -15,6 +15,9 @@ from speechpt.util.extras import import_extra
 FRAME = 512  # samples at 16 kHz that get one probability
 _CONTEXT = 64  # samples of the frame before, which the model also sees
 _AT_ONCE = 512  # frames
+_LEVEL = 0.05  # RMS. The model misses quiet speech, so a passage whose loudest frame is below this is amplified to it.
+_MOST_GAIN = 300.0
+_PASSAGE = 63  # frames, or 2 s, up to the present one
 _BEGINS, _ENDS = 0.5, 0.35  # the probabilities at which speech does, as Silero advises
 
 
@@ -39,6 +42,7 @@ class SpeechDetector:
         self._waiting = np.zeros(_CONTEXT, np.float32)  # the context, then the samples that fill no frame yet
         self._state = {name: np.zeros((1, 1, 128), np.float32) for name in ("h", "c")}
         self._probabilities: list[np.ndarray] = []
+        self._levels = np.zeros(_PASSAGE - 1, np.float32)  # of the latest frames
 
     def feed(self, wave: np.ndarray) -> None:
         self._run(self._resampler.resample_chunk(wave) if self._resampler else wave)
@@ -54,13 +58,20 @@ class SpeechDetector:
         last_clear = np.maximum.accumulate(np.where(clear, np.arange(len(clear)), 0))
         return probabilities[last_clear] >= _BEGINS
 
+    def _amplified(self, frames: np.ndarray) -> np.ndarray:
+        levels = np.concatenate([self._levels, frames.std(axis=1)])
+        self._levels = levels[1 - _PASSAGE :]
+        loudest = np.lib.stride_tricks.sliding_window_view(levels, _PASSAGE).max(axis=1, keepdims=True)
+        gains = (_LEVEL / loudest.clip(_LEVEL / _MOST_GAIN)).clip(1)
+        return np.where(gains > 1, (frames - frames.mean(axis=1, keepdims=True)) * gains, frames).astype(np.float32)
+
     def _run(self, wave: np.ndarray) -> None:
         self._waiting = np.concatenate([self._waiting, wave])
         if len(self._waiting) < _CONTEXT + FRAME:
             return
         frames = np.lib.stride_tricks.sliding_window_view(self._waiting, _CONTEXT + FRAME)[::FRAME]
         for first in range(0, len(frames), _AT_ONCE):
-            inputs = {"input": np.ascontiguousarray(frames[first : first + _AT_ONCE]), **self._state}
+            inputs = {"input": self._amplified(frames[first : first + _AT_ONCE]), **self._state}
             probabilities, self._state["h"], self._state["c"] = load_model().run(None, inputs)
             self._probabilities.append(probabilities.flatten())
         self._waiting = self._waiting[len(frames) * FRAME :]

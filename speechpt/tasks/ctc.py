@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from speechpt.audio.damage import loses_words
 from speechpt.audio.reading import Crop
 from speechpt.backend.ranks import Ranks
 from speechpt.config.geometry import SAMPLE_RATE, Geometry
@@ -18,8 +19,9 @@ from speechpt.config.schema import Config
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Bucket, Corpus, training_corpus, validation_corpus, with_one_bucket
 from speechpt.data.dataset import Row, Targets
-from speechpt.data.manifest import MODEL_LABELLED, Manifest
-from speechpt.data.transcripts import Transcripts, read_transcripts, symbols_of
+from speechpt.data.label_files import label_file
+from speechpt.data.manifest import Manifest
+from speechpt.data.transcripts import Transcripts, check_references, read_transcripts, symbols_of
 from speechpt.errors import UserError
 from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained, adapters
 from speechpt.losses.ctc import Scan, ctc_losses, frames_needed
@@ -57,6 +59,8 @@ class SymbolTargets(Targets):
 
     def accepts(self, clip: int, crop: Crop, listed: int) -> bool:
         assert self.transcripts
+        if loses_words(crop.lost + (listed - crop.of) / SAMPLE_RATE, listed / SAMPLE_RATE):
+            return False
         needed = min(frames_needed(self.transcripts.targets(clip)), self.geometry.frames(listed))
         return self.geometry.frames(len(crop.wave)) >= needed
 
@@ -92,16 +96,6 @@ def check_lengths(transcripts: Transcripts, manifest: Manifest, geometry: Geomet
             raise UserError(problem)
         say(f"Warning: {problem}")
     return fits
-
-
-def note_model_labels(manifest: Manifest, scored: bool) -> None:
-    """Say so if `speechpt label` wrote this split's transcripts."""
-    if not manifest.labels(MODEL_LABELLED).exists():
-        return
-    if scored:
-        say(f"Warning: {manifest.file} is model-labelled, so its error rates show only agreement with that model.")
-    else:
-        say(f"{manifest.file} is model-labelled.")
 
 
 class Emissions(NamedTuple):
@@ -178,13 +172,16 @@ class CtcTask(Task):
         fix = ""
         if training:
             self.vocabulary, fix = self._choose_vocabulary(manifest)
+        else:
+            check_references(manifest)
         parts, fitting = [], []
         case = self.vocabulary.case if len(self.config.task.folders) > 1 else "keep"  # that mixed corpora share
         for part in manifest.parts:
             own = read_transcripts(part, self.vocabulary, self.labels, not training, fix, ignore_case=case != "keep")
             parts.append(replace(own, texts=[recased(text, case) for text in own.texts]) if own.recased else own)
             fitting.append(check_lengths(parts[-1], part, self.settings.geometry))
-            note_model_labels(part, scored=not training)
+            if part.is_model_labelled:
+                say(f"{part.file} is model-labelled.")
         transcripts, learnable = Transcripts.joined(parts), np.concatenate(fitting)
         if training:
             return training_corpus(self.config, manifest, transcripts, learnable)
@@ -207,7 +204,7 @@ class CtcTask(Task):
         symbols: list[Sequence[str]] = []
         files, sources = [self._dictionary(part) for part in manifest.parts], []
         for part, file in zip(manifest.parts, files, strict=True):
-            symbols.append(read_dictionary(file).symbols if file.exists() else symbols_of(part, self.labels))
+            symbols.append(self._listed_symbols(part) if file.exists() else symbols_of(part, self.labels))
             sources.append(str(file) if file.exists() else f"the training transcripts, as there is no {file}")
         vocabulary = Vocabulary(tuple(dict.fromkeys([*SPECIALS, *in_one_case(symbols)])))
         self._head_notice = f"Starting a new head of {len(vocabulary)} symbols, from {' and '.join(sources)}."
@@ -235,6 +232,14 @@ class CtcTask(Task):
             self._head_notice += f", and adding {len(new)}: {_shortened(' '.join(new))}"
         self._head_notice += "."
         return vocabulary
+
+    def _listed_symbols(self, manifest: Manifest) -> list[str]:
+        """Return the dictionary's symbols, and the letters that corrections of the `.wrd` file have brought."""
+        listed = read_dictionary(self._dictionary(manifest)).symbols
+        spelled = manifest.labels(self.labels)
+        is_corrected = spelled.exists() and label_file(manifest, self.labels) != spelled
+        used = symbols_of(manifest, self.labels) if is_corrected else []
+        return [*listed, *(x for x in used if x.isalpha() and x not in listed and x.swapcase() not in listed)]
 
     def _dictionary(self, manifest: Manifest) -> Place:
         return manifest.beside(f"dict.{self.labels}.txt")

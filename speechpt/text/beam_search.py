@@ -16,6 +16,7 @@ from speechpt.text.decoding import Word, words_of_path
 from speechpt.text.hotwords import Hotwords
 from speechpt.text.kneser_ney import END
 from speechpt.text.language_model import LanguageModel, State
+from speechpt.text.lm_text import tokens
 from speechpt.text.vocabulary import Vocabulary, composed, is_unspaced
 
 UNKNOWN_COST = -23.0  # nats, beyond the language model's own `<unk>`, which stands for all unknown words together
@@ -263,6 +264,11 @@ class BeamSearch:
             provisional += weights.lm_weight * UNKNOWN_COST
         text.children[index] = _Text(index, word, state, match, settled, provisional)
         return text.children[index]
+
+    def words_for_the_model(self, text: str) -> list[str]:
+        """Split a text as the search would give it to the language model."""
+        text = {"lower": str.lower, "upper": str.upper}.get(self.vocabulary.case, str)(text)
+        return list(map(self._as_in_the_model, tokens(text, self.vocabulary)))
 
     def _as_in_the_model(self, word: str) -> str:
         return composed(word.lower() if self._case == "lower" else word.upper() if self._case == "upper" else word)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -46,6 +46,7 @@ class Decoder:
 
     def __init__(self, vocabulary: Vocabulary, options: Decoding) -> None:
         self.vocabulary = vocabulary
+        self._options = options
         self.weights = Weights(options.lm_weight, options.word_score) if options.lm else Weights(0.0, 0.0)
         self.search = None
         if options.lm or options.hotwords:
@@ -55,8 +56,11 @@ class Decoder:
         self._submit: Callable[[tuple[Candidates, Weights]], Future] = self._search_here
         self._ahead = 0  # recordings that may be waiting for the search
 
-    def model_fingerprint(self) -> str | None:
-        return self.search.model.fingerprint() if self.search and self.search.model else None
+    def method(self) -> dict[str, object] | None:
+        """Return all that decides the search's result, wherever its files are kept."""
+        if not self.search:
+            return None
+        return asdict(self._options) | self.weights._asdict() | {"lm": self.search.model and self.search.model.digest()}
 
     @contextmanager
     def on_every_core(self, processes_here: int = 1) -> Iterator[None]:

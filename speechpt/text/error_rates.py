@@ -13,18 +13,13 @@ KINDS = ("substitutions", "deletions", "insertions")
 def count_errors(reference: str, hypothesis: str) -> Counter[str]:
     """Count the reference's words and characters, and the edits of each. A space counts as a character."""
     reference, hypothesis = _plain(reference), _plain(hypothesis)
-    if not reference or not hypothesis:  # some versions of jiwer refuse an empty text
-        edits = {"substitutions": 0, "deletions": len(reference.split()), "insertions": len(hypothesis.split())}
-        wrong_characters = len(reference + hypothesis)
-    else:
-        words, characters = jiwer.process_words(reference, hypothesis), jiwer.process_characters(reference, hypothesis)
-        edits = {kind: getattr(words, kind) for kind in KINDS}
-        wrong_characters = sum(getattr(characters, kind) for kind in KINDS)
+    words, characters = jiwer.process_words(reference, hypothesis), jiwer.process_characters(reference, hypothesis)
+    edits = {kind: getattr(words, kind) for kind in KINDS}
     return Counter(
         words=len(reference.split()),
         characters=len(reference),
         wrong_words=sum(edits.values()),
-        wrong_characters=wrong_characters,
+        wrong_characters=sum(getattr(characters, kind) for kind in KINDS),
         **edits,
     )
 
@@ -32,8 +27,6 @@ def count_errors(reference: str, hypothesis: str) -> Counter[str]:
 def substituted_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
     """Return each of the reference's words that another replaced, with that other."""
     reference, hypothesis = _plain(reference), _plain(hypothesis)
-    if not reference or not hypothesis:
-        return []
     said, heard = reference.split(), hypothesis.split()
     return [
         pair

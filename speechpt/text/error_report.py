@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from speechpt.errors import without_secrets
 from speechpt.text.error_rates import KINDS, count_errors, error_rates, substituted_words
 from speechpt.util.console import count
 
@@ -46,7 +47,13 @@ class ErrorReport:
             wer = f"{100 * counts['wrong_words'] / counts['words']:.1f}" if counts["words"] else ""
             numbers = [counts[name] for name in ("wrong_words", "words", *KINDS)]
             writer.writerow(
-                [_as_text(names[clip]), *numbers, wer, _as_text(self.references[clip]), _as_text(self.hypotheses[clip])]
+                [
+                    _as_text(without_secrets(names[clip])),
+                    *numbers,
+                    wer,
+                    _as_text(self.references[clip]),
+                    _as_text(self.hypotheses[clip]),
+                ]
             )
         return out.getvalue()
 

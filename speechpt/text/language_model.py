@@ -1,14 +1,13 @@
 """An n-gram model in an ARPA or KenLM file, queried through KenLM's bindings."""
 
-import hashlib
 import itertools
 import math
 import mmap
-import os
 import shutil
 import tempfile
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from speechpt.errors import UserError
@@ -16,8 +15,9 @@ from speechpt.text.kneser_ney import BEGIN, END, UNKNOWN
 from speechpt.text.vocabulary import Vocabulary, composed, is_unspaced
 from speechpt.util.console import say
 from speechpt.util.extras import import_extra
-from speechpt.util.gzip_files import maybe_gzipped
+from speechpt.util.ledger import content_digest
 from speechpt.util.paths import locate
+from speechpt.util.text_files import is_gzipped, open_unpacked
 
 State = Any  # KenLM's: the words so far, as far as they matter
 _KENLM_MAGIC = b"mmap lm "
@@ -49,10 +49,14 @@ class LanguageModel:
     def __contains__(self, word: str) -> bool:
         return word in self._model
 
-    def fingerprint(self) -> str:
-        """Return a text that tells one model from another, wherever each is kept."""
+    def digest(self) -> str:
         with open(self._path, "rb") as file:
-            return f"{os.path.getsize(self._path):,} bytes ({hashlib.sha256(file.read(1 << 24)).hexdigest()[:12]})"
+            return content_digest(file)
+
+    def ngrams_found(self, words: Sequence[str]) -> int:
+        """Count the words after the first that the model has with all the words before them that its order allows."""
+        scores = self._model.full_scores(" ".join(words), bos=False, eos=False)
+        return sum(length >= min(self._model.order, at + 1) for at, (_, length, _) in enumerate(scores) if at)
 
     def begins_a_word(self, letters: str) -> bool:
         at = bisect_left(self.words, letters)
@@ -108,11 +112,10 @@ class LanguageModel:
         file = locate(self.name)
         if not file.exists() or (file.on_disk and file.on_disk.is_dir()):
             raise UserError(f"there is no language model {file}. Write one from text with `speechpt lm`.")
-        content = maybe_gzipped(file)
-        if file.on_disk and content is file:
+        if file.on_disk and not is_gzipped(file):
             return file.path
         self._copy = tempfile.NamedTemporaryFile(prefix="speechpt_")  # noqa: SIM115
-        with content.open("rb") as source:
+        with open_unpacked(file) as source:
             shutil.copyfileobj(source, self._copy)
         self._copy.flush()
         return self._copy.name

@@ -2,7 +2,7 @@
 
 import html
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 
@@ -12,20 +12,29 @@ LONGEST_CUE = 7.0  # seconds
 PAUSE = 0.7  # seconds of silence that always end a cue
 LINGER = 0.3  # seconds that a cue stays after its last letter, if the next one leaves room
 LINE_WIDTH = 42  # columns, of which a Chinese character takes two
+NOTICE = 3.0  # seconds that a notice is shown
+_SRT_MARKUP = str.maketrans("<>{}", "[][]")  # players hide what these enclose, and SRT has no escapes
 
 
-def subtitles(words: Sequence[Word], frame_seconds: float, kind: str, duration: float) -> str:
-    """Return the content of an `srt` or `vtt` file, for a recording of `duration` seconds."""
-    cues = list(_cues(words, frame_seconds))
-    starts = [cue[0].start * frame_seconds for cue in cues]
-    blocks = ["WEBVTT\n\n"] if kind == "vtt" else []
-    for number, (cue, start, following) in enumerate(zip(cues, starts, [*starts[1:], duration], strict=False), 1):
+def subtitles(
+    words: Sequence[Word], frame_seconds: float, kind: str, duration: float, notices: Iterable[tuple[float, str]] = ()
+) -> str:
+    """Return the content of an `srt` or `vtt` file, for a recording of `duration` seconds.
+
+    Each of the `notices` is a time and a text that is shown then.
+    """
+    spoken = list(_cues(words, frame_seconds))
+    starts = [cue[0].start * frame_seconds for cue in spoken]
+    cues = [(time, time + NOTICE, text) for time, text in notices]
+    for cue, start, following in zip(spoken, starts, [*starts[1:], duration], strict=False):
         said = cue[-1].end * frame_seconds
-        end = min(max(said, min(said + LINGER, following)), start + LONGEST_CUE)
-        text = "\n".join(_lines(cue))
+        cues.append((start, min(max(said, min(said + LINGER, following)), start + LONGEST_CUE), "\n".join(_lines(cue))))
+    blocks = ["WEBVTT\n\n"] if kind == "vtt" else []
+    for number, (start, end, text) in enumerate(sorted(cues), 1):
         if kind == "vtt":
             blocks.append(f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(text, quote=False)}\n\n")
         else:
+            text = text.replace("-->", "\N{RIGHTWARDS ARROW}").translate(_SRT_MARKUP)
             blocks.append(f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{text}\n\n")
     return "".join(blocks)
 

@@ -10,6 +10,7 @@ from speechpt.config.load import Request
 from speechpt.config.resizing import sized_keys
 from speechpt.config.schema import Config
 from speechpt.data.corpus import Corpus, make_buckets, with_one_bucket
+from speechpt.data.held_out import for_training
 from speechpt.data.manifest import JoinedManifest, Manifest, Names, read_manifest
 from speechpt.data.sampler import Share
 from speechpt.train.sizing import size_run
@@ -47,7 +48,9 @@ def preview_run(request: Request, make_task: MakeTask, with_corpus: bool = False
             return Preview(task, None, [])
         say(f"There are no manifests in {config.task.data}, so this assumes {ASSUMED_HOURS} hours of speech.")
         return Preview(task, size_run(request, task, {"train": _assumed_corpus(config)}, Share())["train"], keys, True)
-    corpora = {"train": _corpus(task, manifest, training=True).weighted(config.task)}
+    corpora = {
+        "train": _corpus(task, for_training(manifest, config, reads_audio=False), training=True).weighted(config.task)
+    }
     if keys and not config.dataset.disable_validation and (valid := _listed(config, config.dataset.valid_subset)):
         corpora["valid"] = _corpus(task, valid, training=False)
     undecided = keys if config.optimization.budget_hours else []

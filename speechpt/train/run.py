@@ -10,10 +10,12 @@ from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.load import Request, to_yaml
 from speechpt.config.schema import Config, flatten
 from speechpt.data.corpus import Corpus
+from speechpt.data.held_out import for_training
 from speechpt.data.loader import Loader
 from speechpt.data.manifest import Manifest
 from speechpt.data.open_split import open_split
 from speechpt.data.sampler import BatchSampler
+from speechpt.data.trained_on import for_scoring, record_training
 from speechpt.errors import UserError
 from speechpt.train import preflight
 from speechpt.train.averaging import to_average
@@ -86,6 +88,7 @@ def _train(request: Request, task: Task, backend: Backend, run: RunFolder, watch
         if checkpoint and has_ended:
             check_nothing_new(config, checkpoint, corpora)
     ranks.check_equal({f"the {role} manifest": corpus.fingerprint() for role, corpus in corpora.items()})
+    ranks.check_equal({"the number of clips to train on": corpora["train"].size})
     with closing(Trial(task, backend, watchdog)) as trial:
         corpora = size_run(request, task, corpora, backend.share, trial)
     for corpus in corpora.values():
@@ -116,6 +119,8 @@ def _train(request: Request, task: Task, backend: Backend, run: RunFolder, watch
     with ranks.sync_errors():
         if ranks.leader:
             _prepare_folder(config, run, step, progress.update)
+            if corpus.transcripts:
+                record_training(run.place, corpus, task.start.runs)
     warm_up(step, updates, sampler, loader, validator, watchdog)
 
     with ExitStack() as files:
@@ -178,6 +183,9 @@ def _open_splits(config: Config) -> dict[str, Manifest]:
 
 def _open_corpora(task: Task, compiles_shapes: bool) -> dict[str, Corpus]:
     manifests = _open_splits(task.config)
+    manifests["train"] = for_training(manifests["train"], task.config)
+    if "valid" in manifests and task.config.dataset.valid_subset != task.config.dataset.train_subset:
+        manifests["valid"] = for_scoring(manifests["valid"], task.start.runs)
     corpora = {role: task.corpus(manifest, role == "train", compiles_shapes) for role, manifest in manifests.items()}
     return corpora | {"train": corpora["train"].weighted(task.config.task)}
 

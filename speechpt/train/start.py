@@ -1,14 +1,14 @@
 """Where a run starts: from its own newest checkpoint, from a named one, from another model, or from random weights."""
 
 from speechpt.checkpoint import CHECKPOINTS
-from speechpt.checkpoint.format import Checkpoint, Progress
+from speechpt.checkpoint.format import BY_MODEL, Checkpoint, Progress
 from speechpt.checkpoint.open import open_pretrained
 from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
 from speechpt.config.checks import check_trains_family
 from speechpt.config.load import Request
 from speechpt.config.objectives import OBJECTIVES
 from speechpt.config.resizing import FIRST_VALIDATION, HEAD_ONLY, INTERVAL, LIMITS, UPDATES, WARMUP, sized_keys
-from speechpt.config.schema import Config, assign, flatten
+from speechpt.config.schema import Config, assign, flatten, public
 from speechpt.data.corpus import Corpus
 from speechpt.errors import UserError
 from speechpt.interop.pretrained import Pretrained
@@ -113,7 +113,7 @@ def _check_same_objective(config: Config, checkpoint: Checkpoint) -> None:
 
 def _check_same_run(config: Config, run: RunFolder, newest: Checkpoint) -> None:
     """Refuse a newly named starting point, which the run folder's own checkpoint would silently override."""
-    ours, theirs = flatten(config), flatten(newest.config)
+    ours, theirs = public(flatten(config)), public(flatten(newest.config))
     for key in ("checkpoint.restore_file", *config.model.ORIGIN_KEYS):
         named = ours[key]
         if not named or named == theirs[key]:
@@ -175,6 +175,11 @@ def note_changes(task: Task, progress: Progress, corpora: dict[str, Corpus]) -> 
     progress.corpus_hours = corpora["train"].hours
     if task.start.origin:
         progress.base_model = task.start.origin.hub_name
+    if corpora["train"].transcripts:
+        earlier = [x.progress.labelled_by for x in task.start if isinstance(x, Checkpoint)]
+        progress.labelled_by = (
+            BY_MODEL if corpora["train"].manifest.is_model_labelled or BY_MODEL in earlier else "people"
+        )
     rescored = False
     if checkpoint := task.start.checkpoint:
         scoring = {key: value for key, value in flatten(task.config).items() if key.startswith(task.scoring_keys)}
@@ -202,5 +207,6 @@ def shared_settings(config: Config) -> dict[str, object]:
 
 def differences(before: dict, after: dict) -> str:
     """Describe the keys that both have, with different values."""
+    before, after = public(before), public(after)
     changed = [key for key in after if key in before and before[key] != after[key]]
     return "; ".join(f"{key} was {before[key]} and is now {after[key]}" for key in changed)

@@ -20,6 +20,7 @@ from speechpt.model.layers import Compute
 from speechpt.model.noise import Noise
 from speechpt.text.vocabulary import Vocabulary
 from speechpt.util.console import say
+from speechpt.util.paths import Place
 
 Values = dict[str, Any]  # of a log line: numbers, but for the keys that tell corpora apart
 Tensors = dict[str, Tensor]
@@ -32,6 +33,11 @@ class Start(NamedTuple):
 
     checkpoint: Checkpoint | None = None  # to resume
     origin: Pretrained | None = None  # another run's model, to take weights from
+
+    @property
+    def runs(self) -> list[Place]:
+        """The run folders that these come from."""
+        return [model.folder.parent for model in self if isinstance(model, Checkpoint)]
 
 
 RANDOM_WEIGHTS = Start()

@@ -3,9 +3,11 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
+
+from speechpt.errors import without_secrets
 
 _muted = False
 _bars: list[Any] = []  # the progress bars that are on the screen
@@ -20,6 +22,7 @@ def mute() -> None:
 def say(message: str, on_any_rank: bool = False) -> None:
     if _muted and not on_any_rank:
         return
+    message = without_secrets(message)
     with suppress(OSError):  # a closed terminal or a full disk must not keep a run from saving
         if bars := _bars[-1:]:
             bars[0].console.out(message, highlight=False)  # above the bar
@@ -38,6 +41,11 @@ def count(number: int, noun: str) -> str:
     """Format a number with its noun, as in `1 clip` and `2,000 batches`."""
     plural = f"{noun}es" if noun.endswith("ch") else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """Format the first few names, as in `a, b and 7 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, cast
 
-from speechpt.errors import StoreError, UserError
+from speechpt.errors import StoreError, UserError, without_secrets
 from speechpt.util.byte_range import ByteRange
 from speechpt.util.text_files import flush_to_disk, user_path
 
@@ -72,8 +72,11 @@ class Place:
         self.stream([data])
 
     def stream(self, chunks: Iterable[bytes | memoryview]) -> None:
-        """Write a large file: atomically on a disk, while a remote store may keep a part of it after a failure."""
-        path = Path(self.path)
+        """Write a large file: atomically on a disk, while a remote store may keep a part of it after a failure.
+
+        This is for a folder that one process owns, as a run does. Commands write through `util.outputs`.
+        """
+        path = Path(os.path.realpath(self.path))
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.partial")
         try:
@@ -109,14 +112,30 @@ class Remote(Place):
     scheme: str
 
     def __truediv__(self, name: str) -> "Remote":
-        return Remote(f"{self.path.rstrip('/')}/{name}", self.store, self.scheme)
+        path, query = self._path_and_query
+        return Remote(f"{path.rstrip('/')}/{name}{query}", self.store, self.scheme)
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.path}"
+        return self.path if self._is_web else f"{self.scheme}://{self.path}"
+
+    @property
+    def name(self) -> str:
+        return self._path_and_query[0].rpartition("/")[2]
 
     @property
     def parent(self) -> "Remote":
-        return Remote(self.path.rpartition("/")[0], self.store, self.scheme)
+        path, query = self._path_and_query
+        return Remote(path.rpartition("/")[0] + query, self.store, self.scheme)
+
+    @property
+    def _is_web(self) -> bool:
+        """Whether `path` is a whole URL, as fsspec keeps it for HTTP."""
+        return self.scheme in ("http", "https")
+
+    @property
+    def _path_and_query(self) -> tuple[str, str]:
+        path = self.path.partition("?")[0] if self._is_web else self.path
+        return path, self.path[len(path) :]
 
     @property
     def on_disk(self) -> None:
@@ -180,17 +199,21 @@ class Remote(Place):
         if not self.store.async_impl:
             self.store.makedirs(path.rpartition("/")[0], exist_ok=True)
 
+    @property
+    def _public(self) -> str:
+        return without_secrets(str(self))
+
     @contextmanager
     def _os_errors(self) -> Iterator[None]:
         """Turn a client's own exceptions into OSError, or into StoreError if another try may succeed."""
         try:
             yield
         except FileNotFoundError as error:
-            raise FileNotFoundError(errno.ENOENT, f"not found ({error})", str(self)) from None
+            raise FileNotFoundError(errno.ENOENT, without_secrets(f"not found ({error})"), self._public) from None
         except Exception as error:
             permanent = isinstance(error, PermissionError | ValueError) or "Credentials" in type(error).__name__
             kind = OSError if permanent else StoreError
-            raise kind(errno.EIO, str(error) or type(error).__name__, str(self)) from None
+            raise kind(errno.EIO, without_secrets(str(error)) or type(error).__name__, self._public) from None
 
 
 def locate(text: str | Path) -> Place:

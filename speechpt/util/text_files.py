@@ -1,12 +1,14 @@
-"""Read text files as people save them, create folders, and sync writes to the disk."""
+"""Read text files as people save them, and sync writes to the disk."""
 
+import gzip
 import io
 import json
 import os
+import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO, Literal, Protocol
+from typing import Any, BinaryIO, Literal, Protocol
 
 from speechpt.errors import StoreError, UserError
 
@@ -14,6 +16,9 @@ MAX_LINE = 10_000_000  # characters
 
 
 class Readable(Protocol):
+    @property
+    def name(self) -> str: ...
+
     def open(self, mode: Literal["rb"], /) -> BinaryIO: ...
 
 
@@ -32,11 +37,25 @@ def read_lines(path: Readable) -> Iterator[str]:
     return (line.removesuffix("\n") for line in _decode_lines(path))
 
 
+def is_gzipped(path: Readable) -> bool:
+    return path.name.lower().endswith(".gz")
+
+
+@contextmanager
+def open_unpacked(path: Readable) -> Iterator[Any]:
+    """Open a file's bytes, through gzip if its name ends in `.gz`."""
+    try:
+        with path.open("rb") as file, gzip.open(file) if is_gzipped(path) else nullcontext(file) as content:
+            yield content
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from None
+
+
 def _decode_lines(path: Readable) -> Iterator[str]:
     number = 1
     try:
-        with path.open("rb") as file:
-            data = io.BufferedReader(file)  # type: ignore[type-var]
+        with open_unpacked(path) as file:
+            data = io.BufferedReader(file)
             text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)))
             while (line := text.readline(MAX_LINE + 1)).endswith("\n"):
                 yield _clean_line(line, path, number)
@@ -82,13 +101,3 @@ def flush_folder(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def make_folder(path: Path, setting: str) -> None:
-    """Create a folder to write in. `setting` is the flag or key that chose it."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"cannot create the folder {path}: {error.strerror}. Choose another with {setting}.") from None
-    if not os.access(path, os.W_OK | os.X_OK):
-        raise UserError(f"cannot write in the folder {path}. Change its permissions, or choose another with {setting}.")

@@ -85,7 +85,7 @@ def test_a_flac_is_read_whole_whatever_length_its_header_gives(claimed, tmp_path
     data, whole = bytearray(write_audio(tmp_path / "a.flac", 80000).read_bytes()), read(Clip("a.flac"))
     data[22:26] = claimed.to_bytes(4, "big")
     Path("a.flac").write_bytes(data)
-    assert probe(Clip("a.flac")) == (80000, 16000, 1, claimed > 80000)
+    assert probe(Clip("a.flac")) == (80000, 16000, 1, max(0, claimed - 80000) / 16000)
     np.testing.assert_array_equal(read(Clip("a.flac")), whole)
 
 

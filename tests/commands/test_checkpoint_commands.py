@@ -43,14 +43,14 @@ def test_transcribe_names_unreadable_files_and_does_the_rest(model, capsys):
 
 
 def test_extract_keeps_recordings_of_one_name_apart_even_across_commands(model, capsys):
-    names = ["in/a/x.flac", "in/a/x.wav", "in/b/X.wav", "in/x-2.wav", "later/x.wav"]
+    names = ["in/a/x.flac", "in/a/x.wav", "in/a/X.wav", "in/a/x-2.wav", "later/a/x.wav"]
     for seed, name in enumerate(names):
         write_audio(Path(name), 4000 if seed else 700000, seed)
     for source in ("in", "later", "in"):
         assert main(["extract", "model", source, "--dest", "out", "--layer", "0", *CPU]) == 0
     written = dict(line.split("\t") for line in capsys.readouterr().out.splitlines())
-    assert [Path(written[name]).stem for name in names] == ["x", "x-3", "X-4", "x-2", "x-5"]
-    assert len(list(Path("out").glob("*.npy"))) == 5
+    assert [Path(written[name]).stem for name in names] == ["x-3", "x-4", "X", "x-2", "x-5"]
+    assert len(list(Path("out/a").glob("*.npy"))) == 5
     for name in names:
         assert np.load(written[name]).dtype == np.float32
         assert_close(np.load(written[name]), model.features(name, layer=0))

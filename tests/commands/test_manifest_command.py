@@ -42,7 +42,7 @@ def test_splits_are_sorted_seeded_and_disjoint(audio, tmp_path):
 @pytest.mark.parametrize("share", ["0.0001", "0.99"])
 def test_each_split_gets_a_clip_long_enough_to_use(share, tmp_path):
     for index in range(20):
-        write_audio(tmp_path / "audio" / f"{index}.wav", 32000 if index < 2 else 500)
+        write_audio(tmp_path / "audio" / f"{index}.wav", 32000 if index < 2 else 500, index)
     assert main(["audio", "--valid-percent", share]) == 0
     assert all("32000" in dict(rows(split)).values() for split in ("train", "valid"))
 
@@ -85,7 +85,9 @@ def test_filters_and_one_split_leave_the_others_alone(audio):
 def test_a_valid_split_left_from_before_is_checked_for_overlap(audio, capsys):
     assert main([audio, "~no_such_user"]) == 0
     assert main([audio, "~no_such_user", "--valid-percent", "0"]) == 0
-    assert len(rows("train", "~no_such_user")) == 10 and "valid.tsv shares 1 file with" in capsys.readouterr().err
+    assert len(rows("train", "~no_such_user")) == 7
+    assert main([audio, "~no_such_user", "--split", "train"]) == 0
+    assert "valid.tsv overlaps 3 clips of train.tsv, which training leaves out" in capsys.readouterr().err
 
 
 def test_a_file_that_cannot_be_written_is_named(audio, capsys):

@@ -124,12 +124,12 @@ def test_unknown_symbols_may_be_allowed_and_stay_in_the_text(capsys):
     assert "'Z'" in capsys.readouterr().err
 
 
-def test_words_that_differ_from_the_letters_are_pointed_out(capsys):
+def test_words_that_differ_from_the_letters_are_refused(capsys):
     read("A\nB\nC\n", "wrd")
     read("A |\nB |\nC |\n")
     assert not capsys.readouterr().err
-    read("B |\nA |\nC |\n")
-    assert "different transcripts" in capsys.readouterr().err
+    with pytest.raises(UserError, match="different transcripts, first for clip 1"):
+        read("B |\nA |\nC |\n")
 
 
 def test_a_doubled_letter_needs_one_more_frame(capsys):

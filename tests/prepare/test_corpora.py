@@ -40,7 +40,7 @@ def test_a_kaldi_folder_becomes_segments_of_channels_with_their_own_labels(tmp_p
 def test_common_voice_keeps_its_splits_and_its_own_lists(tmp_path, capsys):
     Path("cv").mkdir()
     for split, text in (("train", "Ab ba."), ("dev", "Zed?"), ("test", "Q")):
-        write_audio(tmp_path / "cv" / "clips" / f"{split}.mp3", 48000, rate=48000)
+        write_audio(tmp_path / "cv" / "clips" / f"{split}.mp3", 48000, len(split), rate=48000)
         Path(f"cv/{split}.tsv").write_text(f"client_id\tpath\tsentence\n{split}\t{split}.mp3\t{text}\n")
     assert main(["cv", "cv"]) == 2 and "would be replaced" in capsys.readouterr().err
     assert main(["cv", "--text-case", "upper"]) == 0
@@ -113,7 +113,13 @@ def test_check_reports_each_kind_of_bad_file(tmp_path, capsys):
     assert main(["audio", "--check", "--split", "train"]) == 0
     assert [Path(clip.file).name for clip in listed()] == ["good.wav", "loud.wav"]
     said = capsys.readouterr().out
-    for part in ("duplicate: same.flac (of good.wav)", "promises more: cut.flac, cut.mp3, cut.wav", "clipped: loud"):
+    for part in (
+        "duplicate: same.flac (of good.wav)",
+        "promises more: cut.flac (lacks",
+        "), cut.mp3 (lacks",
+        "cut.wav (lacks 4.7 s)",
+        "clipped: loud",
+    ):
         assert part in said
     assert "NaN" in said and "silent5.wav\tleft out\tit is silent" in "".join(lines("train.report.txt"))
 
@@ -121,7 +127,7 @@ def test_check_reports_each_kind_of_bad_file(tmp_path, capsys):
 @pytest.mark.parametrize("seed", "012")
 def test_no_speaker_is_on_both_sides(seed, tmp_path):
     for index in range(24):
-        write_audio(tmp_path / "audio" / "all" / f"speaker{index % 4}" / f"day{index % 3}" / f"{index}.wav", 400)
+        write_audio(tmp_path / "audio" / "all" / f"speaker{index % 4}" / f"day{index % 3}" / f"{index}.wav", 400, index)
     assert main(["audio", "--valid-by", "folder", "--valid-percent", "0.4", "--seed", seed]) == 0
     train, valid = ({Path(clip.file).parts[-3] for clip in listed(split)} for split in ("train", "valid"))
     assert (len(train), len(valid), train & valid) == (2, 2, set())

@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 import shlex
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,8 @@ def corpus(files):
         if isinstance(content, str):
             Path(name).write_text(content, "utf-8")
         else:
-            soundfile.write(name, np.full(round(content * 16000), 0.1), 16000, format="WAV")
+            level = 0.1 + zlib.crc32(name.encode()) % 9973 / 32768  # so that no file is a copy of another
+            soundfile.write(name, np.full(round(content * 16000), level), 16000, format="WAV")
 
 
 def rows(split="train", folder="data_manifests"):

@@ -37,7 +37,7 @@ def test_a_recording_is_cut_at_its_pauses_and_loses_its_silence(name, rate):
     np.testing.assert_allclose(times(clips), [(0, 12.7), (12.7, 22.1), (41.7, 47.1)], atol=0.15)
     for clip in clips:
         np.testing.assert_allclose(read(clip), whole[clip.start :][: clip.samples], atol=1e-5)
-    assert sorted(path.name for path in Path("data_manifests").iterdir()) == ["train.tsv"]
+    assert sorted(path.name for path in Path("data_manifests").glob("[!.]*")) == ["origins.npy", "train.tsv"]
 
 
 def test_silence_has_an_absolute_floor_and_a_relative_one(capsys):

@@ -1,6 +1,7 @@
 """Record what a release computes and stores: `python record.py DEST`, with that release's checkout on PYTHONPATH.
 
-`b82ab78/` was written this way. Never record it again with later code: it is what later code is held to.
+`b82ab78/` was written this way, and `49273cf/` with `--runs-only`. Never record them again with later code: they are
+what later code is held to.
 """
 
 import json
@@ -15,7 +16,7 @@ from pathlib import Path
 import yaml
 
 from speechpt import finetune, pretrain
-from speechpt.train.loop import Trainer
+from speechpt.train.step import TrainStep
 from tests.support import read_log, write_labelled_corpus
 
 SETTINGS = ["--device", "cpu", "--config", "tiny", "task.data=corpus", "optimization.max_update=20"]
@@ -29,16 +30,16 @@ def record_run(name, dest):
     assert command.main([*SETTINGS, *more, f"checkpoint.save_dir=whole_{name}"]) == 0
     (dest / f"{name}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in read_log(f"whole_{name}")))
 
-    update = Trainer._update
+    begin = TrainStep.begin
 
-    def update_and_stop(self, number, batches):
-        update(self, number, batches)
+    def begin_and_stop(step, number):
+        begin(step, number)
         if number == 10:
             os.kill(os.getpid(), signal.SIGTERM)
 
-    Trainer._update = update_and_stop
+    TrainStep.begin = begin_and_stop
     assert command.main([*SETTINGS, *more, f"checkpoint.save_dir={name}"]) == 75
-    Trainer._update = update
+    TrainStep.begin = begin
     shutil.copytree(name, dest / name, ignore=shutil.ignore_patterns("tensorboard"))
 
 
@@ -71,5 +72,6 @@ if __name__ == "__main__":
         write_labelled_corpus(Path(scratch, "corpus"))
         record_run("pretrain", destination)
         record_run("finetune", destination)
-        record_scores(destination)
-        record_configs(destination)
+        if "--runs-only" not in sys.argv:
+            record_scores(destination)
+            record_configs(destination)

@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     speaker: str | None = None
     split: str | None = None  # the corpus's own: train, valid, test or UNASSIGNED
     stated: Stated = Stated()
+    by_model: bool = False  # a model wrote the text
 
 
 @dataclass

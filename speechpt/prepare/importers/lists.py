@@ -1,8 +1,11 @@
 """Read lists with a row for each clip: NeMo, Common Voice, FLEURS, LJSpeech, metadata files and people's own tables."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from speechpt.data.split_names import UNASSIGNED, split_named
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import Chosen, check_chosen
 from speechpt.prepare.importers.kaldi import read_keyed
@@ -11,18 +14,15 @@ from speechpt.prepare.importers.lhotse import read_cuts
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.importers.locating import AudioNotFound, with_full_paths
 from speechpt.prepare.importers.rows import listing_of_rows
-from speechpt.prepare.importers.split_names import UNASSIGNED, split_named
 from speechpt.prepare.importers.spreadsheets import read_sheets
 from speechpt.prepare.importers.table import HEADER_LINES, Header, find_header, json_records, numbered_header, read_rows
-from speechpt.util.gzip_files import maybe_gzipped
-from speechpt.util.paths import Place
 from speechpt.util.text_files import read_text
 
 _ID_AND_WORDS = re.compile(r"[\w.-]+(\s+[^\t]*)?")
 
 
 def read_list(path: Path, audio_root: Path | None, chosen: Chosen = ()) -> Listing:
-    lines = read_text(maybe_gzipped(Place(str(path)))).split("\n")
+    lines = read_text(path).split("\n")
     found = find_header(lines)
     if found and found.separator == "json" and {"supervisions", "tracks"} & set(found.names):
         listing = read_cuts(json_records(path, lines))
@@ -30,8 +30,19 @@ def read_list(path: Path, audio_root: Path | None, chosen: Chosen = ()) -> Listi
         listing = _read_table(path, lines, header, chosen)
     else:
         return _read_keyed_transcripts(path, lines, audio_root, chosen)
+    if found and found.separator == "json" and {"path", "text", "words"} <= set(found.names):
+        drafts = {(x["path"], x["text"]) for _, x in json_records(path, lines) if _is_as_transcribed(x)}
+        listing.entries = [entry._replace(by_model=(entry.path, entry.text) in drafts) for entry in listing.entries]
     listing.entries = with_full_paths(listing.entries, path, audio_root)
     return listing
+
+
+def _is_as_transcribed(record: dict[str, Any]) -> bool:
+    """Return whether an object is one of `speechpt transcribe --json`, whose text nobody has changed."""
+    with suppress(KeyError, TypeError, AttributeError):
+        heard = "".join(word["word"] for word in record["words"] if "confidence" in word)
+        return isinstance(record["path"], str) and heard == "".join(record["text"].split())
+    return False
 
 
 def read_workbook(path: Path, audio_root: Path | None, chosen: Chosen) -> Listing:

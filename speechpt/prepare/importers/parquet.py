@@ -1,9 +1,9 @@
 """Read Hugging Face's and Omnilingual's parquet files. A clip is no byte range there, so each is copied to a shard."""
 
+import errno
 import hashlib
 import io
 import os
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from functools import partial
@@ -12,16 +12,18 @@ from typing import Any
 
 import soundfile
 
+from speechpt.data.split_names import UNASSIGNED, split_in_path
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import Cells, Chosen, check_chosen, index_of
 from speechpt.prepare.importers.listing import Listing
 from speechpt.prepare.importers.locating import with_full_paths
 from speechpt.prepare.importers.rows import listing_of_rows
-from speechpt.prepare.importers.split_names import UNASSIGNED, split_in_path
 from speechpt.prepare.importers.table import record_cells
 from speechpt.util.console import say
 from speechpt.util.extras import import_extra
-from speechpt.util.text_files import flush_to_disk, make_folder
+from speechpt.util.outputs import Outputs
+from speechpt.util.paths import Place
+from speechpt.util.text_files import flush_to_disk
 from speechpt.util.workers import in_parallel
 
 _BATCH = 8  # rows in memory at once
@@ -31,7 +33,6 @@ _BUFFER = 1 << 20  # bytes. Without a buffer, pyarrow reads a whole row group.
 def read_parquet(source: Path, files: list[Path], shards: Path, audio_root: Path | None, chosen: Chosen) -> Listing:
     """Copy each file's audio to a shard of its own in `shards`. Folders' and files' names may give the splits."""
     import_extra("pyarrow", "corpora", "Reading parquet")
-    make_folder(shards, "--dest")
     splits = [split_in_path(list(file.relative_to(source).parts)) for file in files]
     languages = sorted({part for file in files for part in file.parts if part.startswith("language=")})
     if len(languages) > 1:
@@ -58,7 +59,9 @@ def _read_file(shards: Path, audio_root: Path | None, chosen: Chosen, path: Path
                 return listing
             return _copy_audio(path, file, audio, shards, (*(x for x in chosen if x[0] != "path"), ("path", audio)))
     except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"cannot copy from {path} to {shards}: {error}. Check that the file is whole.") from None
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "Make room there, or choose another --dest" if is_full else "Check that the file is whole"
+        raise UserError(f"cannot copy from {path} to {shards}: {error}. {fix}.") from None
 
 
 def _audio_column(file: Any, choice: str) -> str | None:
@@ -78,16 +81,16 @@ def _audio_column(file: Any, choice: str) -> str | None:
 
 def _copy_audio(path: Path, file: Any, audio: str, shards: Path, chosen: Chosen) -> Listing:
     with path.open("rb") as data:  # the name follows the content, so a shard of an older manifest is never replaced
-        digest = hashlib.sha256(audio.encode())
+        digest = hashlib.sha256(f"{audio}, in numbered members".encode())
         while block := data.read(_BUFFER):
             digest.update(block)
     shard = shards / f"parquet-{digest.hexdigest()[:16]}.zip"
-    with tempfile.TemporaryDirectory(prefix=".packing_", dir=shards) as scratch:
-        with (copy := Path(scratch, "shard")).open("wb") as out, zipfile.ZipFile(out, "w") as archive:
+    with Outputs(Place(str(shards))).staging() as staging:
+        with (copy := staging / "shard").open("wb") as out, zipfile.ZipFile(out, "w") as archive:
 
             def store(number: int, cell: Any) -> str:
-                name, data = _audio_file(cell)
-                archive.writestr(zipfile.ZipInfo(f"{number:06}_{name}"), data)
+                ending, data = _audio_file(cell)
+                archive.writestr(zipfile.ZipInfo(f"{number:06}{ending}"), data)
                 return f"{shard}:{out.tell() - len(data):015}:{len(data)}"
 
             listing = listing_of_rows(path, "parquet", _rows(path, file, chosen, audio, store), chosen)
@@ -115,13 +118,13 @@ def _as_text(value: Any) -> Any:
 
 
 def _audio_file(cell: Any) -> tuple[str, bytes]:
-    """Return a name and the bytes of an audio file. An empty cell gives no bytes, and is reported when it is read."""
+    """Return the extension and bytes of an audio file. An empty cell gives no bytes, and is reported later."""
     if cell.is_valid and hasattr(cell.type, "value_type"):  # Omnilingual's list of int8
-        return "clip", cell.values.to_numpy().tobytes()
+        return "", cell.values.to_numpy().tobytes()
     value = cell.as_py() or b""
     if isinstance(value, bytes):
-        return "clip", value
+        return "", value
     if value.get("array"):
         soundfile.write(encoded := io.BytesIO(), value["array"], value["sampling_rate"], "FLOAT", format="wav")
-        return "clip.wav", encoded.getvalue()
-    return os.path.basename(value.get("path") or "clip"), value.get("bytes") or b""
+        return ".wav", encoded.getvalue()
+    return os.path.splitext(value.get("path") or "")[1], value.get("bytes") or b""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from speechpt.audio.clips import mentions_audio
+from speechpt.data.split_names import split_named
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import Chosen, columns
 from speechpt.prepare.importers.kaldi import read_kaldi
@@ -13,7 +14,6 @@ from speechpt.prepare.importers.layouts import list_header
 from speechpt.prepare.importers.listing import Listing, without_repeats
 from speechpt.prepare.importers.lists import read_list, read_workbook
 from speechpt.prepare.importers.locating import AudioNotFound
-from speechpt.prepare.importers.split_names import split_named
 
 _LIST_EXTENSIONS = (".csv", ".tsv", ".psv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".manifest")
 _METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl")

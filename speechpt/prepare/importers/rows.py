@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
+from speechpt.data.split_names import SPLITS, UNASSIGNED, split_named
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import UNUSED, Cells, Chosen, times_advice
 from speechpt.prepare.importers.listing import Entry, Listing, Stated
-from speechpt.prepare.importers.split_names import SPLITS, UNASSIGNED, split_named
 from speechpt.prepare.importers.times import seconds, span
 from speechpt.util.console import count, say
 

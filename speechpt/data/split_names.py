@@ -2,6 +2,7 @@
 
 import re
 
+HELD_OUT = ("valid", "test")
 UNASSIGNED = "unassigned"  # the split of a clip that has none, in a corpus whose other clips do
 SPLITS = dict.fromkeys(("train", "training"), "train")
 SPLITS |= dict.fromkeys(("valid", "validation", "val", "dev", "devel", "development"), "valid")
@@ -12,6 +13,10 @@ def split_named(name: str) -> str | None:
     """Return the split that `Test`, `dev-clean`, `train_nodup` or `eval2000` stands for. `train_dev` is valid."""
     words = re.findall("[a-z ]+", re.sub(r" ?(set|data)\b", "", name.lower()))
     return next((SPLITS[word.strip()] for word in reversed(words) if word.strip() in SPLITS), None)
+
+
+def is_held_out(name: str) -> bool:
+    return split_named(name) in HELD_OUT
 
 
 def split_in_path(folders: list[str]) -> str | None:
