@@ -73,38 +73,34 @@ def _draw_from_train(splits: Splits, survey: Survey, options: Options, earlier: 
     settings.setdefault("seed", DEFAULT_SEED)
     unit = settings.get("valid_by")
 
-    # The splits that this call owns. Beside a corpus's own valid split, a test split is drawn only on request.
-    owned = [
-        split for split in HELD_OUT if split not in splits and ("valid" not in splits or settings.get("test_percent"))
-    ]
-    # Nor does it own a split that the destination has from other audio, as `--split` writes one.
+    # A split that the destination has from other audio, as `--split` writes one, is not drawn again by default.
     others = [split for split in HELD_OUT if split not in sides and (earlier.dest / f"{split}.tsv").exists()]
+    # Beside a corpus's own valid split, a test split is drawn only on request.
+    owned = [x for x in HELD_OUT if x not in splits and ("valid" not in splits or settings.get("test_percent"))]
     if "valid" in others and "valid" in owned and any(sides) and "unit" not in before:
         say(f"Keeping {earlier.dest / 'valid.tsv'}, which holds other audio.")
         owned = []
-    had_test = False
-    if owned and any(sides) and not _is_one_clip(rows) and (why := _why_to_draw_anew(sides, before, settings)):
-        say(f"Warning: drawing the splits anew, since {why}. Earlier scores cannot be compared with new ones.")
-        had_test = "test" in sides
-        earlier.forget()
-        sides = [None] * len(rows)
-        settings.pop("unit", None)
-    if owned and (joining := [row.clip.name for row, side in zip(rows, sides, strict=True) if side == BOTH]):
-        survey.left_out[f"it joins audio that the destination has in two splits. {ANEW}"] += joining
-        rows, sides = (
-            [row for row, side in zip(rows, sides, strict=True) if side != BOTH],
-            [x for x in sides if x != BOTH],
-        )
-    sides = [side if side is None or side in owned else "train" for side in sides]
-    if not rows or not owned:
+    if not owned:
         splits["train"] = rows
         return settings
 
-    shares = {split: settings.get(f"{split}_percent") for split in owned}
     labelled = sum(row.samples for row in rows if row.text and not row.by_model) / SAMPLE_RATE
-    if shares.get("test", 0) is None and (
-        (labelled < TEST_FROM and not had_test) or shares.get("valid") == 0 or "test" in others
-    ):
+    wants_test = labelled >= TEST_FROM and settings.get("valid_percent") != 0 and "test" not in others
+    if any(sides) and not _is_one_clip(rows) and (why := _why_to_draw_anew(sides, before, settings)):
+        say(f"Warning: drawing the splits anew, since {why}. Earlier scores cannot be compared with new ones.")
+        wants_test |= "test" in sides  # or the earlier one would overlap the new splits
+        earlier.forget()
+        sides = [None] * len(rows)
+        settings.pop("unit", None)
+    if joining := [row.clip.name for row, side in zip(rows, sides, strict=True) if side == BOTH]:
+        survey.left_out[f"it joins audio that the destination has in two splits. {ANEW}"] += joining
+        rows = [row for row, side in zip(rows, sides, strict=True) if side != BOTH]
+    sides = [side if side is None or side in owned else "train" for side in sides if side != BOTH]
+    if not rows:
+        return settings
+
+    shares = {split: settings.get(f"{split}_percent") for split in owned}
+    if shares.get("test", 0) is None and not wants_test:
         del shares["test"]
     shares = {split: share for split, share in shares.items() if share != 0}
     if _is_one_clip(rows):

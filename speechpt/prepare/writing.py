@@ -63,8 +63,8 @@ def write_splits(outputs: Outputs, splits: Collection[str], files: dict[str, byt
         corrected = {f"{x}.wrd": words for x in splits if (words := _with_corrections(outputs, x, files))}
         uncorrected = {name: content_digest(io.BytesIO(files[name])) for name in corrected}
         staged = {name: stage(staging / name, [content]) for name, content in (files | corrected).items()}
-        own = {name: split for split in splits for name in files if name.startswith(f"{split}.")}
-        for name in files.keys() - own.keys():  # first, since the origins must outlive the manifests that go
+        own = [name for split in splits for name in files if name.startswith(f"{split}.")]
+        for name in sorted(files.keys() - own):  # first, since the origins must outlive the manifests that go
             if name == DICTIONARY and keep_labels and _differs(outputs.folder / name, files[name]):
                 outputs.set_aside(name)
             outputs.put(staged[name], Written(name))
