@@ -80,7 +80,7 @@ class ResultFiles:
         """Yield the files that were made from this path or this audio, and whether each is as it was written."""
         folder, own = self._folders[row], self._facts(row, "")
         ledger = self._outputs(folder).ledger
-        for name in itertools.takewhile(lambda x: ledger.latest(x) or os.path.lexists(folder / x), self._names(row)):
+        for name in itertools.takewhile(lambda x: ledger.latest(x) or ledger.is_taken(x), self._names(row)):
             latest = ledger.latest(name)
             if (
                 latest
@@ -97,7 +97,7 @@ class ResultFiles:
 
         def is_free(name: str) -> bool:
             is_released = ledger.released_sources.get(name) == _source(clip) and not ledger.latest(name)
-            return is_released or not (folder / name).exists()
+            return is_released or not ledger.is_taken(name)
 
         name = next(filter(is_free, self._names(row)))
         if name != (plain := fitted_name(_stem(clip), self._suffix)):

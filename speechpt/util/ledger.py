@@ -52,6 +52,7 @@ class Ledger:
         self.folder = folder
         self._file = folder / LEDGER
         self._by_name: dict[str, list[Written]] = defaultdict(list)
+        self._spellings: dict[str, set[str]] = defaultdict(set)
         self._size = 0  # of what has been read
         self.refresh()
 
@@ -65,10 +66,15 @@ class Ledger:
                 with suppress(ValueError, TypeError):  # a kill or a full disk may have cut it short
                     written = Written(**json.loads(line))
                     self._by_name[written.name].append(written)
+                    self._spellings[str(written.name).casefold()].add(written.name)
 
     def latest(self, name: str) -> Written | None:
         """Return what was last written under this name, whatever has become of it."""
         return next(reversed(self._by_name.get(name, ())), None)
+
+    def is_taken(self, name: str) -> bool:
+        """Return whether a file has this name, or one of ours has it in another case, which some disks ignore."""
+        return any((self.folder / x).exists() for x in {name, *self._spellings.get(name.casefold(), ())})
 
     def untouched(self, name: str) -> Written | None:
         """Return the file's line if speechpt wrote it and nobody has changed it."""

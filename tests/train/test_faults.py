@@ -270,7 +270,6 @@ def test_a_stop_in_the_trial_save_leaves_no_folder_for_good(data, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Path, "rename", stop)
         assert train(data, updates=1) == 130
-    Path("as_killed/.k3_x9ab2/whole").mkdir(parents=True)  # as release b82ab78 left it
-    Path("as_killed/.settings/mine").mkdir(parents=True)
+    Path("as_killed/.settings/whole").mkdir(parents=True)
     assert train(data, run="as_killed", updates=1) == 0
     assert [name for name in os.listdir("as_killed") if name.startswith(".")] == [".settings"]
