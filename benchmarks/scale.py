@@ -104,11 +104,10 @@ def segment(flag: str, most_seconds: float, speech: Path, work: Path) -> bool:
 
 
 def scan(_speech: Path, work: Path) -> bool:
-    soundfile.write(work / ".one.flac", np.random.default_rng(0).normal(0, 0.001, RATE // 4), RATE)
-    data = (work / ".one.flac").read_bytes()
+    rng = np.random.default_rng(0)
     for index in range(FILES):
         (folder := work / str(index // 100)).mkdir(exist_ok=True)
-        (folder / f"{index}.flac").write_bytes(data)
+        soundfile.write(folder / f"{index}.flac", rng.normal(0, 0.001, RATE // 4), RATE)
     seconds, peak, _ = measured(*COMMAND, "manifest", work, work)
     listed = sum(len((work / name).read_text().splitlines()) - 1 for name in ("train.tsv", "valid.tsv"))
     print(
