@@ -19,7 +19,7 @@ from speechpt.cli.args import (
     say_starting,
 )
 from speechpt.cli.decoding import add_input_flags, add_precision_flag, inputs_from_flags
-from speechpt.inference.inputs import Flaw, Inputs, as_field, audio_progress, is_sound
+from speechpt.inference.inputs import Flaw, Inputs, as_field, audio_progress, is_intact
 from speechpt.inference.result_files import ResultFiles, write_features
 from speechpt.util.console import count, say
 from speechpt.util.outputs import check_destination
@@ -101,7 +101,7 @@ def _write(
         if isinstance(parts, AudioError):
             raise parts
         write_features(out, parts, width)
-        return is_sound(flaw or inputs.flaws.get(row))  # a single process learns of a flaw as it reads the parts
+        return is_intact(flaw or inputs.flaws.get(row))  # a single process learns of a flaw as it reads the parts
 
     try:
         file = files.write(row, fill) if files else None

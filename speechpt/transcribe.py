@@ -24,7 +24,7 @@ from speechpt.cli.decoding import (
 )
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError, without_secrets
-from speechpt.inference.inputs import Flaw, Inputs, as_field, is_sound
+from speechpt.inference.inputs import Flaw, Inputs, as_field, is_intact
 from speechpt.inference.result_files import ResultFiles
 from speechpt.text.decoder import Decoder
 from speechpt.text.decoding import Word, text_of, timed
@@ -105,7 +105,7 @@ def _transcribe(args: argparse.Namespace) -> int:
 
 def _fill(result: str, flaw: Flaw | None, file: BinaryIO) -> bool:
     file.write(result.encode("utf-8", "backslashreplace"))
-    return is_sound(flaw)
+    return is_intact(flaw)
 
 
 def _result(

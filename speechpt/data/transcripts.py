@@ -163,10 +163,8 @@ def check_references(manifest: Manifest) -> None:
 def _check_speakable(file: Place, manifest: Manifest, row: int, line: str) -> None:
     """Refuse a reference that no one could say in the clip's time. Scoring it takes memory for frames times letters."""
     seconds = manifest.lengths[row] / SAMPLE_RATE
-    if (
-        len(line) > (most := _ALWAYS_SPEAKABLE + MOST_SYMBOLS_PER_SECOND * seconds)
-        and (size := len(line.split())) > most
-    ):
+    most = _ALWAYS_SPEAKABLE + MOST_SYMBOLS_PER_SECOND * seconds
+    if len(line) > most and (size := len(line.split())) > most:
         raise UserError(
             f"{file}, line {row + 1}: this transcript has {size:,} symbols for the {seconds:.1f} s of "
             f"{manifest.clip(row).name}, and the limit is {most:,.0f}. Check that it is that clip's."

@@ -42,7 +42,8 @@ class Flaw(NamedTuple):
     holes: Sequence[Hole] = ()
 
 
-def is_sound(flaw: Flaw | None) -> bool:
+def is_intact(flaw: Flaw | None) -> bool:
+    """Return whether a recording with this flaw, or with none, still has all its words."""
     return not (flaw and flaw.loses_words)
 
 

@@ -55,11 +55,11 @@ class ResultFiles:
         outputs = self._outputs(self._folders[row])
         with outputs.staging() as staging:
             with (staged := staging / "result").open("wb") as file:
-                is_sound = fill(file)
+                is_intact = fill(file)
             with outputs.locked():
                 name = next((name for name, _, untouched in self._own_files(row) if untouched), "") or self._free(row)
                 facts = self._facts(row, name)
-                outputs.put(staged, facts if is_sound else facts._replace(method=""))
+                outputs.put(staged, facts if is_intact else facts._replace(method=""))
         return self._take(row, name)
 
     def _facts(self, row: int, name: str) -> Written:
