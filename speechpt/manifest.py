@@ -51,6 +51,7 @@ def main(argv: list[str] | None = None) -> int:
 
     add = parser.add_argument_group("transcripts").add_argument
     add("--labelled-only", action="store_true", help="leave out the clips that have no transcript")
+    add("--orthography", metavar="FILE", help="the signs to keep, delete or map; default: proposed from the corpus")
     add("--text-case", choices=CASES, default="auto", help="default: auto")
     add("--keep-tags", action="store_true", help="keep each tag, such as <noise> or [laugh], as one symbol")
     add("--raw-text", action="store_true", help="do not normalise the text")

@@ -37,6 +37,7 @@ class Options(NamedTuple):
     min_seconds: float
     silence_floor: float | None
     labelled_only: bool
+    orthography: str | None
     text_case: str
     keep_tags: bool
     raw_text: bool
