@@ -7,16 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from speechpt.cli.args import (
-    add_checkpoint_flags,
-    add_device_flags,
-    chosen_device,
-    new_parser,
-    open_devices,
-    run_command,
-    say_starting,
-)
-from speechpt.cli.decoding import add_decoding_flags, add_precision_flag, decoding_from_flags
+from speechpt.cli.args import add_checkpoint_flags, new_parser, run_command
+from speechpt.cli.decoding import add_decoding_flags, decoding_from_flags
+from speechpt.cli.jobs import add_job_flags, open_job, start
 from speechpt.config.schema import TaskConfig
 from speechpt.data.held_out import HeldOut, held_out_splits
 from speechpt.data.open_split import open_split
@@ -39,8 +32,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--split", default="train", help="default: train")
     parser.add_argument("--dest", required=True, metavar="DIR", help="the folder to write, on a disk")
     parser.add_argument("--keep", type=float, default=0.5, metavar="FRACTION", help="of the clips; default: 0.5")
-    add_device_flags(parser)
-    add_precision_flag(parser)
+    add_job_flags(parser)
     add_decoding_flags(parser)
     return run_command(parser, _label, argv)
 
@@ -51,46 +43,37 @@ def _label(args: argparse.Namespace) -> int:
     dest = locate(args.dest).on_disk
     if not dest:
         raise UserError("--dest must be a folder on a disk, where the work is saved as it goes. Copy it afterwards.")
-    say_starting()
-    device, decoding = chosen_device(args.tpu, args.tpu_cores, args.device), decoding_from_flags(args)
+    start(args)
+    decoding = decoding_from_flags(args)
     manifest = open_split(TaskConfig(data=args.data), args.split, "Name one with --split.")
 
-    from speechpt.inference.engine import Engine
     from speechpt.inference.inputs import Inputs
     from speechpt.inference.labelling import Labels, claim_folder
     from speechpt.inference.recognition import recognise
-    from speechpt.tasks import open_model
     from speechpt.text.decoder import Decoder
 
-    backend = open_devices(device, args.tpu_cores)
-    ranks = backend.ranks
-    ranks.check_equal({"the manifest": manifest.fingerprint()})
+    inputs = Inputs.of_rows(manifest)
+    job = open_job(args, inputs)
+    ranks, model = job.ranks, job.model
     with ExitStack() as stack:
         with ranks.sync_errors():
             if ranks.leader:
                 stack.enter_context(claim_folder(dest, args.split))
-            model = open_model(args.checkpoint, args.language)
             decoder = Decoder(model.require_vocabulary(), decoding)
             if ranks.leader and not is_held_out(args.split):
                 corpora = [TaskConfig(data=args.data), *model.corpora()]
                 splits = [split for task in corpora for split in held_out_splits(task)]
                 manifest = replace(manifest, excluded=HeldOut(splits).rows_of(manifest))
-        inputs = Inputs.of_rows(manifest)
-        audio = inputs.digests(ranks)
-        labels, rows = None, []
+        audio = job.digests
+        labels = None
         with ranks.sync_errors():
             if ranks.leader:
-                labels = Labels(dest, args.split, digest_of(model.digest(), args.precision, decoder.method()), audio)
-                rows = [row for row in np.flatnonzero(manifest.included).tolist() if row not in labels.done]
+                labels = Labels(dest, args.split, digest_of(*job.method(decoder.method())), audio)
                 if labels.done:
                     say(f"Going on from {count(len(labels.done), 'clip')} already labelled in {args.dest}.")
-        rows = ranks.gather(rows)[0]
-        say(f"Labelling {count(len(rows), 'clip')} with {model.source} on {backend.name}.")
-        for row, words, flaw in recognise(Engine(model, backend, args.precision), decoder, inputs, rows):
-            if flaw and flaw.loses_words:
-                inputs.skip(row, flaw.cause, fails=not (flaw.holes and flaw.holes[0].is_cut))  # `manifest` lists those
-                continue
-            inputs.report(row, flaw)
+        job.leave_out([*np.flatnonzero(~manifest.included).tolist(), *(labels.done if labels else ())])
+        job.announce("Labelling", "clip")
+        for row, words in recognise(job, decoder, needs_whole=True):
             if labels:
                 labels.add(row, words)
         with ranks.sync_errors():

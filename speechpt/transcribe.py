@@ -6,26 +6,17 @@ import sys
 from functools import partial
 from typing import BinaryIO
 
-from speechpt.cli.args import (
-    add_checkpoint_flags,
-    add_device_flags,
-    chosen_device,
-    new_parser,
-    open_devices,
-    run_command,
-    say_starting,
-)
+from speechpt.cli.args import add_checkpoint_flags, new_parser, run_command
 from speechpt.cli.decoding import (
     add_decoding_flags,
     add_input_flags,
-    add_precision_flag,
     decoding_from_flags,
     inputs_from_flags,
 )
+from speechpt.cli.jobs import add_job_flags, open_job, start
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError, without_secrets
 from speechpt.inference.inputs import Flaw, Inputs, as_field, is_intact
-from speechpt.inference.result_files import ResultFiles
 from speechpt.text.decoder import Decoder
 from speechpt.text.decoding import Word, text_of, timed
 from speechpt.text.subtitles import subtitles
@@ -46,8 +37,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = new_parser("transcribe", __doc__, EXAMPLES)
     add_checkpoint_flags(parser)
     add_input_flags(parser)
-    add_device_flags(parser)
-    add_precision_flag(parser)
+    add_job_flags(parser)
     add_decoding_flags(parser)
     parser.add_argument("--format", choices=SUFFIXES, help="default: text")
     parser.add_argument("--json", action="store_const", const="json", dest="format", help="the same as --format json")
@@ -58,43 +48,28 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _transcribe(args: argparse.Namespace) -> int:
-    say_starting()
-    device, kind = chosen_device(args.tpu, args.tpu_cores, args.device), args.format or "text"
-    decoding = decoding_from_flags(args)
+    start(args)
+    kind, decoding = args.format or "text", decoding_from_flags(args)
     if args.dest:
         check_destination(Place(str(args.dest)), "--dest")
-    inputs = inputs_from_flags(args)  # before torch is imported, so that a wrong path shows at once
+    inputs = inputs_from_flags(args)
     if kind in ("srt", "vtt") and len(inputs.clips) > 1 and not args.dest:
         raise UserError(f"each of the {len(inputs.clips):,} recordings needs a file of subtitles. Add --dest DIR.")
 
-    from speechpt.inference.engine import Engine
     from speechpt.inference.recognition import recognise
-    from speechpt.tasks import open_model
 
-    backend = open_devices(device, args.tpu_cores)
-    ranks = backend.ranks
-    ranks.check_equal({"the audio's length": sum(inputs.lengths)})
-    with ranks.sync_errors():
-        pretrained = open_model(args.checkpoint, args.language)
-        decoder = Decoder(pretrained.require_vocabulary(), decoding)
-    audio = inputs.digests(ranks) if args.dest else []
-    files = None
-    rows = list(range(len(inputs.clips)))
-    with ranks.sync_errors():
-        if args.dest and ranks.leader:
-            method = pretrained.digest(), args.precision, decoder.method()
-            files = ResultFiles(inputs, audio, args.dest, SUFFIXES[kind], method)
-            rows = [row for row in rows if not files.finished(row)]
-    rows = ranks.gather(rows)[0]
-    if finished := len(inputs.clips) - len(rows):
-        say(f"Skipping {count(finished, 'recording')} whose result by this model and decoding is in {args.dest}.")
-    engine = Engine(pretrained, backend, args.precision)
-    say(f"Transcribing {count(len(rows), 'file')} with {pretrained.source} on {backend.name}.")
-    for row, words, flaw in recognise(engine, decoder, inputs, rows):
-        inputs.report(row, flaw)
-        if not ranks.leader:
+    job = open_job(args, inputs)
+    with job.ranks.sync_errors():
+        decoder = Decoder(job.model.require_vocabulary(), decoding)
+    files, finished = job.result_files(args.dest, SUFFIXES[kind], decoder.method()) if args.dest else (None, {})
+    if finished:
+        say(f"Skipping {count(len(finished), 'recording')} whose result by this model and decoding is in {args.dest}.")
+    job.announce("Transcribing")
+    for row, words in recognise(job, decoder):
+        if not job.ranks.leader:
             continue
-        result = _result(inputs, row, words, flaw, engine.frame_seconds, kind, to_file=bool(files))
+        flaw = inputs.flaws.get(row)
+        result = _result(inputs, row, words, flaw, job.engine.frame_seconds, kind, to_file=bool(files))
         if files:
             file = files.write(row, partial(_fill, result, flaw))
             result = f"{as_field(inputs.clips[row].name)}\t{as_field(str(file))}\n"

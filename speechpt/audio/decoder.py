@@ -15,7 +15,7 @@ LEAD_IN = 0.5  # seconds to decode and drop after a seek, while a lossy decoder 
 _LOUDEST = 2.0**32  # floats at the scale of 32-bit integers are still audio
 
 
-class Decoder(ABC):
+class OpenAudio(ABC):
     """An open file, for one call of `blocks` or `count`. A frame is one sample per channel, at the file's rate."""
 
     seeks_by_time = False  # if so, a seek is exact only where the timestamps are even
@@ -39,6 +39,9 @@ class Decoder(ABC):
 
     def count(self) -> int:
         return self.frames or sum(map(len, self.blocks()))
+
+
+Decoder = OpenAudio  # until opening.py, identity.py and prepare/segments.py use the new name
 
 
 def check_values(block: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import soxr
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError, Clip
 from speechpt.audio.damage import Hole, lost_between
-from speechpt.audio.decoder import Decoder, check_values, part_of
+from speechpt.audio.decoder import OpenAudio, check_values, part_of
 from speechpt.audio.opening import open_decoder
 from speechpt.config.geometry import SAMPLE_RATE
 
@@ -40,7 +40,7 @@ def probe(clip: Clip) -> AudioInfo:
         return measure(decoder)
 
 
-def measure(decoder: Decoder, samples: int | None = None) -> AudioInfo:
+def measure(decoder: OpenAudio, samples: int | None = None) -> AudioInfo:
     """Measure an open file. Pass `samples` if it has already been decoded."""
     samples = samples or at_16k(decoder.count(), decoder.rate)
     return AudioInfo(samples, decoder.rate, decoder.channels, decoder.cut * max(1, samples) / SAMPLE_RATE)
@@ -61,7 +61,7 @@ def stream(clip: Clip, on_damage: Callable[[list[Hole]], object] | None = None) 
         on_damage(holes)
 
 
-def _holes_in(decoder: Decoder, clip: Clip, start: int, samples: int) -> list[Hole]:
+def _holes_in(decoder: OpenAudio, clip: Clip, start: int, samples: int) -> list[Hole]:
     """Return the holes in a part of the clip. A manifest's whole file also has one for what was cut off its end."""
     start += clip.start or 0
     first, end = start / SAMPLE_RATE, (start + samples) / SAMPLE_RATE
@@ -159,7 +159,7 @@ def _decode_crop(clip: Clip, limit: int, position: float) -> Crop | None:
     return Crop(wave, length, lost) if len(wave) == size else None
 
 
-def _check_whole(decoder: Decoder, clip: Clip, samples: int) -> None:
+def _check_whole(decoder: OpenAudio, clip: Clip, samples: int) -> None:
     """Raise if the clip is empty or has lost audio. Accept a truncated file if the manifest has its true length."""
     if (decoder.cut or decoder.damaged) and samples < (clip.samples or 0) - CODEC_PADDING:
         raise AudioError(f"it is cut short, to {samples} of the manifest's {clip.samples} samples")
@@ -169,7 +169,7 @@ def _check_whole(decoder: Decoder, clip: Clip, samples: int) -> None:
         raise AudioError("it holds no samples" if clip.start is None else "it ends before this segment begins")
 
 
-def _span(decoder: Decoder, clip: Clip, start: int, size: int | None) -> Iterator[np.ndarray]:
+def _span(decoder: OpenAudio, clip: Clip, start: int, size: int | None) -> Iterator[np.ndarray]:
     """Yield `size` mono samples at 16 kHz, from the clip's sample `start` on."""
     rate = decoder.rate
     start += clip.start or 0

@@ -14,7 +14,7 @@ import numpy as np
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError
 from speechpt.audio.damage import Hole
-from speechpt.audio.decoder import BLOCK_VALUES, LEAD_IN, Decoder, check_values, part_of
+from speechpt.audio.decoder import BLOCK_VALUES, LEAD_IN, OpenAudio, check_values, part_of
 from speechpt.audio.headers import Header
 from speechpt.config.geometry import SAMPLE_RATE
 
@@ -27,7 +27,7 @@ _NO_CLOCK = Fraction(0)
 _ANCHOR = 2  # the piece that timestamps are counted from. Earlier ones are trimmed by the codec's delay.
 
 
-class AvDecoder(Decoder):
+class AvAudio(OpenAudio):
     """A decoder over an av container. A piece is an `av.AudioFrame`: the samples of one packet."""
 
     seeks_by_time = True
@@ -203,11 +203,11 @@ def _silence(like: av.AudioFrame, samples: int, pts: int | None) -> av.AudioFram
 
 
 @contextmanager
-def open_with_av(file: BinaryIO, header: Header) -> Iterator[Decoder]:
+def open_with_av(file: BinaryIO, header: Header) -> Iterator[OpenAudio]:
     if not file.seek(0, io.SEEK_END):
         raise AudioError("it is empty")
     try:
         with ExitStack() as stack:
-            yield AvDecoder(file, header, stack)
+            yield AvAudio(file, header, stack)
     except (av.FFmpegError, ValueError, EOFError) as error:
         raise AudioError(f"it cannot be decoded ({getattr(error, 'strerror', None) or error})") from None

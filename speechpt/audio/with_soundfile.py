@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from speechpt.audio.clips import CODEC_PADDING, AudioError
-from speechpt.audio.decoder import BLOCK_VALUES, LEAD_IN, Decoder, check_values, part_of
+from speechpt.audio.decoder import BLOCK_VALUES, LEAD_IN, OpenAudio, check_values, part_of
 from speechpt.config.geometry import SAMPLE_RATE
 
 _UNKNOWN_LENGTH = 2**63 - 1  # libsndfile's frame count for a stream whose header has none
@@ -21,7 +21,7 @@ class _File(soundfile.SoundFile):
         return False
 
 
-class SoundfileDecoder(Decoder):
+class SoundfileAudio(OpenAudio):
     def __init__(self, file: _File, cut: float) -> None:
         super().__init__(file.samplerate, file.channels, file.frames, cut)
         self._file = file
@@ -47,7 +47,7 @@ class SoundfileDecoder(Decoder):
 
 
 @contextmanager
-def open_with_soundfile(source: str | BinaryIO, cut: float) -> Iterator[Decoder | None]:
+def open_with_soundfile(source: str | BinaryIO, cut: float) -> Iterator[OpenAudio | None]:
     """Yield a decoder, or None if libsndfile cannot open the file or finds no length in it."""
     try:
         file = _File(source)
@@ -56,7 +56,7 @@ def open_with_soundfile(source: str | BinaryIO, cut: float) -> Iterator[Decoder 
         return
     try:
         with file:
-            yield SoundfileDecoder(file, cut) if 0 < file.frames < _UNKNOWN_LENGTH else None
+            yield SoundfileAudio(file, cut) if 0 < file.frames < _UNKNOWN_LENGTH else None
     except soundfile.SoundFileError as error:
         if getattr(error, "code", None) == _SYSTEM_ERROR:
             raise AudioError(f"it cannot be read ({error})", transient=True) from None

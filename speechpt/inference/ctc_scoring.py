@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from speechpt.audio.clips import AudioError
 from speechpt.backend.base import Backend
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.data.held_out_text import train_sentences
@@ -17,9 +17,8 @@ from speechpt.data.manifest import Manifest
 from speechpt.data.split_names import is_held_out
 from speechpt.data.transcripts import Transcripts, check_references, read_transcripts
 from speechpt.errors import UserError
-from speechpt.inference.engine import Engine
-from speechpt.inference.inputs import Flaw, Inputs, audio_progress
-from speechpt.inference.ranks import on_all_ranks
+from speechpt.inference.inputs import Flaw, Inputs
+from speechpt.inference.job import Job, one_by_one
 from speechpt.inference.tuning import search
 from speechpt.interop.pretrained import Pretrained
 from speechpt.losses.ctc import frames_needed
@@ -76,11 +75,19 @@ def score_recogniser(
         seen = _seen_by_the_language_model(decoder, manifest, transcripts, options.tune)
     if transcripts.recased:
         say(f"The model writes only {vocabulary.case} case, and {transcripts.file} does not. Scoring without case.")
-    engine = Engine(model, backend, task.config.common.precision, task.config.common.kernels)
     inputs = Inputs.of_rows(manifest)
+    job = Job(model, backend, inputs, task.config.common.precision, task.config.common.kernels)
+    job.rows = rows = np.flatnonzero(manifest.included).tolist()
+    network = job.engine.log_probs  # which loads the weights, before the clock starts
     began = time.monotonic()
-    rows = np.flatnonzero(manifest.included).tolist()
-    clips = _score_clips(engine, task, decoder, inputs, rows, transcripts)
+    work = one_by_one(lambda row, parts: _score_clip(task, decoder, parts, transcripts.targets(row)))
+    results = job.for_each_recording(work, network, needs_whole=True, on_unusable=partial(_name_unread, inputs))
+    clips = [clip for _, clip in results]
+    if unread := len(rows) - len(clips):
+        raise UserError(
+            f"{count(unread, 'clip')} could not be read whole, as named above, and an error rate without them would "
+            f"mislead. Repair them, or remove their rows from the manifest and their lines from {transcripts.file}."
+        )
     seconds = max(time.monotonic() - began, 1e-9)
 
     sums: Counter[str] = Counter()
@@ -134,33 +141,8 @@ def _seen_by_the_language_model(
     return seen
 
 
-def _score_clips(
-    engine: Engine, task: CtcTask, decoder: Decoder, inputs: Inputs, rows: list[int], transcripts: Transcripts
-) -> list[ScoredClip]:
-    """Run the network over every recording, once."""
-    with audio_progress(sum(inputs.lengths[row] for row in rows), engine.backend.ranks.count) as progress:
-
-        def work(own: Sequence[int]) -> Iterator[tuple[ScoredClip | None, Flaw | None]]:
-            for row, parts in zip(own, engine.log_probs(inputs.recordings(own), progress), strict=True):
-                try:
-                    yield _score_clip(task, decoder, parts, transcripts.targets(row)), inputs.flaws.get(row)
-                except AudioError as error:
-                    yield None, Flaw(str(error), loses_words=True)
-
-        results = list(on_all_ranks(engine.backend, rows, inputs.lengths, work))
-    unread = 0
-    for row, (_, flaw) in zip(rows, results, strict=True):
-        if flaw and flaw.loses_words:
-            unread += 1
-            say(f"Warning: cannot read {inputs.clips[row].name}: {flaw.cause}.")
-        else:
-            inputs.report(row, flaw)
-    if unread:
-        raise UserError(
-            f"{count(unread, 'clip')} could not be read whole, as named above, and an error rate without them would "
-            f"mislead. Repair them, or remove their rows from the manifest and their lines from {transcripts.file}."
-        )
-    return [cast(ScoredClip, clip) for clip, _ in results]
+def _name_unread(inputs: Inputs, row: int, flaw: Flaw) -> None:
+    say(f"Warning: cannot read {inputs.clips[row].name}: {flaw.cause}.")
 
 
 def _score_clip(task: CtcTask, decoder: Decoder, parts: Iterable[np.ndarray], ids: np.ndarray) -> ScoredClip:

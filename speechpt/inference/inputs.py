@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,10 +21,11 @@ from speechpt.config.schema import TaskConfig
 from speechpt.data.manifest import Manifest
 from speechpt.data.open_split import open_split, wrong_length
 from speechpt.errors import UserError, without_secrets
+from speechpt.inference.read_ahead import read_ahead
 from speechpt.util.console import count, progress_bar, say, some
 from speechpt.util.ledger import content_digest, digest_of
 from speechpt.util.text_files import user_path
-from speechpt.util.workers import in_parallel
+from speechpt.util.workers import Workers, in_parallel
 
 if TYPE_CHECKING:
     from speechpt.backend.ranks import Ranks
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
 _OUR_SHARD = re.compile(r".*-([0-9a-f]{8}|[0-9a-f]{16})\.zip")  # whose name follows from its content
 _NOT_AUDIO = ("txt", "lab", "eaf", "pfsx", "textgrid", "srt", "vtt", "json", "csv", "tsv", "npy")
 _READERS = 8  # threads
+# Threads that decode MP3 or Opus hold Python's lock for much of the time, so many short clips go to processes.
+_DECODED_WHOLE = 300 * SAMPLE_RATE  # the longest clip that does
+_WORTH_PROCESSES = 3600 * SAMPLE_RATE  # of such clips in all
 
 
 class Flaw(NamedTuple):
@@ -56,6 +60,7 @@ class Inputs:
         self.root: str | None = None  # the folder whose subfolders the results mirror
         self.flaws: dict[int, Flaw] = {}  # by row, of the recordings that this process has read
         self._failures = 0
+        self._fingerprint: object = None  # of the manifest
 
     @classmethod
     def of_files(cls, arguments: Sequence[str]) -> "Inputs":
@@ -84,6 +89,7 @@ class Inputs:
     @classmethod
     def of_rows(cls, manifest: Manifest) -> "Inputs":
         inputs = cls()
+        inputs._fingerprint = manifest.fingerprint()
         inputs.clips = list(manifest.clips())
         inputs.lengths = manifest.lengths.tolist()
         paths = [
@@ -96,6 +102,27 @@ class Inputs:
     def recordings(self, rows: Iterable[int]) -> Iterator[Iterable[np.ndarray]]:
         return map(self._stream, rows)
 
+    @contextmanager
+    def read_ahead(self, rows: Sequence[int], cores: int, samples: int) -> Iterator[Iterator[Iterable[np.ndarray]]]:
+        """Yield the equal of `recordings(rows)`, while `cores` decode about `samples` ahead of their use."""
+        short = sum(self.lengths[row] for row in rows if self.lengths[row] <= _DECODED_WHOLE)
+        with closing(Workers(_decode_whole, cores)) as workers:  # whose processes start when they are first needed
+
+            def read(row: int) -> Iterable[np.ndarray]:
+                is_for_a_process = cores > 1 and short > _WORTH_PROCESSES and self.lengths[row] <= _DECODED_WHOLE
+                if is_for_a_process and (decoded := workers.submit((self.clips[row], _DECODED_WHOLE)).result()):
+                    blocks, holes = decoded
+                    self._note_flaw(row, sum(map(len, blocks)), holes)
+                    return blocks
+                return self._stream(row)
+
+            with read_ahead(read, rows, self.lengths, cores, samples) as recordings:
+                yield recordings
+
+    def identity(self) -> dict[str, object]:
+        """Return what all ranks must agree on."""
+        return {"the manifest": self._fingerprint} if self._fingerprint else {"the audio's length": sum(self.lengths)}
+
     def digests(self, ranks: "Ranks") -> list[str]:
         """Return a digest of each row's audio, which no renaming changes. The ranks divide the reading."""
         recordings = list({clip.recording: clip for clip in self.clips}.values())
@@ -107,8 +134,9 @@ class Inputs:
         parts = ((x.channel, x.start, None if x.start is None else x.samples) for x in self.clips)
         return [digest_of(found[clip.recording], part) for clip, part in zip(self.clips, parts, strict=True)]
 
-    def skip(self, row: int, cause: object, fails: bool = True) -> None:
-        self._fail(self.clips[row].name, str(cause), fails)
+    def skip(self, row: int, flaw: Flaw) -> None:
+        """Name a recording that gets no result. That is a failure, unless it is cut off, as `manifest` has said."""
+        self._fail(self.clips[row].name, flaw.cause, fails=not (flaw.holes and flaw.holes[0].is_cut))
 
     def report(self, row: int, flaw: Flaw | None) -> None:
         """Name a recording that has a result in spite of its flaw. Damage that loses words counts as a failure."""
@@ -123,13 +151,15 @@ class Inputs:
             )
 
     def _stream(self, row: int) -> Iterator[np.ndarray]:
-        clip = self.clips[row]
         holes: list[Hole] = []
         samples = 0
-        for block in stream(clip, holes.extend):
+        for block in stream(self.clips[row], holes.extend):
             samples += len(block)
             yield block
-        seconds = self.lengths[row] / SAMPLE_RATE
+        self._note_flaw(row, samples, holes)
+
+    def _note_flaw(self, row: int, samples: int, holes: list[Hole]) -> None:
+        clip, seconds = self.clips[row], self.lengths[row] / SAMPLE_RATE
         if holes:
             self.flaws[row] = Flaw(describe_holes(holes), loses_words(sum(x.seconds for x in holes), seconds), holes)
         elif clip.samples and abs(samples - clip.samples) > CODEC_PADDING:
@@ -162,6 +192,18 @@ class Inputs:
     def _fail(self, path: str, cause: str, fails: bool = True) -> None:
         self._failures += fails
         say(f"Warning: skipping {path}: {cause}.")
+
+
+def _decode_whole(job: tuple[Clip, int]) -> tuple[list[np.ndarray], list[Hole]] | None:
+    """Return a clip's blocks and holes, or None if it turns out to have more samples than the limit."""
+    clip, limit = job
+    blocks: list[np.ndarray] = []
+    holes: list[Hole] = []
+    for block in stream(clip, holes.extend):
+        blocks.append(block)
+        if sum(map(len, blocks)) > limit:
+            return None
+    return blocks, holes
 
 
 def _info_or_cause(path: str) -> AudioInfo | str:

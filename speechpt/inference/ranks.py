@@ -23,6 +23,23 @@ def on_all_ranks(
     if ranks.count == 1:
         yield from work(rows)
         return
+    for taken, own in _shares(backend, rows, samples):
+        results: dict[int, T] = {}
+        for theirs in ranks.gather(dict(zip(own, work(own), strict=True))):
+            results |= theirs
+        yield from (results[row] for row in taken)
+
+
+def own_rows(backend: Backend, rows: Sequence[int], samples: Sequence[int]) -> Sequence[int]:
+    """Return the rows that `on_all_ranks` will give this rank, in its order."""
+    if backend.ranks.count == 1:
+        return rows
+    return [row for _, own in _shares(backend, rows, samples) for row in own]
+
+
+def _shares(backend: Backend, rows: Sequence[int], samples: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
+    """Yield the rows of each round, and this rank's among them."""
+    ranks = backend.ranks
     for taken in _rounds(rows, samples, ROUND_SAMPLES * backend.devices):
         loads = [(0, rank) for rank in range(ranks.count)]
         own = []
@@ -31,10 +48,7 @@ def on_all_ranks(
             heapq.heapreplace(loads, (load + samples[row], rank))
             if rank == ranks.index:
                 own.append(row)
-        results: dict[int, T] = {}
-        for theirs in ranks.gather(dict(zip(own, work(own), strict=True))):
-            results |= theirs
-        yield from (results[row] for row in taken)
+        yield taken, own
 
 
 def _rounds(rows: Sequence[int], samples: Sequence[int], limit: int) -> Iterator[list[int]]:

@@ -58,8 +58,8 @@ def test_a_seek_in_a_compressed_file_finds_the_very_sample(name, codec, rate, op
     whole = assert_parts_equal_the_whole(name, error=1e-4)  # one sample late would be off by 0.05
     assert probe(Clip(name)).samples == pytest.approx(len(whole), abs=400)
     assert len(whole) == pytest.approx(12 * 16000, abs=2400)
-    decoded, floats = [], with_av.AvDecoder._as_floats
-    monkeypatch.setattr(with_av.AvDecoder, "_as_floats", lambda *x: (decoded.append(y) or y for y in floats(*x)))
+    decoded, floats = [], with_av.AvAudio._as_floats
+    monkeypatch.setattr(with_av.AvAudio, "_as_floats", lambda *x: (decoded.append(y) or y for y in floats(*x)))
     read(Clip(name, 5000, 180_000))
     assert sum(piece.samples for piece in decoded) < 7 * rate
 
