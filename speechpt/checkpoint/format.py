@@ -20,6 +20,7 @@ from speechpt.interop.export import WEIGHTS, json_bytes, model_files
 from speechpt.interop.families import family_of
 from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.tensor_files import LocalFile, Stored, open_safetensors, safetensors_chunks
+from speechpt.text.orthography import format_orthography, orthography_in, parse_orthography
 from speechpt.text.vocabulary import Vocabulary
 from speechpt.util.paths import Place, locate
 
@@ -29,7 +30,7 @@ MOMENTS = "optimizer.safetensors"
 STATE = "training_state.json"
 BY_MODEL = "a model"
 CHECKSUMS = "SHA256SUMS"
-_VERIFIED = (WEIGHTS, TASK_TENSORS, MOMENTS, STATE)  # transformers' users edit the other files, which we never read
+_VERIFIED = (WEIGHTS, TASK_TENSORS, MOMENTS, STATE)  # users may edit the other files
 
 Moments = dict[str, dict[str, Tensor]]  # by kind of moment, then by our parameter name
 
@@ -56,6 +57,7 @@ class Progress:
     sized: list[str] = field(default_factory=list)  # config keys that an earlier resume took from its checkpoint
     averaged: list[int] = field(default_factory=list)  # the updates whose mean these weights are, if they are one
     labelled_by: str = ""  # `people`, or BY_MODEL if this run or its origin trained on any transcript of a model's
+    loss_scale: float = 0.0  # of a run in fp16; 0 in any other
 
 
 class Snapshot:
@@ -82,7 +84,9 @@ class Snapshot:
             "config": public(flatten(config)),
         }
         if vocabulary:
-            self._state["vocabulary"] = asdict(vocabulary)
+            self._state["vocabulary"] = vocabulary.described()
+        if vocabulary and vocabulary.orthography:
+            self._state["orthography"] = format_orthography(vocabulary.orthography).splitlines()
 
     def write(self, folder: Place) -> None:
         files = model_files(self._model) | {MOMENTS: _chunks(self._moments), STATE: [json_bytes(self._state)]}
@@ -168,7 +172,9 @@ class Checkpoint(Pretrained):
                 )
             vocabulary = None
             if "vocabulary" in state:
-                vocabulary = Vocabulary(**state["vocabulary"] | {"symbols": tuple(state["vocabulary"]["symbols"])})
+                stored = parse_orthography(state["orthography"], STATE) if "orthography" in state else None
+                fields = state["vocabulary"] | {"symbols": tuple(state["vocabulary"]["symbols"])}
+                vocabulary = Vocabulary(**fields, orthography=orthography_in(self.folder) or stored)  # it may be edited
             return build_config(state["config"]), Progress(**state["progress"]), vocabulary
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = str(error).partition("\n")[0]

@@ -15,6 +15,7 @@ from speechpt.errors import UserError
 from speechpt.interop.fairseq import read_fairseq
 from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.transformers import WEIGHT_FILES, read_settings, read_transformers
+from speechpt.text.orthography import ORTHOGRAPHY
 from speechpt.util.paths import Place, locate
 
 HUB = "hf://"
@@ -28,6 +29,7 @@ _HUB_SETTINGS = [
     "*_tokens.json",
     "*_tokens_map.json",
     "dict.ltr.txt",
+    ORTHOGRAPHY,
 ]
 
 

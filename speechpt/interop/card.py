@@ -9,6 +9,7 @@ from speechpt.config.encoder import FAMILY_TITLES
 from speechpt.errors import without_secrets
 from speechpt.interop.families import family_of
 from speechpt.interop.pretrained import Pretrained
+from speechpt.text.orthography import ORTHOGRAPHY
 
 _CARD = """\
 ---
@@ -59,6 +60,8 @@ def model_card(model: Pretrained, name: str, class_name: str, facts: dict[str, s
     }
     if vocabulary:
         rows["Vocabulary"] = f"{len(vocabulary)} symbols; the blank is id {vocabulary.blank}"
+    if vocabulary and vocabulary.orthography:
+        rows["Spelling"] = f"as `{ORTHOGRAPHY}` describes"
     opener = f"`{class_name}.from_pretrained`"
     if encoder.alibi:
         opener = f"`AutoModel{'ForCTC' if vocabulary else ''}.from_pretrained` and `trust_remote_code=True`"

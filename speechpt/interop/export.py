@@ -14,6 +14,7 @@ from speechpt.interop.families import ALIBI_MODULE, OMNILINGUAL, family_of
 from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, QUANTIZER, Pretrained, adapters
 from speechpt.interop.tensor_files import Stored, safetensors_chunks
 from speechpt.interop.tokenizers import omnilingual_files, wav2vec2_files
+from speechpt.text.orthography import ORTHOGRAPHY, format_orthography
 from speechpt.util.ledger import LEDGER
 from speechpt.util.outputs import Outputs
 from speechpt.util.paths import Place
@@ -72,6 +73,8 @@ def model_files(model: Pretrained) -> dict[str, Iterable[bytes | memoryview]]:
         settings |= omnilingual_files(vocabulary) if family is OMNILINGUAL else wav2vec2_files(vocabulary, language)
     files: dict[str, Iterable[bytes | memoryview]] = {WEIGHTS: _weights(model)}
     files |= {name: [json_bytes(content)] for name, content in settings.items()}
+    if model.has(HEAD) and (orthography := model.require_vocabulary().orthography):
+        files[ORTHOGRAPHY] = [format_orthography(orthography).encode()]
     if language and model.has(HEAD):
         files[f"adapter.{language}.safetensors"] = _weights(model, only=adapters(encoder) + HEAD)
     if encoder.alibi:

@@ -104,7 +104,9 @@ class Pretrained:
     def digest(self) -> str:
         """Return a digest of all that decides the model's output."""
         scaling = self.config.task.normalize, self.normalize_eps
-        vocabulary = self.vocabulary and asdict(self.vocabulary)
+        vocabulary = self.vocabulary and self.vocabulary.described()
+        if self.vocabulary and vocabulary and self.vocabulary.orthography:  # hotwords are spelled by it
+            vocabulary["orthography"] = asdict(self.vocabulary.orthography)
         return digest_of(self.weights_digest(), self.config.model.architecture(), scaling, vocabulary)
 
     def weights_digest(self) -> str:

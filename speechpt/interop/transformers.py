@@ -1,5 +1,6 @@
 """Read transformers' model folders, with safetensors or pickled weights, whole or in shards."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from speechpt.interop.pretrained import HEAD, Pretrained, dictionary_in, foreign
 from speechpt.interop.safe_pickle import TorchFile
 from speechpt.interop.tensor_files import LocalFile, Stored, open_safetensors
 from speechpt.interop.tokenizers import read_json, read_vocabulary, tokenizer_settings
+from speechpt.text.orthography import orthography_in
 from speechpt.util.console import say
 from speechpt.util.paths import Place
 
@@ -45,7 +47,9 @@ def read_transformers(folder: Place, source: str, language: str | None = None) -
     model.own_settings = {"config.json": settings, "preprocessor_config.json": extractor}
     if model.has(HEAD):
         vocabulary = read_vocabulary(folder, model.symbols, settings, own_language)
-        model.vocabulary = vocabulary or dictionary_in(folder, model.symbols)
+        vocabulary = vocabulary or dictionary_in(folder, model.symbols)
+        is_own = own_language == tokenizer_settings(folder).get("target_lang") or not own_language
+        model.vocabulary = vocabulary and replace(vocabulary, orthography=orthography_in(folder) if is_own else None)
     return model
 
 

@@ -2,32 +2,53 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
-_MARKS = "'\u2019\u2018`\u00b4\u2032\uff07\u055a"
-_MARK = re.compile(f"[{_MARKS}]")
-_STRAIGHT = str.maketrans(dict.fromkeys(_MARKS, "'"))
+from speechpt.text.markup import BREAK
+
+APOSTROPHES = "'\u2019\u2018`\u00b4\u2032\u055a"
+_LOW_QUOTE = "\u201a"  # opens a quotation in German, Czech and other languages, and is never an apostrophe
+_APOSTROPHE = re.compile(f"[{APOSTROPHES}]")
+_MARK = re.compile(f"[{APOSTROPHES}{_LOW_QUOTE}]")
+_AFTER_A_COMMA = re.compile(r"(?<!\S),\w[^\u2018]{0,200}(\u2018)(?!\w)")  # the low quote, typed as a comma
 _LIBRISPEECH = re.compile("[A-Z' ]*")  # has 'TIS and BOYS', and no quotes
 _SHORTEST_QUOTED = 3  # letters: 'n' is a word
 
 
-class Apostrophes:
-    """Straightens apostrophes and removes quotes. The whole corpus is the evidence for a doubtful pair."""
+def straightened(text: str, own: Collection[str] = ()) -> str:
+    """Write every apostrophe as `'`, but for the shapes that have rules of their `own`."""
+    return _APOSTROPHE.sub(lambda match: match[0] if match[0] in own else "'", text)
 
-    def __init__(self, lines: Sequence[str], in_words: Callable[[str], bool]) -> None:
+
+class Apostrophes:
+    """Removes single quotes. The whole corpus is the evidence for a doubtful pair."""
+
+    def __init__(self, lines: Sequence[str], in_words: Callable[[str], bool], letters: Collection[str] = ()) -> None:
+        """The marks among the `letters` are never quotes."""
         self._lines = lines
         self._in_words = in_words
+        self._letters = letters
 
-    def clean(self, line: str, removed: Counter[str]) -> str:
+    def without_quotes(self, line: str, removed: Counter[str]) -> str:
         if not _MARK.search(line) or _LIBRISPEECH.fullmatch(line):
             return line
-        quotes = {match.start() for match in _MARK.finditer(line) if not any(self._sides(line, match.start()))}
+        quotes = {at for at in self._marks(line) if not any(self._sides(line, at))}
         for pair in self._pairs(line):
             if self._are_quotes(line, *pair):
                 quotes.update(pair)
+        quotes.update(match.start(1) for match in _AFTER_A_COMMA.finditer(line))
+        if self._quotes_with_low_marks:  # the quotation may have opened in an earlier line
+            quotes.update(at for at in self._marks(line) if line[at] == "\u2018" and not self._sides(line, at)[1])
         removed.update(line[at] for at in quotes)
-        return "".join(" " if at in quotes else x for at, x in enumerate(line.translate(_STRAIGHT)))
+        return "".join(BREAK if at in quotes else x for at, x in enumerate(line))
+
+    def _marks(self, line: str) -> list[int]:
+        return [match.start() for match in _MARK.finditer(line) if match[0] not in self._letters]
+
+    @cached_property
+    def _quotes_with_low_marks(self) -> bool:
+        return any(_LOW_QUOTE in line for line in self._lines)
 
     def _sides(self, line: str, at: int) -> tuple[bool, bool]:
         """Return whether a letter comes before the mark, and whether one comes after it."""
@@ -37,7 +58,7 @@ class Apostrophes:
         """Return the places of marks that could open and close a quotation."""
         pairs = []
         opened = None
-        for at in (match.start() for match in _MARK.finditer(line)):
+        for at in self._marks(line):
             ends_word, begins_word = self._sides(line, at)
             if opened is not None and not begins_word:
                 pairs.append((opened, at))
@@ -47,6 +68,8 @@ class Apostrophes:
         return pairs
 
     def _are_quotes(self, line: str, opening: int, closing: int) -> bool:
+        if line[opening] == _LOW_QUOTE:
+            return True
         if not (self._sides(line, opening)[1] and self._sides(line, closing)[0]):  # as in 'No,' he said
             return True
         words = self._words(line[opening : closing + 1])
@@ -59,7 +82,7 @@ class Apostrophes:
         return {words[0].strip("'"), words[-1].strip("'")} <= self._unpaired_words
 
     def _words(self, text: str) -> list[str]:
-        letters = (x if x == "'" or self._in_words(x) else " " for x in text.lower().translate(_STRAIGHT))
+        letters = (x if x == "'" or self._in_words(x) else " " for x in straightened(text.lower()))
         return "".join(letters).split()
 
     @cached_property

@@ -5,8 +5,11 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from speechpt.errors import UserError
+from speechpt.text.letters import UNSPACED, composed, letters_in
+from speechpt.text.orthography import Orthography
 from speechpt.util.text_files import Readable, read_lines, unquote
 
 WORD_END = "|"
@@ -15,8 +18,7 @@ DICTIONARY = "dict.ltr.txt"
 SPECIALS = ("<pad>", "<s>", "</s>", "<unk>")
 _SPECIAL = re.compile(r"<.+>|\[.+\]|\{.+\}|\+\+.+\+\+|!SIL|!sil")
 _TOKENIZERS = re.compile(r"[<\[](pad|/?s|unk|blank|ctc_blank|bos|eos|cls|sep|mask|unused\d*)[>\]]", re.IGNORECASE)
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han, which are written without spaces between words.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
 _ENTRY = re.compile(
     r"""("(?:[^"]|"")+"|[,;]|[^\s,;]+|\S+)(?:\s+|[,;] ?)"?[0-9][0-9.,' ]{0,20}"?( #fairseq:overwrite)?"""
 )
@@ -28,6 +30,7 @@ class Vocabulary:
     symbols: tuple[str, ...]  # by id
     blank: int = 0
     spaced: bool | None = field(default=None, compare=False)  # `symbols_are_words`, where the model's files say
+    orthography: Orthography | None = field(default=None, compare=False)  # of the transcripts that it was trained on
 
     def __len__(self) -> int:
         return len(self.symbols)
@@ -78,9 +81,24 @@ class Vocabulary:
         """Spell words as a `.ltr` line, taking the longest symbol that fits: `A CHIP` may be `A | CH I P |`."""
         if self.symbols_are_words:
             return words
+        if self.orthography:
+            symbols = spell(composed(words), self.orthography).split()
+            return " ".join(part for symbol in symbols for part in self.parts_of(symbol))
         if not self._symbol_pattern:
             return spell(words)
         return " ".join(" ".join(self._symbol_pattern.findall(word + WORD_END)) for word in words.split())
+
+    def parts_of(self, symbol: str) -> list[str]:
+        """Split a multigraph or a letter with marks that the head lacks, if it has all the parts."""
+        if len(symbol) > 1 and self.id_of(symbol) is None:
+            for parts in (letters_in(symbol), list(symbol)):
+                if all(self.id_of(part) is not None for part in parts):
+                    return parts
+        return [symbol]
+
+    def described(self) -> dict[str, Any]:
+        """Return the symbols and their meaning as JSON's types, without the orthography."""
+        return {"symbols": self.symbols, "blank": self.blank, "spaced": self.spaced}
 
     @cached_property
     def _symbol_pattern(self) -> re.Pattern[str] | None:
@@ -108,9 +126,10 @@ class Vocabulary:
         return WORD_END not in self.ids and any(len(x) > 1 for x in plain) and not is_unspaced("".join(plain))
 
 
-def spell(words: str) -> str:
+def spell(words: str, orthography: Orthography | None = None) -> str:
     """Spell words as fairseq's `.ltr` files do: `A CAT` becomes `A | C A T |`."""
-    return " ".join(" ".join(word + WORD_END) for word in words.split())
+    symbols = orthography.symbols if orthography else list
+    return " ".join(" ".join([*symbols(word), WORD_END]) for word in words.split())
 
 
 def split_unspaced(text: str) -> list[str]:
@@ -121,11 +140,6 @@ def split_unspaced(text: str) -> list[str]:
 def is_unspaced(text: str) -> bool:
     """Return whether most of the text is in a script that has no spaces between its words."""
     return len(_UNSPACED.findall(text)) > len("".join(text.split())) / 2
-
-
-def composed(text: str) -> str:
-    """Return the text in Unicode NFC, so that composed and decomposed accents compare equal."""
-    return unicodedata.normalize("NFC", text)
 
 
 def is_special(symbol: str) -> bool:
