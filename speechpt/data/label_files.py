@@ -1,10 +1,12 @@
 """Choose between a split's `.ltr` and `.wrd` files, so that a correction in either takes effect."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from speechpt.data.label_lines import LabelLines
 from speechpt.data.manifest import Manifest
 from speechpt.errors import UserError
+from speechpt.text.orthography import orthography_in
 from speechpt.text.vocabulary import DICTIONARY, WORD_END, Vocabulary, composed, is_special, read_dictionary, spell
 from speechpt.util.ledger import Ledger
 from speechpt.util.paths import Place
@@ -41,7 +43,7 @@ def spelled_lines(manifest: Manifest, labels: str, vocabulary: Vocabulary | None
     lines = LabelLines(file, manifest)
     if file == manifest.labels(labels):
         return file, lines
-    spelled = vocabulary.spell if vocabulary else spell
+    spelled = vocabulary.spell if vocabulary else partial(spell, orthography=orthography_in(file.parent))
     dictionary = manifest.beside(DICTIONARY)
     tags = set(filter(is_special, read_dictionary(dictionary).symbols)) if dictionary.exists() else set()
 

@@ -11,8 +11,11 @@ import numpy as np
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.data.label_files import spelled_lines
 from speechpt.data.manifest import MODEL_LABELLED, Manifest
+from speechpt.data.orthographies import respelling
 from speechpt.errors import UserError
-from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed
+from speechpt.text.letters import letters_in
+from speechpt.text.orthography import ORTHOGRAPHY
+from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, composed, is_special
 from speechpt.util.console import count, say
 from speechpt.util.paths import Place
 
@@ -77,9 +80,22 @@ class _Ids(dict[str, int]):
         ids = line[::2].translate(self._by_code_point).encode("latin-1")
         return None if len(self._vocabulary) in ids else ids
 
+    def parts_of(self, symbol: str) -> list[str]:
+        """Split a multigraph, or a letter with marks, that the model has only the parts of."""
+        if len(symbol) == 1 or symbol in self or is_special(symbol):
+            return [symbol]
+        ways = [self._vocabulary.parts_of(spelling) for spelling in self._spellings(symbol)]
+        best = next((x for x in ways if self._vocabulary.id_of(x[0]) is not None), [symbol])
+        if len(best) == 1:
+            return [symbol]
+        self.recased |= "".join(best) != symbol
+        return best
+
+    def _spellings(self, symbol: str) -> tuple[str, ...]:
+        return (symbol, symbol.lower(), symbol.upper()) if self._ignore_case else (symbol,)
+
     def __missing__(self, symbol: str) -> int:
-        spellings = (symbol, symbol.lower(), symbol.upper()) if self._ignore_case else (symbol,)
-        for spelling in spellings:
+        for spelling in self._spellings(symbol):
             if (index := self._vocabulary.id_of(spelling)) is not None:
                 self.recased |= spelling != symbol
                 self[symbol] = index
@@ -107,6 +123,9 @@ def read_transcripts(
     file, lines = spelled_lines(manifest, labels, vocabulary)
     if file != manifest.labels(labels) and manifest.labels(labels).exists():
         say(f"Taking the corrections in {file}, and not {manifest.labels(labels).name}.")
+    if allow_unknown and labels == "ltr" and (respell := respelling(vocabulary, manifest.file)):
+        lines = [_spelled(text, vocabulary) for text in respell([vocabulary.join(line.split()) for line in lines])]
+    may_split = labels == "ltr" and not vocabulary.symbols_are_words and manifest.beside(ORTHOGRAPHY).exists()
     no_target = len(vocabulary)
     known = _Ids(vocabulary, ignore_case)
     ids = array("B" if no_target < 2**8 else "H" if no_target < 2**16 else "I")
@@ -120,6 +139,8 @@ def read_transcripts(
             spelled.append(len(letters))
         else:
             symbols = (line if WORD_END in vocabulary.ids else line.replace(WORD_END, " ")).split()
+            if may_split:
+                symbols = [part for symbol in symbols for part in known.parts_of(symbol)]
             row = list(map(known.__getitem__, symbols))
             if known.met_other:
                 known.met_other = False
@@ -142,11 +163,17 @@ def read_transcripts(
     return Transcripts(file, texts, np.asarray(ids), np.asarray(offsets), known.recased)
 
 
+def _spelled(words: str, vocabulary: Vocabulary) -> str:
+    return " ".join(f"{word} {WORD_END}" if is_special(word) else vocabulary.spell(word) for word in words.split())
+
+
 def symbols_of(manifest: Manifest, labels: str, vocabulary: Vocabulary | None = None) -> list[str]:
     """Return the symbols that a split's transcripts use, sorted. Words are spelled as `vocabulary` spells them."""
     symbols: set[str] = set()
     for line in spelled_lines(manifest, labels, vocabulary)[1]:
         symbols.update(line.split())
+    if vocabulary and vocabulary.orthography:  # a head that has a letter and its marks apart knows them already
+        symbols = {part for x in symbols for part in (vocabulary.parts_of(x) if len(letters_in(x)) == 1 else [x])}
     return sorted(set(map(composed, symbols)) - set(SPECIALS))
 
 

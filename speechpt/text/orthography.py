@@ -107,7 +107,9 @@ class Orthography:
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
-    return re.compile(f"(?:{'|'.join(map(re.escape, sorted(texts, key=len, reverse=True)))})(?![\u11a8-\u11ff])")
+    """Match the longest. Part of a Korean syllable is no match, nor is a letter that only carries Arabic's hamza."""
+    choices = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+    return re.compile(f"(?:{choices})(?![\u11a8-\u11ff])(?<![\u0620-\u06d5](?=[\u0653-\u0655]))")
 
 
 def shared_by(orthographies: Sequence[Orthography | None]) -> Orthography | None:
