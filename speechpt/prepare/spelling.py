@@ -51,11 +51,11 @@ class Spelling:
             raise UserError(f"{self.file} has `case: {rules.case}`. Change that line, or leave out --text-case.")
         if rules.language and not known_language(rules.language):
             say(f"Warning: numbers cannot be spelled out in `{rules.language}`. docs/orthography.md lists the codes.")
-        return normalise(texts, options.text_case, self._keep_tag, replace(rules, raw=rules.raw or options.raw_text))
+        return normalise(texts, options.text_case, self._keep_tag, replace(rules, raw=self.is_raw))
 
     @property
     def is_raw(self) -> bool:
-        return self._options.raw_text or bool(self.orthography and self.orthography.raw)
+        return self._options.raw_text or bool(self._is_users and self.orthography and self.orthography.raw)
 
     def spelled(self, words: str) -> str:
         """Spell words as a `.ltr` line, in which a kept tag is one symbol."""
