@@ -1,60 +1,39 @@
-"""Decide which rows get labels, clean them, point out doubtful ones, and spell them for fairseq's files."""
+"""Decide which rows get labels, clean them, and point out doubtful ones."""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 
 from speechpt.errors import UserError
 from speechpt.prepare.options import Options
+from speechpt.prepare.spelling import Spelling
 from speechpt.prepare.survey import Row, Survey
+from speechpt.text.letters import script_of
+from speechpt.text.lookalikes import doubts
 from speechpt.text.markup import TAG
-from speechpt.text.normalise import normalise
-from speechpt.text.vocabulary import DICTIONARY, SPECIALS, WORD_END, read_dictionary, spell
+from speechpt.text.numbers import has_number, known_language
+from speechpt.text.orthography import ORTHOGRAPHY, Orthography
+from speechpt.text.vocabulary import SPECIALS, WORD_END
 from speechpt.util.console import count, say
-from speechpt.util.paths import Place
 
 _RARE_LETTER = 1e-5  # of all letters
 _RARE_SCRIPT = 0.1
+_BORROWED = 0.002  # of all letters, from which one of another script is part of the alphabet, as Greek ones often are
 _LARGEST_ALPHABET = 500  # with more letters, as in Chinese, rare ones are ordinary
 _SHARED_SCRIPTS = ("MODIFIER", "COMBINING")
-_EAST_ASIAN = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "HANGUL")
 _SHOWN = 5
 
-KeepTag = Callable[[str], str | None]
 
-
-def tags_to_keep(dest: Place, keep_all: bool) -> KeepTag:
-    """Return a function that gives a tag's symbol, or None. The tags of the dictionary in `dest` are always kept."""
-    known = {}
-    with suppress(UserError):  # there is none, or it is about to be replaced
-        symbols = read_dictionary(dest / DICTIONARY).symbols[len(SPECIALS) :]
-        known = {symbol.lower(): symbol for symbol in symbols if TAG.fullmatch(symbol)}
-
-    def keep(tag: str) -> str | None:
-        symbol = "_".join(tag.replace(WORD_END, " ").split())
-        if keep_all and (symbol not in SPECIALS or symbol == "<unk>"):
-            return known.setdefault(symbol.lower(), symbol)
-        return known.get(symbol.lower())
-
-    return keep
-
-
-def clean_transcripts(survey: Survey, options: Options, from_a_list: bool, keep_tag: KeepTag) -> Counter[str]:
+def clean_transcripts(survey: Survey, options: Options, from_a_list: bool, spelling: Spelling) -> Counter[str]:
     """Normalise the transcripts, so that all rows or none have one. Return counts of the characters removed."""
     rows = survey.rows
-    removed: Counter[str] = Counter()
-    texts = [" ".join((row.text or "").split()) for row in rows]
-    if not options.raw_text:
-        texts, removed = normalise(texts, options.text_case, keep_tag)
-    elif with_bar := next((row for row, text in zip(rows, texts, strict=True) if "|" in text), None):
+    has_train = any((options.split or row.split or "train") == "train" for row in rows)
+    texts, removed = spelling.normalise([row.text or "" for row in rows], has_train)
+    if with_bar := next((row for row, text in zip(rows, texts, strict=True) if WORD_END in text), None):
         raise UserError(
             f"the transcript of {with_bar.clip.name} has a `|`, which marks the end of a word in label files. Remove "
             "it, or leave out --raw-text."
         )
-    else:
-        texts = [TAG.sub(lambda tag: f" {x} " if (x := keep_tag(tag[0])) else tag[0], text) for text in texts]
-        texts = [" ".join(text.split()) for text in texts]
     missing = [row.clip.name for row, text in zip(rows, texts, strict=True) if not text]
     # Unlabelled clips in a folder may be meant for pretraining. In a list they are more likely omissions.
     if from_a_list:
@@ -73,14 +52,31 @@ def clean_transcripts(survey: Survey, options: Options, from_a_list: bool, keep_
     if missing:
         survey.left_out["it has no transcript"] += missing
     survey.rows = [row._replace(text=text) for row, text in zip(rows, texts, strict=True) if text]
-    _warn_of_doubtful_symbols(survey.rows)
+    orthography = spelling.orthography or Orthography()
+    if not spelling.is_raw:
+        _leave_out_numbers(survey, orthography)
+    if survey.rows and spelling.orthography:
+        say(spelling.describe())
+    _warn_of_doubtful_symbols(survey.rows, orthography)
     return removed
 
 
-def spelled(words: str, keep_tag: KeepTag) -> str:
-    """Spell words as a `.ltr` line, in which a kept tag is one symbol."""
-    return " ".join(
-        f"{word} {WORD_END}" if TAG.fullmatch(word) and keep_tag(word) else spell(word) for word in words.split()
+def _leave_out_numbers(survey: Survey, orthography: Orthography) -> None:
+    """Digits are not what was said, and a model cannot learn them from their letters' sounds."""
+    numbered = [row for row in survey.rows if has_number(TAG.sub("", row.text or ""), orthography.keep)]
+    if not numbered:
+        return
+    reason = "its transcript has a number in digits"
+    survey.left_out[reason] += [row.clip.name for row in numbered]
+    unwanted = set(map(id, numbered))
+    survey.rows = [row for row in survey.rows if id(row) not in unwanted]
+    fix = "These can be read in several ways, so write them as they were spoken."
+    if not known_language(orthography.language):
+        file = ORTHOGRAPHY if survey.rows else "a file for --orthography"
+        fix = f"Write them as they were spoken, or name the language in {file}, as in `language: en`."
+    say(
+        f"Warning: there are numbers in digits in {count(len(numbered), 'transcript')}, such as "
+        f"{_example(numbered[0])}, so those clips are left out. {fix} `keep: 0123456789` there trains on digits."
     )
 
 
@@ -93,20 +89,33 @@ def format_dictionary(lines: Iterable[str]) -> str:
     return "".join(f"{symbol} {times}\n" for symbol, times in ranked if symbol not in SPECIALS)
 
 
-def _warn_of_doubtful_symbols(rows: list[Row]) -> None:
+def _example(row: Row) -> str:
+    return f"{row.clip.name}: {(row.text or '')[:200]!r}"
+
+
+def _warn_of_doubtful_symbols(rows: list[Row], orthography: Orthography) -> None:
     texts = [TAG.sub("", row.text or "") for row in rows]
     counts: Counter[str] = Counter()
+    words: Counter[str] = Counter()
     for text in texts:
         counts.update(text)
+        words.update(text.split())
 
     def example(symbols: set[str]) -> str:
-        row = next(row for row, text in zip(rows, texts, strict=True) if not symbols.isdisjoint(text))
-        return f"{row.clip.name}: {(row.text or '')[:200]!r}"
+        return _example(next(row for row, text in zip(rows, texts, strict=True) if not symbols.isdisjoint(text)))
 
-    if digits := set(filter(str.isdecimal, counts)):
+    if digits := set(filter(str.isdecimal, counts)) - {*orthography.keep, *orthography.tones}:
         holding = count(sum(not digits.isdisjoint(text) for text in texts), "transcript")
         say(f"Warning: there are digits in {holding}, such as {example(digits)}. Write numbers as they are spoken.")
-    if rare := _rare_letters(Counter({x: times for x, times in counts.items() if x.isalpha()})):
+    for one, other in doubts(words):
+        old, new = next((x, y) for x, y in zip(one, other, strict=True) if x != y)
+        say(
+            f"Warning: {one!r} and {other!r} differ only in {unicodedata.name(old)} and {unicodedata.name(new)}. If "
+            f"those are one letter, add `map: U+{ord(old):04X} > U+{ord(new):04X}` to {ORTHOGRAPHY}."
+        )
+    if rare := _rare_letters(
+        Counter({x: times for x, times in counts.items() if x.isalpha() and x not in orthography.keep})
+    ):
         say(f"Warning: the transcripts have {count(len(rare), 'rare symbol')}. Check for mistakes:")
         for letter in rare[:_SHOWN]:
             say(
@@ -118,13 +127,9 @@ def _rare_letters(counts: Counter[str]) -> list[str]:
     """Return the letters that hardly occur, or whose script hardly does, the rarest first."""
     scripts: Counter[str] = Counter()
     for letter, times in counts.items():
-        scripts[_script(letter)] += times
+        scripts[script_of(letter)] += times
     total = counts.total()
     fewest = _RARE_LETTER * total if len(counts) <= _LARGEST_ALPHABET else 0
     foreign = {name for name, times in scripts.items() if times < _RARE_SCRIPT * total and name not in _SHARED_SCRIPTS}
-    return sorted((x for x in counts if counts[x] < fewest or _script(x) in foreign), key=lambda x: (counts[x], x))
-
-
-def _script(letter: str) -> str:
-    name = unicodedata.name(letter, "?")
-    return "CJK" if name.startswith(_EAST_ASIAN) else name.split()[0]
+    strays = {x for x in counts if script_of(x) in foreign and counts[x] < max(20, _BORROWED * total)}
+    return sorted((x for x in counts if counts[x] < fewest or x in strays), key=lambda x: (counts[x], x))

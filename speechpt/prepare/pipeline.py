@@ -12,10 +12,11 @@ from speechpt.errors import UserError
 from speechpt.prepare import summary
 from speechpt.prepare.earlier_splits import SETTINGS, EarlierSplits
 from speechpt.prepare.inputs import list_source
-from speechpt.prepare.labels import KeepTag, clean_transcripts, format_dictionary, spelled, tags_to_keep
+from speechpt.prepare.labels import clean_transcripts, format_dictionary
 from speechpt.prepare.options import Options, absolute, check_options
 from speechpt.prepare.own_splits import settle_own_splits
 from speechpt.prepare.shards import pack
+from speechpt.prepare.spelling import Spelling
 from speechpt.prepare.splits import Division, Splits, choose_splits, describe_weaknesses
 from speechpt.prepare.survey import SLOW, Survey, survey_recordings
 from speechpt.prepare.vad import load_model
@@ -42,14 +43,14 @@ def write_manifests(options: Options) -> str:
 
 
 def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
+    spelling = Spelling(dest, options)
     root, listing = list_source(options, local_folder)
     warn_of_other_audio(local_folder, root)
     settle_own_splits(root, listing, options)
     survey = survey_recordings(root, listing, options)
     if options.cuts and any(entry.text for entry in listing.entries) and any(row.text is None for row in survey.rows):
         say("A clip that was cut from a longer one has no transcript.")
-    keep_tag = tags_to_keep(dest, options.keep_tags)
-    removed = clean_transcripts(survey, options, bool(listing.kind), keep_tag)
+    removed = clean_transcripts(survey, options, bool(listing.kind), spelling)
     if not survey.rows:
         problem = f"found no usable audio in {absolute(options.source)}."
         if not survey.left_out or options.ext or options.path_must_contain:
@@ -65,7 +66,7 @@ def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
             raise _with_reasons("no clip is left to list.", survey)
         if not dest.on_disk if listing.packed else options.pack:
             division = division._replace(splits=_pack(division.splits, survey, outputs))
-        _write(outputs, division, "." if is_packed else str(root), earlier, keep_tag)
+        _write(outputs, division, "." if is_packed else str(root), earlier, spelling)
         report = _write_report(outputs, f"{options.split or 'train'}.report.txt", survey, is_packed)
     describe_weaknesses(division.splits, options, earlier)
     lines = summary.describe_splits(dest, division.splits, survey, options.cuts)
@@ -85,7 +86,7 @@ def _pack(splits: Splits, survey: Survey, outputs: Outputs) -> Splits:
     return packed
 
 
-def _write(outputs: Outputs, division: Division, root: str, earlier: EarlierSplits, keep_tag: KeepTag) -> None:
+def _write(outputs: Outputs, division: Division, root: str, earlier: EarlierSplits, spelling: Spelling) -> None:
     """A packed folder has `.` as its root. It is meant for sharing, so it gets no local path and no person's name."""
     dest, splits, is_packed = outputs.folder, division.splits, root == "."
     origins = division.unlisted + [
@@ -103,13 +104,14 @@ def _write(outputs: Outputs, division: Division, root: str, earlier: EarlierSpli
             files[f"{split}.spk"] = as_lines(speakers.get(row.speaker, "") for row in rows)
         if not (texts := [row.text for row in rows if row.text]):
             continue
-        letters = [spelled(text, keep_tag) for text in texts]
+        letters = [spelling.spelled(text) for text in texts]
         files |= {f"{split}.wrd": as_lines(texts), f"{split}.ltr": as_lines(letters)}
         if split == "train" or (split.startswith("train") and not (dest / DICTIONARY).exists()):
             files[DICTIONARY] = format_dictionary(letters).encode(errors="replace")
         if drafts := sum(row.by_model for row in rows):
             mark = {"labels": "model-labelled", "clips": drafts, "of": len(rows)}
             files[f"{split}.{MODEL_LABELLED}"] = as_lines([json.dumps(mark)])
+    files |= spelling.files([split for split in splits if f"{split}.wrd" in files])
     write_splits(outputs, splits, files, keep_labels=not is_packed)
     if division.settings:
         (dest / SETTINGS).write(json.dumps({"chosen": division.settings}, sort_keys=True).encode())

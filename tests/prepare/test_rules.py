@@ -1,6 +1,5 @@
 """The four rules of every importer: splits, times, labels and advice."""
 
-# ruff: noqa: RUF001
 import gzip
 import json
 import re
@@ -208,12 +207,11 @@ def test_a_kept_tag_is_one_symbol_also_in_a_later_split(raw):
 
 
 def test_digits_and_rare_symbols_are_reported_with_a_line(capsys):
-    corpus(
-        {"a.wav": 1, "b.wav": 1, "l.tsv": "path\ttext\na.wav\tIt costs 3.50, or 1,000 yen.\nb.wav\tthe wаter is wide"}
-    )
-    assert main(["l.tsv", *ONE_SPLIT]) == 0 and texts()[0] == "it costs 3.50 or 1,000 yen"
+    corpus({"a.wav": 1, "b.wav": 1, "l.tsv": "path\ttext\na.wav\tIt costs 3.50 yen.\nb.wav\tthe 2nd wжter is wide"})
+    assert main(["l.tsv", *ONE_SPLIT]) == 0 and texts() == ["the 2nd wжter is wide"]
     said = capsys.readouterr().err
-    assert "digits in 1 transcript" in said and re.search("CYRILLIC SMALL LETTER A.*b.wav: 'the wаter", said)
+    assert "a.wav: 'it costs 3.50 yen', so those clips are left out" in said
+    assert "are digits in 1 transcript" in said and re.search("CYRILLIC SMALL LETTER ZHE.*b.wav: 'the 2nd", said)
 
 
 def test_kaldis_pipes_and_segments_are_read_as_its_tools_read_them(capsys):
