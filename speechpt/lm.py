@@ -4,6 +4,7 @@ import argparse
 import gzip
 import sys
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 from speechpt.checkpoint import CHECKPOINTS
 from speechpt.cli.args import new_parser, run_command, say_starting
@@ -11,19 +12,23 @@ from speechpt.errors import UserError, without_secrets
 from speechpt.util.console import count, say
 from speechpt.util.outputs import OutputFile
 from speechpt.util.paths import Place, locate
-from speechpt.util.text_files import is_gzipped
+from speechpt.util.text_files import is_gzipped, read_lines
+
+if TYPE_CHECKING:
+    from speechpt.text.lm_text import Text
 
 EXAMPLES = [
     "labelled --dest lm.arpa --order 3",
     "news.txt.gz bible.txt --dest lm.arpa --vocabulary runs/finetune_auto",
 ]
 ORDERS = range(2, 7)  # that KenLM's bindings read
+MANY_WORDS = 50_000_000  # which take several GB here. KenLM's `lmplz` works on a disk.
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("lm", __doc__, EXAMPLES)
     parser.add_argument(
-        "text", nargs="+", help="files with a sentence on each line, plain or gzipped; or folders of manifests"
+        "text", nargs="+", help="files of text, tables or subtitles, plain or gzipped; or folders of manifests"
     )
     parser.add_argument(
         "--dest", required=True, metavar="FILE", help="the ARPA file to write; gzipped if it ends in .gz"
@@ -37,7 +42,8 @@ def main(argv: list[str] | None = None) -> int:
 def _estimate(args: argparse.Namespace) -> int:
     from speechpt.data.held_out_text import held_out_sentences
     from speechpt.text.kneser_ney import arpa, estimate
-    from speechpt.text.lm_text import read_sentences
+    from speechpt.text.lm_text import HeldOutText, sentences_of
+    from speechpt.text.orthography import orthography_in, shared_by
 
     if args.order not in ORDERS:
         raise UserError(
@@ -56,7 +62,10 @@ def _estimate(args: argparse.Namespace) -> int:
         recogniser = open_pretrained(args.vocabulary, args.language)
         vocabulary = recogniser.require_vocabulary()
         folders += [locate(corpus.data) for corpus in recogniser.corpora()]
-    model = estimate(read_sentences(files, vocabulary, held_out_sentences(dict.fromkeys(folders))), args.order)
+    folders = list(dict.fromkeys(folders))
+    orthographies = list(dict.fromkeys(filter(None, map(orthography_in, folders))))
+    held_out = HeldOutText(held_out_sentences(folders), orthographies)
+    model = estimate(sentences_of(_read(files), vocabulary, shared_by(orthographies), held_out), args.order)
     if len(model.orders) < args.order:
         say(f"The text's lines are too short for order {args.order}, so the model has order {len(model.orders)}.")
     with (
@@ -69,6 +78,27 @@ def _estimate(args: argparse.Namespace) -> int:
     if not dest.is_stream:
         print(without_secrets(str(dest.place)))
     return 0
+
+
+def _read(files: list[Place]) -> list["Text"]:
+    from speechpt.data.orthographies import applied_orthography, orthography_of
+    from speechpt.prepare.sentences import read_sentences
+    from speechpt.text.lm_text import Text
+    from speechpt.text.vocabulary import split_unspaced
+
+    texts, words = [], 0
+    for file in files:
+        if file.name.endswith(".wrd") and orthography_of(file):
+            texts.append(Text(str(file), list(read_lines(file)), applied_orthography(file)))
+        else:
+            texts.append(Text(str(file), read_sentences(file)))
+        before, words = words, words + sum(len(split_unspaced(line)) for line in texts[-1].lines)
+        if before <= MANY_WORDS < words:
+            say(
+                f"Warning: with {file}, the text has over {MANY_WORDS:,} words, and each million takes about "
+                "0.15 GB of memory here. KenLM's `lmplz` needs far less, and --lm takes its files."
+            )
+    return texts
 
 
 def _texts_and_folders(places: list[Place]) -> tuple[list[Place], list[Place]]:

@@ -7,7 +7,6 @@ from speechpt.errors import UserError
 from speechpt.text.decoder import Decoding
 from speechpt.util.console import say
 from speechpt.util.paths import locate
-from speechpt.util.text_files import read_lines
 
 if TYPE_CHECKING:
     from speechpt.inference.inputs import Inputs
@@ -15,7 +14,10 @@ if TYPE_CHECKING:
 
 def add_precision_flag(parser: argparse.ArgumentParser, default: str | None = "fp32") -> None:
     parser.add_argument(
-        "--precision", choices=("fp32", "bf16"), default=default, help="default: fp32; bf16 is faster on an accelerator"
+        "--precision",
+        choices=("fp32", "bf16", "fp16"),
+        default=default,
+        help="default: fp32; bf16, or fp16 on an older GPU, is faster on an accelerator",
     )
 
 
@@ -50,5 +52,8 @@ def decoding_from_flags(args: argparse.Namespace) -> Decoding:
     for name in numbers:
         if not args.lm and not (name == "beam" and args.hotwords):
             say(f"Warning: --{name.replace('_', '-')} has no effect without --lm.")
-    hotwords = tuple(read_lines(locate(args.hotwords))) if args.hotwords else ()
-    return Decoding(args.lm, hotwords=hotwords, **numbers)
+    if not args.hotwords:
+        return Decoding(args.lm, **numbers)
+    from speechpt.prepare.phrases import read_hotwords
+
+    return Decoding(args.lm, hotwords=read_hotwords(locate(args.hotwords)), **numbers)

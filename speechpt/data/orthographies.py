@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 
+from speechpt.data.manifest import Manifest
 from speechpt.errors import UserError
 from speechpt.text.letters import composed, is_letter
 from speechpt.text.normalise import normalise
@@ -54,6 +55,19 @@ def orthography_of(split_file: Place) -> Orthography | None:
             f"the `speechpt manifest` command that wrote {split}.tsv again: it keeps that file and the splits."
         )
     return orthography
+
+
+def check_edits(manifest: Manifest) -> None:
+    for part in manifest.parts:
+        orthography_of(part.file)
+
+
+def warn_of_edits(manifest: Manifest) -> None:
+    """For a run that resumes, which keeps the orthography that it began with."""
+    try:
+        check_edits(manifest)
+    except UserError as error:
+        say(f"Warning: {error} Then start a new run: this one keeps its own orthography.")
 
 
 def _changes(old: Orthography, new: Orthography) -> list[str]:

@@ -14,6 +14,7 @@ from speechpt.backend.base import Backend
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.data.held_out_text import train_sentences
 from speechpt.data.manifest import Manifest
+from speechpt.data.orthographies import check_edits
 from speechpt.data.split_names import is_held_out
 from speechpt.data.transcripts import Transcripts, check_references, read_transcripts
 from speechpt.errors import UserError
@@ -30,6 +31,7 @@ from speechpt.text.error_rates import error_rates
 from speechpt.text.error_report import ErrorReport
 from speechpt.text.lm_text import letters_of
 from speechpt.text.seen import seen_sentences
+from speechpt.text.vocabulary import is_unspaced
 from speechpt.train.task import Values
 from speechpt.util.console import count, say
 
@@ -65,6 +67,7 @@ def score_recogniser(
         task.vocabulary = vocabulary = model.require_vocabulary()
         ignore_case = vocabulary.case != "keep"
         check_references(manifest)
+        check_edits(manifest)
         transcripts = Transcripts.joined(
             [
                 read_transcripts(x, vocabulary, task.labels, allow_unknown=True, ignore_case=ignore_case)
@@ -100,14 +103,17 @@ def score_recogniser(
         )
     values = task.report({name: torch.tensor(sums[name], dtype=torch.float64) for name in task.statistics})
     references, texts = [transcripts.texts[row] for row in rows], [clip.greedy for clip in clips]
-    report = ErrorReport(references, texts, transcripts.recased)
+    if is_unspaced("".join(references)):
+        say("The references are in a script without spaces, so the WER counts each character as a word.")
+    compare = partial(ErrorReport, ignore_case=transcripts.recased, whole_letters=bool(vocabulary.orthography))
+    report = compare(references, texts)
     if decoder.search and backend.ranks.leader:
         values |= {f"greedy_{name}": rate for name, rate in error_rates(report.total).items()}
         unseen = np.flatnonzero(~seen[rows]).tolist()
         chunks, wanted = [clips[x].chunks for x in unseen], [references[x] for x in unseen]
         searched = search(decoder, chunks, wanted, transcripts.recased, options.tune and bool(unseen))
         found = dict(zip(unseen, searched.texts, strict=True))
-        report = ErrorReport(references, [found.get(*x) for x in enumerate(texts)], transcripts.recased)
+        report = compare(references, [found.get(*x) for x in enumerate(texts)])
         if options.decoding.lm:
             values |= searched.weights._asdict() | {"seen_by_lm": len(rows) - len(unseen)}
     values |= report.values() | {"ntokens": int(transcripts.counts[rows].sum()), "nsentences": len(rows)}
@@ -124,7 +130,7 @@ def _seen_by_the_language_model(
     """
     if not (decoder.search and (model := decoder.search.model)):
         return np.zeros(len(manifest), bool)
-    seen = seen_sentences(model, list(map(decoder.search.words_for_the_model, transcripts.texts)))
+    seen = seen_sentences(model, list(map(decoder.search.units.split, transcripts.texts)))
     if seen.any():
         parts = (part for part in manifest.parts if is_held_out(part.file.name.removesuffix(".tsv")))
         trained = set().union(*(train_sentences(part.file.parent) for part in parts))

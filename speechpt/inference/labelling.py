@@ -12,6 +12,7 @@ from typing import NamedTuple
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.data.manifest import MODEL_LABELLED, Manifest, format_manifest
 from speechpt.data.origins import ORIGINS, StoredOrigins, format_origins, row_key
+from speechpt.data.orthographies import orthography_files
 from speechpt.errors import UserError, without_secrets
 from speechpt.prepare.writing import as_lines, write_splits
 from speechpt.text.decoding import Word, text_of
@@ -99,6 +100,7 @@ class Labels:
             f"{self._split}.ltr": as_lines(spelled),
             DICTIONARY: as_lines(f"{symbol} {times}" for symbol, times in symbols.most_common()),
         }
+        files |= orthography_files(vocabulary.orthography, [self._split])
         write_splits(self._outputs, [self._split], files | self._listing(manifest, kept), keep_labels=False)
         say(
             f"Kept {len(kept):,} of {count(len(manifest), 'clip')}, {hours:,.2f} hours, with a confidence of "

@@ -6,10 +6,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from speechpt.text.beam_search import Candidates, Weights
+from speechpt.text.beam_search import Candidates
 from speechpt.text.decoder import Decoder
 from speechpt.text.decoding import Word, text_of
 from speechpt.text.error_report import ErrorReport
+from speechpt.text.units import Weights
 from speechpt.util.console import progress_bar
 
 FOLDS = 5  # of consecutive clips, since a manifest keeps a speaker's together

@@ -3,32 +3,25 @@
     log p(text | audio) + lm_weight * (log p(text) + UNKNOWN_COST * unknown words) + word_score * words + hotwords
 
 where p(text | audio) adds up every path that spells the text. Any word is possible, whether the language model has it
-or not.
+or not. `units.py` has the language model's part.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from speechpt.text.decoding import Word, words_of_path
 from speechpt.text.hotwords import Hotwords
-from speechpt.text.kneser_ney import END
-from speechpt.text.language_model import LanguageModel, State
-from speechpt.text.lm_text import tokens
-from speechpt.text.vocabulary import Vocabulary, composed, is_unspaced
+from speechpt.text.language_model import LanguageModel
+from speechpt.text.units import Weights, units_for
+from speechpt.text.vocabulary import Vocabulary
 
-UNKNOWN_COST = -23.0  # nats, beyond the language model's own `<unk>`, which stands for all unknown words together
 LEAST_LOG_PROB = -5.0  # of a symbol that is tried
 MOST_SYMBOLS = 12  # tried in one frame
 MARGIN = 14.0  # nats below the best text, beyond which one leaves the beam
 CHUNK_FRAMES = 3000  # a longer recording is cut at pauses, so that many cores can share it
-
-
-class Weights(NamedTuple):
-    lm_weight: float
-    word_score: float
 
 
 class Candidates(NamedTuple):
@@ -111,12 +104,11 @@ def words_of_chunks(paths: Iterable[Path], vocabulary: Vocabulary) -> list[Word]
 class _Text:
     """The beginning of a text, and all of its score that does not come from the audio."""
 
-    __slots__ = ("children", "last", "match", "score", "settled", "state", "word")
+    __slots__ = ("children", "context", "last", "match", "score", "settled")
 
-    def __init__(self, last: int, word: str, state: State, match: str, settled: float, provisional: float) -> None:
+    def __init__(self, last: int, context: Hashable, match: str, settled: float, provisional: float) -> None:
         self.last = last  # the id of its last symbol
-        self.word = word  # the letters of the word in progress
-        self.state = state
+        self.context = context  # of the language model
         self.match = match
         self.settled = settled  # the score of its finished words
         self.score = settled + provisional
@@ -136,17 +128,14 @@ class BeamSearch:
         self.model = model
         self.hotwords = Hotwords(hotwords, vocabulary)
         self.beam = beam
-        self._case = model.case_for(vocabulary) if model else "keep"
+        self.units = units_for(vocabulary, model, self.hotwords.words)
         self._space = min(vocabulary.word_ends, default=-1)
-        every_symbol = vocabulary.symbols_are_words or not vocabulary.word_ends
-        by_character = not model or model.has_single_characters()
-        self._is_a_word = [every_symbol or (by_character and is_unspaced(symbol)) for symbol in vocabulary.symbols]
 
     def __call__(self, job: tuple[Candidates, Weights]) -> Path:
         """Return the likeliest path of the best text."""
         candidates, weights = job
         blank = self.vocabulary.blank
-        start = _Text(self._space, "", self.model and self.model.start(), self.hotwords.follow("", " ")[0], 0.0, 0.0)
+        start = _Text(self._space, self.units.start(), self.hotwords.follow("", " ")[0], 0.0, 0.0)
         beam: _Beam = {start: [1.0, 0.0, None, None]}
         del start  # a text holds its children, so the first would keep all others in memory
         counts = np.isfinite(candidates.log_probs).sum(1).tolist()
@@ -208,7 +197,7 @@ class BeamSearch:
         if len(ranked) > self.beam:  # of texts that differ only long ago, the worse cannot catch up
             futures: dict[tuple, _Text] = {}
             for text in ranked:
-                futures.setdefault((text.state, text.word, text.last, text.match), text)
+                futures.setdefault((text.context, text.last, text.match), text)
             ranked = list(futures.values())[: self.beam]
         scale = 1 / (beam[ranked[0]][0] + beam[ranked[0]][1])
         for text in ranked:
@@ -225,7 +214,7 @@ class BeamSearch:
             )
 
         def score(text: _Text) -> float:
-            end = weights.lm_weight * self.model.score(text.state, END)[0] if self.model else 0
+            end = self.units.end(text.context, weights)
             return math.log(sum(probability for probability, _ in ended[text])) + text.settled + end
 
         return max(ended[max(ended, key=score)], key=lambda way: way[0])[1]
@@ -236,39 +225,10 @@ class BeamSearch:
             return text
         if child := text.children.get(index):
             return child
-        if index == self._space:
-            letters, finished, word = " ", [text.word], ""
-        elif self._is_a_word[index]:
-            symbol = self.vocabulary.symbols[index]
-            letters, finished, word = symbol + " " * self.vocabulary.symbols_are_words, [text.word, symbol], ""
-        else:
-            letters = self.vocabulary.symbols[index]
-            finished, word = [], text.word + letters
-        match, settled = self.hotwords.follow(text.match, letters)
-        settled += text.settled
-        state = text.state
-        for done in filter(None, finished):
-            settled += weights.word_score
-            if self.model:
-                looked_up = self._as_in_the_model(done)
-                log_prob, state = self.model.score(state, looked_up)
-                is_known = looked_up in self.model or done in self.hotwords.words
-                settled += weights.lm_weight * (log_prob + (0 if is_known else UNKNOWN_COST))
-        provisional = self.hotwords.advance(match)
-        # A word that can only end as an unknown one pays now, and so leaves the beam early.
-        if (
-            word
-            and self.model
-            and not (self.model.begins_a_word(self._as_in_the_model(word)) or word in self.hotwords.beginnings)
-        ):
-            provisional += weights.lm_weight * UNKNOWN_COST
-        text.children[index] = _Text(index, word, state, match, settled, provisional)
+        is_space = index == self._space
+        letters = " " if is_space else self.vocabulary.symbols[index] + " " * self.vocabulary.symbols_are_words
+        match, bonus = self.hotwords.follow(text.match, letters)
+        context, gained, provisional = self.units.extend(text.context, None if is_space else index, weights)
+        settled = text.settled + bonus + gained
+        text.children[index] = _Text(index, context, match, settled, provisional + self.hotwords.advance(match))
         return text.children[index]
-
-    def words_for_the_model(self, text: str) -> list[str]:
-        """Split a text as the search would give it to the language model."""
-        text = {"lower": str.lower, "upper": str.upper}.get(self.vocabulary.case, str)(text)
-        return list(map(self._as_in_the_model, tokens(text, self.vocabulary)))
-
-    def _as_in_the_model(self, word: str) -> str:
-        return composed(word.lower() if self._case == "lower" else word.upper() if self._case == "upper" else word)

@@ -11,9 +11,10 @@ import numpy as np
 
 from speechpt.audio.clips import AudioError
 from speechpt.errors import UserError
-from speechpt.text.beam_search import LEAST_LOG_PROB, BeamSearch, Candidates, Path, Weights, in_chunks, words_of_chunks
+from speechpt.text.beam_search import LEAST_LOG_PROB, BeamSearch, Candidates, Path, in_chunks, words_of_chunks
 from speechpt.text.decoding import Word, greedy
 from speechpt.text.language_model import LanguageModel
+from speechpt.text.units import Weights
 from speechpt.text.vocabulary import Vocabulary
 from speechpt.util.process import usable_cores
 from speechpt.util.workers import MAX_WORKERS, Workers

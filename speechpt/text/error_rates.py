@@ -5,18 +5,27 @@ from collections import Counter
 
 import jiwer
 
-from speechpt.text.vocabulary import composed
+from speechpt.text.letters import composed, letters_in
+from speechpt.text.vocabulary import split_unspaced, without_gaps
 
 KINDS = ("substitutions", "deletions", "insertions")
 
 
-def count_errors(reference: str, hypothesis: str) -> Counter[str]:
-    """Count the reference's words and characters, and the edits of each. A space counts as a character."""
-    reference, hypothesis = _plain(reference), _plain(hypothesis)
-    words, characters = jiwer.process_words(reference, hypothesis), jiwer.process_characters(reference, hypothesis)
+def count_errors(reference: str, hypothesis: str, whole_letters: bool = False) -> Counter[str]:
+    """Count the reference's words and characters, and the edits of each. A space counts as a character.
+
+    In a script without spaces, each character is a word, and spaces between those do not count. With `whole_letters`,
+    a letter and its marks are one character, whether or not Unicode composes them.
+    """
+    said, heard = _words(reference), _words(hypothesis)
+    words = jiwer.process_words(" ".join(said), " ".join(heard))
+    reference, hypothesis = (without_gaps(" ".join(composed(x).split())) for x in (reference, hypothesis))
+    if whole_letters:
+        reference, hypothesis = _one_code_each(letters_in(reference), letters_in(hypothesis))
+    characters = jiwer.process_characters(reference, hypothesis)
     edits = {kind: getattr(words, kind) for kind in KINDS}
     return Counter(
-        words=len(reference.split()),
+        words=len(said),
         characters=len(reference),
         wrong_words=sum(edits.values()),
         wrong_characters=sum(getattr(characters, kind) for kind in KINDS),
@@ -26,18 +35,24 @@ def count_errors(reference: str, hypothesis: str) -> Counter[str]:
 
 def substituted_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
     """Return each of the reference's words that another replaced, with that other."""
-    reference, hypothesis = _plain(reference), _plain(hypothesis)
-    said, heard = reference.split(), hypothesis.split()
+    said, heard = _words(reference), _words(hypothesis)
     return [
         pair
-        for x in jiwer.process_words(reference, hypothesis).alignments[0]
+        for x in jiwer.process_words(" ".join(said), " ".join(heard)).alignments[0]
         if x.type == "substitute"
         for pair in zip(said[x.ref_start_idx : x.ref_end_idx], heard[x.hyp_start_idx : x.hyp_end_idx], strict=True)
     ]
 
 
-def _plain(text: str) -> str:
-    return " ".join(composed(text).split())
+def _words(text: str) -> list[str]:
+    return split_unspaced(composed(text))
+
+
+def _one_code_each(*texts: list[str]) -> list[str]:
+    """Join each text's letters, with a private character for each that has several code points."""
+    long = {x for letters in texts for x in letters if len(x) > 1}
+    codes = {letter: chr(0xF0000 + number) for number, letter in enumerate(long)}
+    return ["".join(codes.get(x, x) for x in letters) for letters in texts]
 
 
 def error_rates(counts: Counter[str]) -> dict[str, float]:

@@ -17,12 +17,18 @@ RESAMPLES = 2000
 
 
 class ErrorReport:
-    def __init__(self, references: Sequence[str], hypotheses: Sequence[str], ignore_case: bool = False) -> None:
+    def __init__(
+        self,
+        references: Sequence[str],
+        hypotheses: Sequence[str],
+        ignore_case: bool = False,
+        whole_letters: bool = False,
+    ) -> None:
         self.references, self.hypotheses = references, hypotheses
         self._compared = [
             (x.casefold(), y.casefold()) if ignore_case else (x, y) for x, y in zip(references, hypotheses, strict=True)
         ]
-        self.counts = [count_errors(*pair) for pair in self._compared]
+        self.counts = [count_errors(*pair, whole_letters) for pair in self._compared]
         self.total: Counter[str] = Counter()
         for counts in self.counts:
             self.total.update(counts)

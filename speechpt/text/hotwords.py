@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from speechpt.text.letters import decomposed
+from speechpt.text.lm_text import orthography_for
 from speechpt.text.normalise import normalise
-from speechpt.text.vocabulary import Vocabulary, is_unspaced
+from speechpt.text.vocabulary import Vocabulary, is_unspaced, without_gaps
 from speechpt.util.console import say
 
 BONUS = 10.0  # nats for each time that one is said
@@ -19,7 +21,9 @@ class Hotwords:
         self._whole: set[str] = set()
         self._advance: dict[str, float] = {}  # by match
         self.words: set[str] = set()
-        for phrase in filter(None, normalise(list(phrases), vocabulary.case)[0]):
+        phrases = list(phrases)
+        phrases = normalise(phrases, vocabulary.case, orthography=orthography_for(phrases, vocabulary))[0]
+        for phrase in filter(None, phrases if vocabulary.symbols_are_words else map(without_gaps, phrases)):
             if not all(map(vocabulary.can_spell, phrase.split())):
                 say(f"Warning: the model has no letters to spell the hotword {phrase!r}, so it has no effect.")
                 continue
@@ -28,16 +32,16 @@ class Hotwords:
                 phrase = " " * (not is_unspaced(phrase[0])) + phrase + " " * (not is_unspaced(phrase[-1]))
             else:
                 phrase = phrase.replace(" ", "")
+            phrase = decomposed(phrase)  # a head may have a letter and its marks as one symbol, or as several
             self._whole.add(phrase)
             for length in range(1, len(phrase)):
                 match = phrase[:length]
                 self._advance[match] = max(self._advance.get(match, 0), BONUS * len(match.strip()) / (len(phrase) + 1))
-        self.beginnings = {word[:length] for word in self.words for length in range(1, len(word) + 1)}
 
     def follow(self, match: str, letters: str) -> tuple[str, float]:
         """Return the match after these letters, and the bonus of the hotwords that they complete."""
         earned = 0.0
-        for letter in letters if self._whole else ():
+        for letter in decomposed(letters) if self._whole else ():
             ends = [(match + letter)[first:] for first in range(len(match) + 1)]
             earned += BONUS * any(end in self._whole for end in ends)
             match = next((end for end in ends if end in self._advance), "")

@@ -1,30 +1,71 @@
-"""The text of a language model: read, normalised as transcripts are, and fitted to an acoustic model's letters."""
+"""The text of a language model: normalised as transcripts are, and fitted to an acoustic model's letters."""
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from speechpt.errors import UserError
 from speechpt.text.kneser_ney import UNKNOWN
-from speechpt.text.normalise import normalise
-from speechpt.text.vocabulary import WORD_END, Vocabulary, composed, split_unspaced
+from speechpt.text.letters import composed, decomposed
+from speechpt.text.lookalikes import folds_into
+from speechpt.text.normalise import normalise, usual_case
+from speechpt.text.orthography import Orthography
+from speechpt.text.proposal import propose
+from speechpt.text.vocabulary import WORD_END, Vocabulary, split_unspaced
 from speechpt.util.console import count, say
-from speechpt.util.paths import Place
-from speechpt.util.text_files import read_lines
 
-MANY_WORDS = 50_000_000  # which take several GB here. KenLM's `lmplz` works on a disk.
+_JUDGED = 20_000  # lines, from which an orthography is proposed
 
 
-def read_sentences(
-    files: Sequence[Place], vocabulary: Vocabulary | None, held_out: Collection[str] = ()
+class Text(NamedTuple):
+    name: str
+    lines: list[str]
+    applied: Orthography | None = None  # that it is already in, as a manifest's labels are
+
+
+class HeldOutText(NamedTuple):
+    sentences: Collection[str] = ()  # their `letters_of`
+    orthographies: Collection[Orthography] = ()  # that they are in
+
+
+def orthography_for(lines: Sequence[str], vocabulary: Vocabulary | None) -> Orthography:
+    """Return the rules for a text: a model's own, or else those that the text shows and the model can write."""
+    rules = vocabulary and vocabulary.orthography
+    if not rules:
+        rules = propose(lines[:: max(1, len(lines) // _JUDGED)])
+    if not vocabulary:
+        return rules
+    if not vocabulary.orthography:
+        rules = Orthography(
+            keep=tuple(x for x in rules.keep if x in vocabulary.letters),
+            keep_before_letters=tuple(x for x in rules.keep_before_letters if x in vocabulary.letters),
+        )
+    alphabet = "".join(set().union(*lines))
+    present = set(alphabet.lower() + decomposed(alphabet) + "'")
+    folds = {old: new for old, new in folds_into(vocabulary.letters).items() if present.issuperset(old)}
+    return replace(rules, map=tuple(sorted((folds | dict(rules.map)).items())))
+
+
+def sentences_of(
+    texts: Sequence[Text], vocabulary: Vocabulary | None, orthography: Orthography | None, held_out: HeldOutText
 ) -> Iterator[list[str]]:
-    """Yield the words of each line whose `letters_of` are not `held_out`. An unspellable one becomes `<unk>`."""
-    lines = _read(files)
+    """Yield the words of each line that is not held out. An unspellable one becomes `<unk>`.
+
+    `orthography` is that of the manifests, which counts where there is no model.
+    """
+    written = [line for text in texts for line in text.lines]
+    lines, rules = written, orthography
     if not (vocabulary and vocabulary.symbols_are_words):  # phonemes are taken as they are
-        lines, removed = normalise(lines, vocabulary.case if vocabulary else "auto")
-        if removed:
-            say(f"Removed from the text: {_commonest(removed)}.")
-    if held_out and (dropped := len(lines) - len(lines := [x for x in lines if letters_of(x) not in held_out])):
-        say(f"Leaving out {count(dropped, 'line')} of the text for being transcripts of held-out speech.")
+        rules = orthography if orthography and not vocabulary else orthography_for(written, vocabulary)
+        lines = _normalised(texts, rules, vocabulary.case if vocabulary else rules.case)
+    if held_out.sentences:
+        others = [x for x in held_out.orthographies if x != rules and (x.map or x.delete or x.language)]
+        spellings = zip(lines, written, *(normalise(written, orthography=x)[0] for x in others), strict=True)
+        lines = [own[0] for own in spellings if not any(letters_of(x) in held_out.sentences for x in own)]
+        if dropped := len(written) - len(lines):
+            say(f"Leaving out {count(dropped, 'line')} of the text for being transcripts of held-out speech.")
     words = 0
     unspelled: Counter[str] = Counter()
     for line in filter(str.strip, lines):
@@ -35,26 +76,26 @@ def read_sentences(
             sentence = [UNKNOWN if word in unspelled else word for word in sentence]
         yield sentence
     if not words:
-        raise UserError(f"there are no words in {', '.join(map(str, files))}. Give text, with a sentence on each line.")
+        names = ", ".join(text.name for text in texts)
+        raise UserError(f"there are no words in {names}. Give text, with a sentence on each line.")
     say(f"Read {count(words, 'word')}.")
     if vocabulary and unspelled:
         _report_unspelled(unspelled, words, vocabulary)
 
 
-def _read(files: Sequence[Place]) -> list[str]:
-    lines = []
-    words = 0
-    for file in files:
-        if file.name.endswith(".ltr"):
-            raise UserError(f"{file} has single letters. Give the .wrd file beside it, which has the words.")
-        for line in read_lines(file):
-            lines.append(line)
-            before, words = words, words + len(split_unspaced(line))
-            if before <= MANY_WORDS < words:
-                say(
-                    f"Warning: with {file}, the text has over {MANY_WORDS:,} words, and each million takes about "
-                    "0.15 GB of memory here. KenLM's `lmplz` needs far less, and --lm takes its files."
-                )
+def _normalised(texts: Sequence[Text], rules: Orthography, case: str) -> list[str]:
+    """Return the lines of all the texts, in order. A replacement is not made twice."""
+    if case == "auto":
+        case = usual_case([line for text in texts for line in text.lines])
+    lines: list[str] = []
+    removed: Counter[str] = Counter()
+    for applied, group in itertools.groupby(texts, lambda text: text.applied):
+        own = replace(rules, map=tuple(x for x in rules.map if not applied or x not in applied.map))
+        cleaned, theirs = normalise([line for text in group for line in text.lines], case, orthography=own)
+        lines += cleaned
+        removed += theirs
+    if removed:
+        say(f"Removed from the text: {_commonest(removed)}.")
     return lines
 
 

@@ -147,7 +147,7 @@ def format_orthography(orthography: Orthography, title: str = "The spelling rule
 
 def _written(item: str) -> str:
     """Write by their code points the characters that would not show, or would be read as the file's own syntax."""
-    syntax = " ◌#,>→[]" + "\"'" * (len(item) > 1)
+    syntax = " ◌#,;>→[]" + "\"'" * (len(item) > 1)
     text = "".join(x if x.isprintable() and x not in syntax else f"U+{ord(x):04X}" for x in item)
     return visible(text if _CODE_POINT.sub(_character, text) == item else "".join(f"U+{ord(x):04X}" for x in item))
 

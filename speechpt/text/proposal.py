@@ -71,7 +71,7 @@ def _signs_in_words(tokens: Counter[str], line_ends: Counter[str]) -> tuple[set[
         if sign in "/|" and start > max(inside, end + last, other):
             before_letters.add(sign)
         elif sign in _ENDS_A_CLAUSE and (share >= 0.25 or (words >= 3 and words >= 0.02 * tokens.total())):
-            ends_words = sign == ":" or (sign == "?" and end > last)
+            ends_words = sign == ":" or (sign == "?" and end >= max(1, last))
             (keep if ends_words else before_letters).add(sign)
         elif share > 0.5 and sign in _RARE_IN_PROSE and not _is_catalan(sign, tokens):
             keep.add(sign)

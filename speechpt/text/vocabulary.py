@@ -19,6 +19,7 @@ SPECIALS = ("<pad>", "<s>", "</s>", "<unk>")
 _SPECIAL = re.compile(r"<.+>|\[.+\]|\{.+\}|\+\+.+\+\+|!SIL|!sil")
 _TOKENIZERS = re.compile(r"[<\[](pad|/?s|unk|blank|ctc_blank|bos|eos|cls|sep|mask|unused\d*)[>\]]", re.IGNORECASE)
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+_GAP = re.compile(f"(?<=[{UNSPACED}]) (?=[{UNSPACED}])")
 _ENTRY = re.compile(
     r"""("(?:[^"]|"")+"|[,;]|[^\s,;]+|\S+)(?:\s+|[,;] ?)"?[0-9][0-9.,' ]{0,20}"?( #fairseq:overwrite)?"""
 )
@@ -135,6 +136,11 @@ def spell(words: str, orthography: Orthography | None = None) -> str:
 def split_unspaced(text: str) -> list[str]:
     """Split into words, and into single characters where the script has no spaces."""
     return _UNSPACED.sub(r" \g<0> ", text).split()
+
+
+def without_gaps(text: str) -> str:
+    """Remove the spaces between characters of a script that needs none."""
+    return _GAP.sub("", text)
 
 
 def is_unspaced(text: str) -> bool:

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from speechpt import UserError, lm
 from speechpt.text import beam_search
-from speechpt.text.beam_search import UNKNOWN_COST
 from speechpt.text.decoder import Decoder, Decoding
 from speechpt.text.decoding import text_of
 from speechpt.text.kneser_ney import arpa, estimate
+from speechpt.text.units import UNKNOWN_COST
 from speechpt.text.vocabulary import Vocabulary
 
 kenlm = pytest.importorskip("kenlm")

@@ -1,0 +1,276 @@
+"""Take the sentences from a file of text, which may be keyed, tabular, timed or marked up."""
+
+import csv
+import html
+import itertools
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from speechpt.errors import UserError
+from speechpt.prepare.importers.columns import columns
+from speechpt.text.lm_text import letters_of
+from speechpt.text.vocabulary import split_unspaced
+from speechpt.util.console import count, say
+from speechpt.util.paths import Place
+from speechpt.util.text_files import read_lines
+
+_JUDGED = 1000  # lines
+_MOST = 0.8
+_MOST_KEYS = 7  # fields before the words, as an STM file has
+_CODE = re.compile(r"(?!</s>)\S*[\d_/\\]\S*|\S+\.(?:wav|flac|mp3|ogg|opus|m4a|sph)", re.IGNORECASE)
+_TONED = re.compile(r"(?:[^\W\d_]+\d{1,2})+\W*")  # a word with tone numbers
+_FIELD = re.compile(r"\s*(<[^\s<>]+>|[^\s|;,]+(?:,\d+)?)[\s|;,]*")
+_WRAPPED = (  # Festival's prompts, Sphinx's and sclite's transcripts, and lyrics
+    re.compile(r'\(\s*\S+\s+"(.*)"\s*\)'),
+    re.compile(r"(.*?)\s*\(\S*[\d_]\S*(?: -?\d+)?\)"),
+    re.compile(r"(?:\[\d+:\d\d[.:\d]*\])+(.*)"),
+)
+_TIERED = {  # how such a file's lines of text begin, and its other lines
+    "CoNLL-U": (r"#\s*text\s*=", r"\d+\t"),
+    "CHAT": (r"\*\w+:\s", r"[@%]\w"),
+    "Toolbox": (r"\\(?:tx|t|text|trs|utt)\s", r"\\\w"),
+}
+_USFM_NOTE = re.compile(
+    r"\\(f|x|fig) .*?\\\1\*|\|[^\\]*(?=\\)|^\\(?:id|ide|h|toc\d|rem|c|r)\b.*|\\v \S+|\\\+?[a-z]+\d?\*?"
+)
+
+
+class Taken(NamedTuple):
+    lines: list[str]
+    what: str  # that was taken
+    doubt: str = ""
+
+
+def read_sentences(file: Place) -> list[str]:
+    """Return the lines of spoken words. Say what was taken, unless that is the whole file."""
+    if taken := read_timed(file):
+        return _reported(file, taken)
+    lines = list(read_lines(file))
+    top = _sample(lines)
+    if file.name.endswith(".ltr") or _most(top, lambda line: re.fullmatch(r"(?:\S{1,3} )+\|", line)):
+        raise UserError(f"{file} has single letters. Give the .wrd file beside it, which has the words.")
+    if "\\data\\" in top:
+        raise UserError(f"{file} is a language model already. Give it to --lm, or give text here.")
+    if file.name.endswith(".wrd"):
+        return lines
+    readers = (_json, _markup, _tiered, _wrapped, _table, _keyed)
+    if taken := next(filter(None, (read(lines) for read in readers)), None):
+        return _reported(file, taken)
+    words = [word for line in top for word in line.split()]
+    if sum(bool(_CODE.fullmatch(x) and not _TONED.fullmatch(x)) for x in words) > 0.25 * len(words):
+        say(f"Warning: much of {file} is numbers and codes, as in {top[0][:80]!r}. Give a sentence on each line.")
+    return lines
+
+
+def _reported(file: Place, taken: Taken) -> list[str]:
+    top = _sample(taken.lines)
+    if not any(x.isalpha() for line in top for x in line):
+        raise UserError(f"{file} has no words: {taken.what} would be taken. Give text, with a sentence on each line.")
+    say(f"{file}: taking {taken.what}, such as {top[0][:60]!r}.")
+    if taken.doubt:
+        say(f"Warning: in {file}, {taken.doubt}. To use other text, save it alone, with a sentence on each line.")
+    elif len(top) > 2 and _most(top, lambda line: " " not in line and line.lower() != line.upper()):
+        say(f"Warning: {file} lists single words, from which a model learns nothing of their order or frequency.")
+    return taken.lines
+
+
+def _sample(lines: Sequence[str]) -> list[str]:
+    return list(itertools.islice(filter(None, (line[:5000].strip() for line in lines)), _JUDGED))
+
+
+def _most(items: Sequence[Any], test: Callable[[Any], object]) -> bool:
+    return sum(map(bool, map(test, items))) >= _MOST * len(items) > 0
+
+
+def read_timed(file: Place) -> Taken | None:
+    """Read subtitles and annotations as `manifest` does."""
+    return None
+
+
+def json_values(lines: Sequence[str]) -> list[Any] | None:
+    """Return the file's one value, or that of each line. A line that is not JSON is passed over."""
+    if not (top := _sample(lines[:50])) or not re.match(r'[\[{]\s*(?:["\[{]|$)', top[0]):
+        return None
+
+    def parsed(text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            return None
+
+    values = [parsed("\n".join(lines))]
+    return [x for x in (values if values[0] else map(parsed, lines)) if isinstance(x, dict | list)] or None
+
+
+def _json(lines: Sequence[str]) -> Taken | None:
+    if not (values := json_values(lines)):
+        return None
+    by_key: dict[str, list[str]] = defaultdict(list)
+    for key, text in _strings(values, ""):
+        by_key[key] += text.encode(errors="replace").decode().splitlines()
+    names = [f'the values of "{key}"' if key else "its strings" for key in by_key]
+    if len(by_key) > 3 and all(len(x) == 1 for x in by_key.values()) and "text" not in columns(tuple(by_key)):
+        return Taken([x for own in by_key.values() for x in own], "its values")  # the keys are ids
+    at, doubt = _text_column(list(by_key.values()), list(by_key))
+    taken = Taken(list(by_key.values())[at], names[at], doubt) if by_key else Taken([], "its strings")
+    objects = len(values) if len(values) > 1 else 0
+    if objects and (broken := sum(map(bool, map(str.strip, lines))) - objects):
+        return taken._replace(doubt=f"{count(broken, 'line')} could not be read as JSON")
+    return taken
+
+
+def _strings(value: Any, key: str, depth: int = 0) -> Iterator[tuple[str, str]]:
+    """Yield each string under its key. A recording's `segments` stand for its whole text."""
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, list) and depth < 20:
+        for item in value:
+            yield from _strings(item, key, depth + 1)
+    elif isinstance(value, dict) and depth < 20:
+        parts = next((name for name in ("segments", "chunks") if value.get(name)), None)
+        for name in [parts] if parts else value:
+            yield from _strings(value[name], name, depth + 1)
+
+
+def _markup(lines: Sequence[str]) -> Taken | None:
+    first = "".join(_sample(lines[:50])[:1])
+    if first.startswith("\\id "):
+        return Taken([_USFM_NOTE.sub(" ", line) for line in lines], "the text without USFM's markers and notes")
+    if first.startswith("{\\rtf"):
+        return Taken([], "nothing of an RTF file")
+    if not re.match(r"<(?:\?xml|!DOCTYPE|html|doc|tt|TEI|mediawiki|text|corpus|p)\b", first, re.IGNORECASE):
+        return None
+    text = re.sub(r"<(script|style|head|teiHeader)\b(?:(?!<\1\b).)*?</\1>", "", "\n".join(lines), flags=re.I | re.S)
+    text = re.sub(r"</?(?:a|b|i|u|em|strong|span|font|w)\b[^<>]*>", "", text, flags=re.IGNORECASE)
+    doubt = "" if first.startswith("<doc") else "everything between the tags counts as text, also titles and notes"
+    return Taken(html.unescape(re.sub(r"<[^<>]*>", "\n", text)).split("\n"), "the text between its tags", doubt)
+
+
+def _tiered(lines: Sequence[str]) -> Taken | None:
+    top = _sample(lines)
+    for name, (spoken, other) in _TIERED.items():
+        own, others = (sum(bool(re.match(pattern, line)) for line in top) for pattern in (spoken, other))
+        if own and own + others > len(top) / 2:
+            joined = re.sub(r"\n[ \t]+(?=\S)", " ", "\n".join(lines)).split("\n")  # an indented line goes on
+            return Taken(
+                [x[match.end() :] for x in joined if (match := re.match(spoken, x))], f"{name}'s lines of text"
+            )
+    return None
+
+
+def _wrapped(lines: Sequence[str]) -> Taken | None:
+    top = _sample(lines)
+    for pattern in _WRAPPED:
+        if _most(top, pattern.fullmatch):
+            matches = (pattern.fullmatch(line.strip()) if len(line) < 5000 else None for line in lines)
+            words = [match[1] if match else line for match, line in zip(matches, lines, strict=True)]
+            return Taken(words, "the words without each line's id or time")
+    return None
+
+
+def split_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
+    """Split a table into its cells. Quotes matter only where the separator is also punctuation."""
+    if separator in ",;":
+        try:
+            return [
+                [x.strip() for x in row]
+                for row in csv.reader((f"{x}\n" for x in lines), delimiter=separator, skipinitialspace=True)
+            ]
+        except csv.Error:  # a quote that is never closed
+            pass
+    return [[x.strip() for x in line.split(separator)] for line in lines]
+
+
+def _table(lines: Sequence[str]) -> Taken | None:
+    """A table has one number of cells in most rows. With commas or semicolons, it needs a header or ids as well."""
+    top = [line[:5000] for line in itertools.islice(filter(str.strip, lines), _JUDGED)]
+    for separator in "\t|;,":
+        rows = [row for row in split_rows(top, separator) if any(row)]
+        header = next((n for n, row in enumerate(rows[:6]) if _is_header(row, rows[n + 1 :])), -1)
+        body = rows[header + 1 :]
+        if header >= 0 and len(rows[header]) - 1 == columns(tuple(rows[header])).get("text"):
+            body = [row[: len(rows[header])] for row in body]  # a last column of text may hold the separator
+        width = Counter(map(len, body)).most_common(1)[0][0] if body else 0
+        whole = [row for row in body if len(row) == width]
+        if width < 2 or len(whole) < _MOST * len(body):
+            continue
+        cells = [list(column) for column in zip(*whole, strict=True)]
+        has_ids = len(body) > 1 and any(_most(column, _CODE.fullmatch) for column in cells)
+        if header < 0 and not has_ids and (separator in ",;" or sum(map(any, cells)) < 2 or len(body) < 2):
+            continue
+        names = (rows[header] if header >= 0 else [])[:width]
+        at, doubt = _text_column(cells, names + [str(n) for n in range(len(names) + 1, width + 1)])
+        every = [row for row in split_rows(lines, separator) if any(row)][header + 1 :]
+        is_last = at == width - 1  # and so may hold the separator
+        texts = [" ".join(row[at:] if is_last else row[at : at + 1]) for row in every if row[:width] != names]
+        return Taken([" ".join(x.split()) for x in texts], f"the column {names[at] if names[at:] else at + 1}", doubt)
+    return None
+
+
+def _is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """A header names a known column, or has a name above a column of ids."""
+    if len(row) < 2 or any(len(cell.split()) > 4 or _CODE.fullmatch(cell.replace("_", "")) for cell in row):
+        return False
+    known = columns(tuple(row))
+    has_ids = any(cell and _most([x[n] for x in below if x[n:]], _CODE.fullmatch) for n, cell in enumerate(row))
+    names_text = "text" in known and not any(" " in cell for cell in row)
+    return names_text or (all(row[:2]) and (len(known) > 1 or has_ids))
+
+
+def _text_column(cells: Sequence[Sequence[str]], names: Sequence[str]) -> tuple[int, str]:
+    """Return the column that is named as text or else has the most of it, and any doubt about that choice."""
+    if (named := columns(tuple(names)).get("text")) is not None and any(cells[named]):
+        return named, ""
+    sizes = [sum(len(x) for x in set(column[:_JUDGED]) if not _CODE.fullmatch(x)) for column in cells]
+    rivals = [n for n, size in enumerate(sizes) if size > 0.25 * max(sizes) and _has_sentences(cells[n][:_JUDGED])]
+    if len(rivals) < 2:
+        return (rivals[0] if rivals else sizes.index(max(sizes)) if sizes else 0), ""
+    first, second = rivals[:2]
+    pairs = list(zip(cells[first][:_JUDGED], cells[second], strict=False))
+    if sum(letters_of(a) == letters_of(b) for a, b in pairs) >= len(pairs) / 2:  # LJSpeech's second has no digits
+        return second, ""
+    return first, f"{names[first]} and {names[second]} are both columns of text"
+
+
+def _has_sentences(column: Sequence[str]) -> bool:
+    """Names of speakers and of languages are short, and repeat."""
+    words = sum(len(split_unspaced(cell)) for cell in set(column))
+    return words > 1.5 * len(set(column)) and len(set(column)) > len(column) / 2
+
+
+def _keyed(lines: Sequence[str]) -> Taken | None:
+    """Drop the ids, numbers and times that begin or end most lines, as in Kaldi's `text` and in STM and CTM files."""
+    top = [line for line in _sample(lines) if not line.startswith((";;", "#"))]
+    is_toned = _most([line.split()[-1] for line in top], _TONED.fullmatch)
+
+    def is_code(field: str) -> bool:
+        return bool(_CODE.fullmatch(field)) and not (is_toned and _TONED.fullmatch(field))
+
+    fields = [[x[1] for x in itertools.islice(_FIELD.finditer(line), _MOST_KEYS)] for line in top]
+    places = Counter(n for row in fields for n, field in enumerate(row) if is_code(field))
+    coded = sorted(n for n, times in places.items() if times >= _MOST * len(fields))
+    has_words = [n for n in coded if any(x.isalpha() for line in top for x in _after(line, n + 1))]
+    is_timed = has_words and _most(fields, lambda row: any(re.fullmatch(r"\d+[.:]\d+", x) for x in row[:4]))
+    keys = has_words[-1] + 1 if has_words and (0 in coded or is_timed) else 0
+    is_counted = len(top) > 1 and _most(top, lambda line: re.search(r"\D\s+-?[\d.]+$", line))
+    if len(top) == 1 and keys and not re.search(r"\w[_-]\w|[^\W\d]\d\d", fields[0][0]):  # one line is little evidence
+        return None
+    if not keys and not is_counted:
+        return None
+    rows = [line for line in lines if line.strip() and not line.startswith((";;", "#"))]
+    texts = [_after(x, keys) if keys and any(map(is_code, _FIELD.findall(x[:500])[:keys])) else x for x in rows]
+    texts = [re.sub(r"(?<=\S)\s+-?[\d.]+\s*$", "", x) for x in texts] if is_counted else texts
+    if keys > 2 and _most(texts[:_JUDGED], lambda text: len(text.split()) == 1):  # a word on each line, with its time
+        groups = itertools.groupby(zip(rows, texts, strict=True), lambda pair: pair[0].split()[0])
+        texts = [" ".join(text for _, text in group) for _, group in groups]
+    return Taken(texts, "the words without each line's ids and numbers")
+
+
+def _after(line: str, fields: int) -> str:
+    at = 0
+    for _ in range(fields):
+        at = match.end() if (match := _FIELD.match(line, at)) else len(line)
+    return line[at:]
