@@ -22,9 +22,11 @@ def main(argv: list[str] | None = None) -> int:
     add("source", metavar="SOURCE", help="a folder of recordings, a Kaldi or Common Voice folder, a table, JSON lines")
     add("folder", nargs="?", metavar="DEST", help="the same as --dest")
     add("--dest", metavar="DIR", help="a folder or URL to write to; default: data_manifests")
-    add("--audio-root", metavar="DIR", help="where a list's relative paths start")
+    add("--audio-root", metavar="DIR", help="where the audio of a list or of annotations is")
     add("--columns", metavar="path=NAME,text=NAME", help="what a table's columns mean, by their names or numbers")
-    add("--tier", metavar="NAME", help="the tier to take from ELAN and Praat files")
+    add("--tier", metavar="NAME", help="the tiers, or the subtitles' language, to take; default: the spoken ones")
+    add("--text-ext", metavar="EXT", help="how the transcripts' names end, such as mb.cleaned")
+    add("--speaker-pattern", metavar="REGEX", help="finds the speaker in a recording's name, as '^([^_]+)_' does")
     add("--ext", help="such as flac or wav,mp3; default: every audio format")
     add("--path-must-contain", default="", metavar="S", help="take only the paths that contain S")
     add("--check", action="store_true", help="decode everything; report damaged, silent, clipped and duplicate files")
@@ -51,6 +53,8 @@ def main(argv: list[str] | None = None) -> int:
 
     add = parser.add_argument_group("transcripts").add_argument
     add("--labelled-only", action="store_true", help="leave out the clips that have no transcript")
+    add("--no-labels", action="store_true", help="read no transcript, and list every recording, for pretraining")
+    add("--keep-doubtful", action="store_true", help="keep the labelled clips whose text does not seem to fit them")
     add("--orthography", metavar="FILE", help="the signs to keep, delete or map; default: proposed from the corpus")
     add("--text-case", choices=CASES, default="auto", help="default: auto")
     add("--keep-tags", action="store_true", help="keep each tag, such as <noise> or [laugh], as one symbol")

@@ -10,7 +10,9 @@ from speechpt.audio.clips import EXTENSIONS, Clip
 from speechpt.audio.scan import extension, find_files
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import parse_columns
-from speechpt.prepare.importers.folders import OTHER_EXTENSION, list_folder
+from speechpt.prepare.importers.folders import list_folder
+from speechpt.prepare.importers.hub import describe_configs
+from speechpt.prepare.importers.leftovers import OTHER_EXTENSION, reason_for
 from speechpt.prepare.importers.listing import Listing, without_repeats
 from speechpt.prepare.importers.parquet import read_parquet
 from speechpt.prepare.importers.recognise import read_listing
@@ -30,15 +32,22 @@ def list_source(options: Options, shards: Path) -> tuple[Path, Listing]:
     extensions = frozenset(ext.strip(" *.").lower() for ext in options.ext.split(",")) if options.ext else None
     audio_root = absolute(options.audio_root) if options.audio_root else None
     chosen = parse_columns(options.columns)
-    if parquet := _parquet_files(source, options.path_must_contain):
-        listing: Listing | None = without_repeats(read_parquet(source, parquet, shards, audio_root, chosen))
+    hints = (*(x for x in chosen if x[0] != "text"), ("text", "")) if options.no_labels else chosen
+    listing: Listing | None = None
+    if options.text_ext:
+        if not source.is_dir():
+            raise UserError(f"--text-ext is for a folder of recordings, and {source} is none. Give their folder.")
+    elif parquet := _parquet_files(source, options):
+        listing = without_repeats(read_parquet(source, parquet, shards, audio_root, hints))
     else:
-        listing = read_listing(source, audio_root, chosen)
+        listing = read_listing(source, audio_root, hints)
     if listing:
         say(f"Reading {source} as {listing.kind}.")
         root = Path(os.path.commonpath({os.path.dirname(entry.path) for entry in listing.entries} or [source]))
+        if source.is_dir():
+            _name_unlisted_files(source, listing, options)
     else:
-        root, listing = list_folder(source, extensions or EXTENSIONS, options.tier, annotated=not options.cuts)
+        root, listing = list_folder(source, extensions or EXTENSIONS, options, chosen)
     if chosen and not listing.from_table:
         raise UserError(f"--columns is for a table, and {source} is none. Give the table as the source.")
     if _UNWRITABLE.search(str(root)):
@@ -56,7 +65,7 @@ def list_source(options: Options, shards: Path) -> tuple[Path, Listing]:
             listing.left_out["a manifest cannot hold its name, as with a tab or a line break"].append(ascii(name))
         else:
             kept.append(entry)
-    listing.entries = kept
+    listing.entries = [entry._replace(text=None) for entry in kept] if options.no_labels else kept
     if options.spans:
         _cut_to_spans(listing, root, read_spans(absolute(options.spans)))
     return root, listing
@@ -66,14 +75,43 @@ def name_under(root: Path, path: str) -> str:
     return path[len(str(root)) :].lstrip(os.sep).replace(os.sep, "/")
 
 
-def _parquet_files(source: Path, must_contain: str) -> list[Path]:
-    """Return the source if it is a parquet file, or the parquet files of a folder that holds no recordings."""
+def _parquet_files(source: Path, options: Options) -> list[Path]:
+    """Return the source if it is a parquet or Arrow file, or such files of a folder whose corpus they are."""
     if not source.is_dir():
-        return [source] if extension(source.name) == "parquet" else []
-    if any(extension(name) in EXTENSIONS for _, _, names in os.walk(source) for name in names):
-        return []
-    files = (source / name for name in find_files(source, frozenset({"parquet"})).audio)
-    return [file for file in files if must_contain in str(file)]
+        return [source] if extension(source.name) in ("parquet", "arrow") else []
+    tables, others, _ = find_files(source, frozenset({"parquet", "arrow"}))
+    names = [name for name in tables if extension(name) == "parquet"] or tables
+    names = [name for name in names if not os.path.basename(name).startswith("cache-")]  # what `map` computed
+    recordings = sum(extension(name) in EXTENSIONS for name in others)
+    if recordings:  # a few of them are a repository's samples
+        as_the_hub_writes = r"(^|/)metadata\.parquet$" + r"|\d-of-\d" * (recordings < 10)
+        names = [name for name in names if re.search(as_the_hub_writes, name)]
+    if not options.path_must_contain and not options.no_labels and (configs := describe_configs(names)):
+        raise UserError(f"{source} {configs} To take them all, add --path-must-contain /.")
+    files = [source / name for name in names if options.path_must_contain in str(source / name)]
+    if names and not files and not recordings:
+        raise UserError(f"the path of no file in {source} has {options.path_must_contain!r}. One is {names[0]}.")
+    return files
+
+
+def _name_unlisted_files(source: Path, listing: Listing, options: Options) -> None:
+    """Name the files of a folder that its lists do not lead to."""
+    audio, others, unlistable = find_files(source, EXTENSIONS)
+    listing.left_out |= unlistable
+    used = listing.files | {entry.path for entry in listing.entries}
+    used.update(name for names in listing.left_out.values() for name in names)
+    elsewhere = {os.path.realpath(entry.path) for entry in listing.entries} if len(used) < 100_000 else set()
+    for name in audio:
+        if (path := os.path.join(source, name)) not in used and os.path.realpath(path) not in elsewhere:
+            listing.left_out["the corpus's lists do not name it. To take all recordings, give their folder"].append(
+                name
+            )
+    for name in others:
+        if (path := os.path.join(source, name)) not in used:
+            reason = reason_for(path, f"the source is read as {listing.kind}, which does not use it")
+            if options.path_must_contain not in path and extension(name) in ("parquet", "arrow"):
+                reason = f"its path lacks {options.path_must_contain!r}"
+            listing.left_out[reason].append(name)
 
 
 def _cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[float, float]]]) -> None:

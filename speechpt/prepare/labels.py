@@ -1,4 +1,4 @@
-"""Decide which rows get labels, clean them, and point out doubtful ones."""
+"""Clean the labels, and point out doubtful symbols in them."""
 
 import unicodedata
 from collections import Counter
@@ -24,8 +24,8 @@ _SHARED_SCRIPTS = ("MODIFIER", "COMBINING")
 _SHOWN = 5
 
 
-def clean_transcripts(survey: Survey, options: Options, from_a_list: bool, spelling: Spelling) -> Counter[str]:
-    """Normalise the transcripts, so that all rows or none have one. Return counts of the characters removed."""
+def clean_transcripts(survey: Survey, options: Options, spelling: Spelling) -> Counter[str]:
+    """Normalise the transcripts, and leave out the rows that have no words. Return counts of what was removed."""
     rows = survey.rows
     has_train = any((options.split or row.split or "train") == "train" for row in rows)
     texts, removed = spelling.normalise([row.text or "" for row in rows], has_train)
@@ -34,23 +34,8 @@ def clean_transcripts(survey: Survey, options: Options, from_a_list: bool, spell
             f"the transcript of {with_bar.clip.name} has a `|`, which marks the end of a word in label files. Remove "
             "it, or leave out --raw-text."
         )
-    missing = [row.clip.name for row, text in zip(rows, texts, strict=True) if not text]
-    # Unlabelled clips in a folder may be meant for pretraining. In a list they are more likely omissions.
-    if from_a_list:
-        unlabelled = len(missing) > 0.5 * len(rows)
-    else:
-        labelled = {row.clip.file for row, text in zip(rows, texts, strict=True) if text}
-        unlabelled = len(labelled) < 0.9 * len({row.clip.file for row in rows})
-    if unlabelled and not options.labelled_only:
-        if len(missing) < len(rows):
-            say(
-                f"Warning: writing no labels, because there is no transcript for {count(len(missing), 'clip')} of "
-                f"{len(rows):,}, such as {missing[0]}. --labelled-only leaves those out."
-            )
-        survey.rows = [row._replace(text=None, by_model=False) for row in rows]
-        return Counter()
-    if missing:
-        survey.left_out["it has no transcript"] += missing
+    if missing := [row.name for row, text in zip(rows, texts, strict=True) if not text]:
+        survey.left_out["it has no transcript, or one with no words"] += missing
     survey.rows = [row._replace(text=text) for row, text in zip(rows, texts, strict=True) if text]
     orthography = spelling.orthography or Orthography()
     if not spelling.is_raw:
@@ -67,7 +52,7 @@ def _leave_out_numbers(survey: Survey, orthography: Orthography) -> None:
     if not numbered:
         return
     reason = "its transcript has a number in digits"
-    survey.left_out[reason] += [row.clip.name for row in numbered]
+    survey.left_out[reason] += [row.name for row in numbered]
     unwanted = set(map(id, numbered))
     survey.rows = [row for row in survey.rows if id(row) not in unwanted]
     fix = "These can be read in several ways, so write them as they were spoken."

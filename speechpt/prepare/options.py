@@ -21,6 +21,8 @@ class Options(NamedTuple):
     audio_root: str | None
     columns: str | None
     tier: str | None
+    text_ext: str | None
+    speaker_pattern: str | None
     ext: str | None
     path_must_contain: str
     check: bool
@@ -37,6 +39,8 @@ class Options(NamedTuple):
     min_seconds: float
     silence_floor: float | None
     labelled_only: bool
+    no_labels: bool
+    keep_doubtful: bool
     orthography: str | None
     text_case: str
     keep_tags: bool
@@ -45,6 +49,12 @@ class Options(NamedTuple):
     @property
     def cuts(self) -> bool:
         return self.segment or self.vad or bool(self.spans)
+
+    @property
+    def text_ending(self) -> str:
+        """Return how the names of transcripts end, such as `.mb.cleaned` or `_text.txt`, or nothing if any may."""
+        ending = (self.text_ext or "").strip(" *").lower()
+        return f".{ending}" if ending[:1].isalnum() else ending
 
     @property
     def drops_silence(self) -> bool:
@@ -72,6 +82,14 @@ def check_options(options: Options) -> None:
             raise UserError(f"{flag} {share:g} must be a fraction from 0 to below 1, or end in %: 0.05 is 5%.")
     if sum(shares.values()) >= 1:
         raise UserError("--valid-percent and --test-percent leave nothing for train. Lower them.")
+    if options.no_labels and (options.labelled_only or options.tier or options.text_ext):
+        raise UserError("--no-labels reads no transcript, so it cannot go with --labelled-only, --tier or --text-ext.")
+    try:
+        re.compile(options.speaker_pattern or "")
+    except re.error as error:
+        raise UserError(
+            f"--speaker-pattern is no regular expression: {error}. Write one such as '^([^_]+)_'."
+        ) from None
     if (options.seed or 0) < 0:
         raise UserError(f"--seed {options.seed} must be 0 or more.")
     if options.split is not None and not re.fullmatch(r"[^/\\\t\r\n]+", options.split):

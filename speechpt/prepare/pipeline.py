@@ -10,7 +10,9 @@ from speechpt.data.origins import ORIGINS, format_origins, row_key
 from speechpt.data.split_names import split_named
 from speechpt.errors import UserError
 from speechpt.prepare import summary
+from speechpt.prepare.doubts import compare_neighbours, leave_out_doubtful
 from speechpt.prepare.earlier_splits import SETTINGS, EarlierSplits
+from speechpt.prepare.importers.notation import read_notation
 from speechpt.prepare.inputs import list_source
 from speechpt.prepare.labels import clean_transcripts, format_dictionary
 from speechpt.prepare.options import Options, absolute, check_options
@@ -19,6 +21,7 @@ from speechpt.prepare.shards import pack
 from speechpt.prepare.spelling import Spelling
 from speechpt.prepare.splits import Division, Splits, choose_splits, describe_weaknesses
 from speechpt.prepare.survey import SLOW, Survey, survey_recordings
+from speechpt.prepare.transcribed import keep_labelled_or_none, name_speakers
 from speechpt.prepare.vad import load_model
 from speechpt.prepare.writing import as_lines, check_replaceable, warn_of_other_audio, write_splits
 from speechpt.text.vocabulary import DICTIONARY
@@ -46,14 +49,23 @@ def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
     spelling = Spelling(dest, options)
     root, listing = list_source(options, local_folder)
     warn_of_other_audio(local_folder, root)
+    removed = read_notation(listing, options.raw_text, options.keep_tags)
+    if options.speaker_pattern:
+        name_speakers(root, listing, options.speaker_pattern)
+    compare_neighbours(listing)
     settle_own_splits(root, listing, options)
     survey = survey_recordings(root, listing, options)
     if options.cuts and any(entry.text for entry in listing.entries) and any(row.text is None for row in survey.rows):
         say("A clip that was cut from a longer one has no transcript.")
-    removed = clean_transcripts(survey, options, bool(listing.kind), spelling)
+    keep_labelled_or_none(survey, options, bool(listing.kind))
+    if is_labelled := any(row.text for row in survey.rows):
+        removed += clean_transcripts(survey, options, spelling)
+        leave_out_doubtful(survey, options.keep_doubtful)
     if not survey.rows:
         problem = f"found no usable audio in {absolute(options.source)}."
-        if not survey.left_out or options.ext or options.path_must_contain:
+        if is_labelled:
+            problem = f"no clip of {absolute(options.source)} has a usable label. --no-labels lists the audio alone."
+        elif not survey.left_out or options.ext or options.path_must_contain:
             problem += " Check that path, --ext and --path-must-contain."
         raise _with_reasons(problem, survey)
 
@@ -69,7 +81,9 @@ def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
         _write(outputs, division, "." if is_packed else str(root), earlier, spelling)
         report = _write_report(outputs, f"{options.split or 'train'}.report.txt", survey, is_packed)
     describe_weaknesses(division.splits, options, earlier)
-    lines = summary.describe_splits(dest, division.splits, survey, options.cuts)
+    lines = summary.describe_splits(dest, division.splits, survey, options.cuts) + summary.describe_sources(
+        division.splits
+    )
     return "\n".join(lines + summary.describe_removed(removed) + summary.describe_left_out(survey.left_out) + report)
 
 

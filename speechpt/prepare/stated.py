@@ -6,9 +6,11 @@ from speechpt.audio.reading import AudioInfo
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
 from speechpt.prepare.importers.listing import Entry, Listing
+from speechpt.prepare.importers.notation import join_lines
 
 OUTSIDE = "its times are not within the recording"
 _SAME_LENGTH = 0.06  # seconds by which rounded times and a codec's padding can differ
+_LONGEST_WHOLE = 30  # seconds
 _MOST_OUTSIDE = 0.25  # of a table's files
 
 
@@ -22,7 +24,16 @@ def fit_to_recording(entry: Entry, info: AudioInfo, alone: bool) -> Entry:
     stated = entry.stated
     if stated.rate not in (None, info.rate) or stated.channels not in (None, info.channels):
         raise Contradicted("its pipe overrules the rate or the channels of the file's header")
-    if alone and entry.end and abs(entry.end - (entry.start or 0) - length) <= _SAME_LENGTH and entry.start:
+    if stated.extent and entry.end and abs(stated.extent[1] - stated.extent[0] - length) <= _SAME_LENGTH:
+        first = stated.extent[0]  # Praat keeps the times of a part that was extracted
+        return entry._replace(start=max((entry.start or 0) - first, 0), end=entry.end - first)
+    if (
+        alone
+        and not entry.place
+        and entry.end
+        and abs(entry.end - (entry.start or 0) - length) <= _SAME_LENGTH
+        and entry.start
+    ):
         return entry._replace(start=None, end=None)  # already cut: the times are those of its source
     if not stated.seconds:
         return entry
@@ -33,6 +44,18 @@ def fit_to_recording(entry: Entry, info: AudioInfo, alone: bool) -> Entry:
     if stated.may_be_longer and stated.seconds < length:
         return entry._replace(start=0.0, end=stated.seconds)
     raise Contradicted("its duration is not its file's. If each row is a whole file, add --columns duration=")
+
+
+def as_one_if_short(entries: list[Entry], info: AudioInfo) -> list[Entry]:
+    """Make the timed lines of a plain text one transcript, if they fill a recording that is short enough for a clip."""
+    length = info.samples / SAMPLE_RATE
+    if length > _LONGEST_WHOLE or not all(entry.stated.may_be_whole and not entry.doubt for entry in entries):
+        return entries
+    if sum((entry.end or 0) - (entry.start or 0) for entry in entries) < 0.75 * length:
+        return entries
+    text = join_lines(entry.text or "" for entry in sorted(entries, key=lambda entry: entry.start or 0))
+    speaker = entries[0].speaker if len({entry.speaker for entry in entries}) == 1 else None
+    return [entries[0]._replace(start=None, end=None, text=text, speaker=speaker)]
 
 
 def refuse_times_of_another_recording(listing: Listing, outside: list[str]) -> None:

@@ -1,7 +1,7 @@
 """Format the summary and the report of `speechpt manifest`."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from speechpt.util.paths import Place
 
 EXAMPLES = 5  # names shown for each reason
 REMOVED_SHOWN = 30
+SOURCES_SHOWN = 12
 PERCENTILES = {"shortest": 0, "10%": 10, "median": 50, "90%": 90, "longest": 100}
 
 
@@ -53,6 +54,26 @@ def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey, c
             )
         lines.append(f"Listed, but so long that training would use little of them: {count(long, noun)}. {advice}")
     return lines + [f"Listed, but {remark}: {some(names, EXAMPLES)}" for remark, names in survey.remarks.items()]
+
+
+def describe_sources(splits: dict[str, list[Row]]) -> list[str]:
+    """Say where the labels were taken from, with one of each source's, and how many speakers are known."""
+    rows = [row for own in splits.values() for row in own]
+    by_source = defaultdict(list)
+    for row in rows:
+        if row.text:
+            by_source[row.source or "the source"].append(row)
+    sources = sorted(by_source, key=lambda source: -len(by_source[source]))
+    lines = []
+    for source in sources[:SOURCES_SHOWN]:
+        row = by_source[source][len(by_source[source]) // 2]
+        lines.append(f"Took {count(len(by_source[source]), 'label')} from {source}, such as {(row.text or '')[:60]!r}")
+    if rest := [f"{source} ({len(by_source[source]):,})" for source in sources[SOURCES_SHOWN:]]:
+        lines.append(f"Took the other labels from {', '.join(rest)}")
+    if speakers := Counter(row.speaker for row in rows if row.speaker):
+        known = f"{speakers.total():,} of {count(len(rows), 'clip')}"
+        lines.append(f"Speakers, known for {known}: {some([name[:30] for name, _ in speakers.most_common()])}")
+    return lines
 
 
 def describe_removed(removed: Counter[str]) -> list[str]:

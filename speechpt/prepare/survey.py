@@ -15,11 +15,18 @@ from speechpt.audio.reading import AudioInfo, check_channel, measure
 from speechpt.audio.scan import LeftOut, extension
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.data.origins import Origin, located
+from speechpt.prepare.importers.hub import POINTER, is_pointer
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.inputs import name_under
 from speechpt.prepare.options import SILENCE_FLOOR, Options
 from speechpt.prepare.segments import Analysis, analyse, cut_at_pauses, is_silent, speech_in
-from speechpt.prepare.stated import OUTSIDE, Contradicted, fit_to_recording, refuse_times_of_another_recording
+from speechpt.prepare.stated import (
+    OUTSIDE,
+    Contradicted,
+    as_one_if_short,
+    fit_to_recording,
+    refuse_times_of_another_recording,
+)
 from speechpt.util.workers import in_parallel
 
 MAX_CLIPPED = 0.001  # of a file's samples
@@ -40,10 +47,20 @@ class Row(NamedTuple):
     located: Clip  # the same, with its whole path
     origin: Origin
     by_model: bool = False  # a model wrote the text
+    source: str = ""  # where the text is from
+    place: str = ""  # the file and line of an annotation
+    doubt: str = ""  # why the text may not be what the audio says
 
     @property
     def samples(self) -> int:
         return self.clip.samples or 0
+
+    @property
+    def name(self) -> str:
+        """Name the row in a message, with the line that it is from."""
+        if not self.place:
+            return self.clip.name
+        return f"{self.clip.file} from {(self.clip.start or 0) / SAMPLE_RATE:g} s ({self.place})"
 
 
 @dataclass
@@ -90,7 +107,8 @@ def _examine(root: Path, options: Options, entries: list[Entry]) -> tuple[Survey
                 raise
             return _examine_with(root, options, entries, "av")  # libsndfile gives up at the first glitch
     except AudioError as error:
-        return Survey(root, {str(error): [name_under(root, entries[0].path)]}), b""
+        reason = f"it is {POINTER}" if is_pointer(Path(entries[0].path)) else str(error)
+        return Survey(root, {reason: [name_under(root, entries[0].path)]}), b""
 
 
 def _examine_with(root: Path, options: Options, entries: list[Entry], read: str) -> tuple[Survey, bytes]:
@@ -112,7 +130,7 @@ def _examine_with(root: Path, options: Options, entries: list[Entry], read: str)
     recording = Clip.named(entries[0].path, info.samples)._replace(read=read)
     origin = next(located([recording]))._replace(audio=audio_id(recording))
     whole = Clip.named(name, info.samples)._replace(channel=channel if decoder.channels > 1 else None)
-    for entry in entries:
+    for entry in as_one_if_short(entries, info):
         try:
             entry = fit_to_recording(entry, info, alone=len(entries) == 1)
         except Contradicted as reason:
@@ -125,7 +143,8 @@ def _examine_with(root: Path, options: Options, entries: list[Entry], read: str)
             part = whole._replace(start=start, samples=end - start, read=read if decoder.even else "through")
             clip = whole if end - start == info.samples and not read else part
             source = clip._replace(file=recording.file), origin._replace(start=start, end=end)
-            survey.rows.append(Row(clip, text, entry.speaker, entry.split, *source, bool(text) and entry.by_model))
+            about_text = (entry.by_model, entry.source, entry.place, entry.doubt) if text else ()
+            survey.rows.append(Row(clip, text, entry.speaker, entry.split, *source, *about_text))
     far = max((row.clip.start or 0 for row in survey.rows), default=0) > _SLOW_OFFSET
     remarks = {
         "cut off, so only what is there counts": info.cut,
@@ -152,7 +171,9 @@ def _parts(
     """Return the start, end and transcript of each clip that the entry gives."""
 
     def leave_out(reason: str, start: float | None = entry.start) -> list:
-        left_out[reason].append(whole.name + (f" from {start:g} s" if start else ""))
+        left_out[reason].append(
+            whole.name + (f" from {start:g} s" if start else "") + f" ({entry.place})" * bool(entry.place)
+        )
         return []
 
     samples = whole.samples or 0

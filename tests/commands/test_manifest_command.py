@@ -23,7 +23,7 @@ def audio(tmp_path):
 @pytest.fixture
 def librispeech(tmp_path):
     for index in range(3):
-        write_audio(tmp_path / "libri" / "19" / "198" / f"19-198-{index}.flac", 800)
+        write_audio(tmp_path / "libri" / "19" / "198" / f"19-198-{index}.flac", 8000)
     lines = "19-198-2 IT'S  B\r\n\r\n19-198-0 AB A\r\n19-198-1 B\r\n"
     (tmp_path / "libri" / "19" / "198" / "19-198.trans.txt").write_bytes(lines.encode("utf-8-sig"))
     return "libri"
@@ -105,11 +105,10 @@ def test_librispeech_labels_follow_the_rows(librispeech):
     assert (Path("out/test.wrd").read_text(), Path("out/dict.ltr.txt").read_text()) == ("B\n", dictionary)
 
 
-def test_labels_never_outlive_their_rows(librispeech, tmp_path, capsys):
+def test_labels_never_outlive_their_rows(librispeech, tmp_path):
     assert main([librispeech, "out", "--split", "train"]) == 0
     write_audio(tmp_path / "libri" / "19" / "198" / "19-198-00.flac", 800)
-    assert main([librispeech, "out", "--split", "train"]) == 0
-    assert "no labels" in capsys.readouterr().err and len(rows("train", "out")) == 4
+    assert main([librispeech, "out", "--split", "train", "--no-labels"]) == 0 and len(rows("train", "out")) == 4
     assert not Path("out/train.wrd").exists() and Path("out/train.wrd.old1").read_text() == "AB A\nB\nIT'S B\n"
 
 

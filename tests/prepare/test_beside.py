@@ -1,63 +1,173 @@
-from pathlib import Path
+"""Transcripts and lists that lie among the recordings, and the account of every file."""
+
+import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from speechpt.prepare.importers.beside import transcripts_beside
+from tests.prepare.formats import audacity, imported, srt
 
-
-def beside(files):
-    for name, content in files.items():
-        Path(name).parent.mkdir(exist_ok=True)
-        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return transcripts_beside(Path.cwd(), ["x/a.wav", "x/b.wav", "a.wav"], list(files))
+ONE, TWO, THREE = "we dug the well", "it rained, and then it froze", "nobody came"
+BOTH = [ONE, "it rained and then it froze"]
+AUDIO = {"u1.wav": 3, "u2.wav": 3}
 
 
 @pytest.mark.parametrize(
     "files",
     [
         {"x/1-2.trans.txt": "a  A cat.\r\n\r\nz OTHER\n", "y/1.trans.txt": b"\xff", "x/notes.txt": b"\xff"},
-        {"x/a.txt": "A\ncat.\n", "x/b.txt": "\n"},
-        {"x/a.LAB": "A cat.".encode("utf-16")},
+        {"x/a.txt": "A\ncat.\n"},
+        {"x/A.LAB": "A cat.".encode("utf-16")},
         {"x/a.wav.txt": "A cat.", "x/a.lab": "A  cat."},
         {"x/a.normalized.txt": "A cat.", "x/a.original.txt": "1 cat."},
         {"x/a.TXT": "0 46797 A cat.\n"},
         {"x/a.lab": "0 100000 sil\n100000 2500000 A -310.5\n2500000 9000000 cat.\n"},
-        {"x/a.txt": "0,500000\t1,000000\tA\n\\\t100.0\t900.0\n1,000000\t2,000000\tcat.\n2,5\t2,5\t\n"},
-        {"x/a.txt": "A cat.", "x/a.lab": "0 100000 ah\n100000 200000 k"},
+        {"x/a.txt": "0,100000\t0,500000\tA\n\\\t100.0\t900.0\n0,500000\t1,000000\tcat.\n1,0\t1,0\t\n"},
+        {"x/a.txt": "A cat.", "x/a.lab": "0.0 0.1 ah\n0.1 0.2 k"},
+        {"x/a.lab": "sil a cat sp sil"},
+        {"text/x/a.txt": "A cat.", "translations/x/a.txt": "Un chat."},
     ],
 )
 def test_each_layout(files):
-    assert beside(files) == {"x/a.wav": "A cat."}
+    assert imported({"x/a.wav": 1} | files).lines == [(0, 1, "a cat")]
 
 
 @pytest.mark.parametrize("text", ["1 2 3 go", "0 800 123", "1914 1918 were war years", "1.5 2.5 or so"])
 def test_spoken_numbers_are_not_times(text):
-    assert beside({"a.txt": text}) == {"a.wav": text}
+    assert imported({"a.wav": 3, "a.txt": text}, "--raw-text").texts == [text]
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"x/1.trans.txt": "a ONE\na TWO"}, "line 2"),
-        ({"x/1.trans.txt": "a ONE", "x/a.txt": "TWO"}, "different transcripts"),
-        ({"a.lab": "ONE", "a.txt": "TWO"}, "a.txt and a.lab"),
+        ({"1.trans.txt": "a ONE\na TWO"}, "another transcript"),
+        ({"1.trans.txt": "a ONE", "a.txt": "TWO"}, "another transcript"),
+        ({"a.lab": "ONE", "a.txt": "TWO"}, "a.lab and a.txt"),
         ({"a.txt": b"caf\xe9"}, "UTF-8"),
+        ({"a.txt": r"{\rtf1\ansi hello}"}, "RTF"),
     ],
 )
-def test_contradictory_and_unreadable_ones_are_named_and_not_used(files, message, capsys):
-    assert beside(files) == {} and message in capsys.readouterr().err
+def test_contradictory_and_unreadable_ones_are_named_and_not_used(files, message):
+    result = imported({"a.wav": 1, "b.wav": 1, "b.txt": "fine"} | files)
+    assert result.texts == ["fine"] and message in result.said.partition("Left out")[2]
 
 
-def test_any_file_gives_a_transcript_of_one_line_or_none():
-    transcripts = []
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *(("Sätze.csv", f"u1{x}{ONE}\nu2{x}{TWO}\n") for x in (";", ",", "\t", "|", " | ", ", ", " ", ": ")),
+        ("labels.txt", f'u1.wav,"{ONE}"\nu2.wav,"{TWO}"\n'),
+        ("etc/txt.done.data", f'( u1 "{ONE}" )\n( u2 "{TWO}" )\n'),
+        ("etc/an4_train.transcription", f"{ONE} (u1)\n{TWO} (u2)\n"),
+        ("list.tsv", f"Satz\tDatei\n{ONE}\tU1.WAV\n{TWO}\tU2.WAV\n"),
+        ("list.csv", f"Field trip\n\n1;{ONE};clips/u1.mp3\n2;{TWO};clips/u2.mp3\n"),
+        ("all.json", json.dumps({"u1": ONE, "u2": TWO}, indent=1)),
+        ("all.json", json.dumps({"data": [{"key": "u1", "text": ONE}, {"key": "u2", "text": TWO}]})),
+        ("doc/data.list", f'{{"wav": "/old/u1.wav", "txt": "{ONE}"}}\n{{"wav": "/old/u2.wav", "txt": "{TWO}"}}'),
+    ],
+)
+def test_a_list_of_any_name_is_known_by_its_values(name, content):
+    result = imported(AUDIO | {name: content})
+    assert result.texts == BOTH and "Left out: nothing" in result.said
 
-    @given(st.sampled_from(["a.txt", "a.lab", "1.trans.txt"]), st.text("a019٣ .,-\t\n\\") | st.binary())
-    def read(name, content):
-        for text in beside({name: content}).values():
-            assert text and "\n" not in text
-            transcripts.append(text)
 
-    read()
-    assert len(transcripts) >= 5
+def test_lists_that_are_not_transcripts_give_no_labels_and_two_that_differ_need_a_choice():
+    others = {"translation.txt": "u1 on a creusé\nu2 il a plu", "places.csv": "file,village\nu1,Kwa Mtoro\nu2,Mto Mbu"}
+    result = imported(AUDIO | others | {"utt2spk": "u1 anna\nu2 anna"})
+    assert result.texts == [None, None] and all(name in result.said for name in others)
+    result = imported({"a.txt": f"u1 {ONE}\nu2 {TWO}", "b.txt": "u1 on a creusé\nu2 il a plu"})
+    assert result.status == 2 and "as the source" in result.said
+    assert imported({}, source="a.txt").texts == BOTH
+
+
+@pytest.mark.parametrize(
+    ("ending", "option"), [(".mb.cleaned", "mb.cleaned"), ("_said.txt", "_said.txt"), (".sw", "*.SW")]
+)
+def test_transcripts_with_another_ending_stop_the_command_until_it_is_named(ending, option):
+    files = AUDIO | {f"u1{ending}": ONE, f"u2{ending}": TWO, "u1.fr": "on a creusé", "u1.md5": "0f3a9c11 u1.wav"}
+    result = imported(files)
+    assert result.status == 2 and f"--text-ext {ending.lstrip('.')} " in result.said and "md5" not in result.said
+    result = imported({}, "--text-ext", option)
+    assert result.texts == BOTH and "--text-ext fr" in result.said
+    assert imported({}, "--text-ext", "absent").status == 2
+    assert imported({}, "--no-labels").texts == [None, None]
+
+
+def test_metadata_beside_unlabelled_audio_stops_nothing():
+    result = imported(AUDIO | {"u1.json": '{"snr": 5.3, "speaker": "12"}', "u1.jpg": b"\xff\0", "README.txt": "Hi all"})
+    assert result.texts == [None, None] and "README.txt, u1.jpg, u1.json" in result.said
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "reason"),
+    [
+        ("u2.cha", "*CHI: hi .", "convert it to .eaf"),
+        ("u3.srt", srt((0, 1, "hi")), "no one recording has its name"),
+        ("u3.txt", "hi there", "no one recording has its name"),
+        ("more.tar.gz", b"\x1f\x8b", "Unpack it"),
+        ("talk.avi", b"RIFF", "--ext avi"),
+        ("u2.vtt", "", "no text with times"),
+        ("u2.txt", "\n", "it is empty"),
+        ("u2.TextGrid", "File type", "not a TextGrid"),
+        ("u2.eaf", "<ANNOTATION_DOCUMENT>\n<TIER>&", "line 2"),
+        ("u1.flac", 3, "another take or format"),
+    ],
+)
+def test_each_file_has_its_true_reason(name, content, reason):
+    result = imported(AUDIO | {"u1.txt": ONE, name: content})
+    assert result.texts == [ONE] and any(name in line and reason in line for line in result.said.splitlines())
+
+
+def test_a_transcript_never_goes_to_a_namesake_of_another_speaker():
+    files = {"wav/anna/1.wav": 3, "wav/bo/1.wav": 3, "wav/bo/2.wav": 3}
+    result = imported(files | {"txt/anna/1.txt": ONE, "txt/bo/1.txt": THREE, "txt/anna/2.txt": TWO})
+    assert result.texts == [ONE, THREE] and "txt/anna/2.txt" in result.said
+
+
+def test_a_partly_transcribed_folder_is_labelled_unless_hardly_any_of_it_is():
+    result = imported({f"u{n}.wav": 2 for n in range(5)} | {"u1.txt": ONE, "u3.txt": THREE})
+    assert result.texts == [ONE, THREE] and "60% of the audio" in result.said and "--no-labels" in result.said
+    result = imported({f"u{n}.wav": 2 for n in range(5, 21)})
+    assert result.status == 2 and "--labelled-only" in result.said
+    assert imported({}, "--labelled-only").texts == [ONE, THREE]
+    assert imported({}, "--no-labels").texts == [None] * 21
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("talk.txt", audacity((1, 4, ONE), (50, 54, TWO))),
+        ("talk.txt", f"[00:01.000 --> 00:04.000]  {ONE}\n[00:50.000 --> 00:54.000]  {TWO}\n"),
+        (
+            "talk.txt",
+            f"tx\tAl\t00:00:01.000\t1.0\t00:00:04.000\t4.0\t{ONE}\nft\tAl\t1.0\t4.0\tle puits\n"
+            f"tx\tAl\t50.0\t54.0\t{TWO}",
+        ),
+        ("talk.tsv", f"start\tend\ttext\n1000\t4000\t{ONE}\n50000\t54000\t{TWO}\n"),
+        ("talk.csv", f"Start;Duration;Text\n1;3;{ONE}\n0:50;4,0;{TWO}\n"),
+        (
+            "talk.json",
+            json.dumps({"segments": [{"start": 1, "end": 4.0, "text": ONE}, {"start": 50, "end": 54, "text": TWO}]}),
+        ),
+        (
+            "talk.json",
+            json.dumps({"chunks": [{"timestamp": [1, 4], "text": ONE}, {"timestamp": [50, 54], "text": TWO}]}),
+        ),
+    ],
+)
+def test_timed_lines_cut_a_long_recording_whatever_their_file_is_called(name, content):
+    for source in ("", name):
+        assert imported({"talk.wav": 60, name: content}, source=source).lines == [(1, 4, ONE), (50, 54, BOTH[1])]
+
+
+@pytest.mark.parametrize("pattern", ["^([^_]+)_", r"(?P<day>\d)/(?P<speaker>[a-z]+)", "anna|bo"])
+def test_a_pattern_names_the_speakers(pattern):
+    result = imported(
+        {"1/anna_x.wav": 1, "2/anna_y.wav": 1, "2/bo_x.wav": 1, "2/7.wav": 1}, "--speaker-pattern", pattern
+    )
+    assert result.speakers == ["anna", "", "anna", "bo"] and "no speaker for 1 recording: 2/7.wav" in result.said
+
+
+@pytest.mark.parametrize(("pattern", "message"), [("(", "no regular expression"), ("^x", "matches no recording")])
+def test_a_wrong_pattern_is_refused(pattern, message):
+    result = imported(AUDIO, "--speaker-pattern", pattern)
+    assert result.status == 2 and message in result.said

@@ -26,7 +26,7 @@ def test_a_kaldi_folder_becomes_segments_of_channels_with_their_own_labels(tmp_p
     Path("kaldi").mkdir()
     pipes = [f"{side} sph2pipe -f wav -p -c {n} {tmp_path}/call.sph |\n" for n, side in enumerate("AB", 1)]
     Path("kaldi/wav.scp").write_text("".join(pipes) + f"C {tmp_path}/gone.wav\n")
-    Path("kaldi/segments").write_text("u3 B 1.5 4\nu1 A 3 6.2\nu2 A 0 2.5\nu4 C 0 1\nu5 A 5 9\nu6 B 4 5\n")
+    Path("kaldi/segments").write_text("u3 B 1.5 4\nu1 A 3 6.2\nu2 A 0 2.5\nu4 C 0 1\nu5 A 5.8 9\nu6 B 4 5\n")
     Path("kaldi/text").write_text("u1 Two, too.\nu2 One!\nu3 It\u2019s three\nu4 four\nu5 five\n")
     assert main(["kaldi", "--split", "train"]) == 0
     assert lines("train.wrd") == ["one", "two too", "it's three"]
@@ -52,7 +52,7 @@ def test_common_voice_keeps_its_splits_and_its_own_lists(tmp_path, capsys):
 
 @pytest.mark.parametrize("header", ["path\ttext\n", ""])
 def test_a_table_that_is_called_train_is_never_lost(header, tmp_path):
-    write_audio(tmp_path / "a.wav", 800)
+    write_audio(tmp_path / "a.wav", 8000)
     Path("train.tsv").write_text(table := f"{header}a.wav\tTwo words.\n")
     assert main(["train.tsv", ".", "--split", "train"]) == (2 if header else 0)
     assert Path("train.tsv" if header else "train.tsv.old1").read_text() == table
@@ -73,7 +73,7 @@ def test_a_tables_channels_splits_and_moved_paths(tmp_path, capsys):
 
 def test_one_bad_transcript_costs_one_clip(tmp_path, capsys):
     for index in range(20):
-        write_audio(tmp_path / "audio" / f"{index:02}.wav", 400)
+        write_audio(tmp_path / "audio" / f"{index:02}.wav", 4000)
         Path(f"audio/{index:02}.txt").write_bytes({3: b"caf\xe9", 7: b"[noise]"}.get(index, b"n%d" % index))
     assert main(["audio", "--split", "train"]) == 0
     assert lines("train.wrd") == [f"n{int(row[:2])}" for row in lines("train.tsv")[1:]]
@@ -90,12 +90,12 @@ def test_a_rounded_duration_does_not_make_a_segment(tmp_path):
 
 def test_corrected_labels_are_kept_and_unlabelled_clips_are_left_out_on_request(tmp_path):
     for name in "abc":
-        write_audio(tmp_path / "audio" / f"{name}.wav", 800)
+        write_audio(tmp_path / "audio" / f"{name}.wav", 8000)
     Path("audio/a.txt").write_text("first")
     Path("audio/c.LAB").write_text("third")
     command = ["audio", "--split", "train", "--labelled-only"]
     assert main(command) == main(command) == 0
-    assert (lines("train.tsv")[1:], lines("train.wrd")) == (["a.wav\t800", "c.wav\t800"], ["first", "third"])
+    assert (lines("train.tsv")[1:], lines("train.wrd")) == (["a.wav\t8000", "c.wav\t8000"], ["first", "third"])
     assert not list(Path("data_manifests").glob("*.old*"))
     Path("data_manifests/train.wrd").write_text("corrected\nthird\n")
     assert main(command) == 0 and lines("train.wrd.old1") == ["corrected", "third"]

@@ -67,7 +67,7 @@ def test_a_quoted_cell_spans_lines_but_never_swallows_a_row(separator):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a.wav,hello", "line 1: no column of audio paths"),
+        ("one,hello", "line 1: no column of audio paths"),
         ("path,text", "lists no audio"),
         ("path,text\na.wav,yes, no", "line 2: 3 fields"),
         ("path,text\na.wav,a broken\nline", "line 3: 1 fields"),
@@ -114,7 +114,8 @@ def test_nemo():
         {"text": None, "audio_filepath": "a.wav", "offset": 1, "duration": 0.5, "lang": ["en"]},
     ]
     listing = read_listing(write("lists/train.json", "\n\n".join(map(json.dumps, records))))
-    assert listing.entries == [Entry(a, text="whole", speaker="7", stated=Stated(3.2, True)), Entry(a, 1, 1.5)]
+    entries = [entry._replace(source="") for entry in listing.entries]
+    assert entries == [Entry(a, text="whole", speaker="7", stated=Stated(3.2, True)), Entry(a, 1, 1.5)]
 
 
 def test_the_audio_root_wins_and_is_checked():

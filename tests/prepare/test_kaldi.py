@@ -24,7 +24,7 @@ def test_a_folder_of_whole_recordings(monkeypatch):
     folder = kaldi_folder("a .\\a.wav\r\n\r\nb\tb c.wav\n", text="b  TWO WORDS\na\nz LOST", utt2spk="a al")
     root = Path.cwd()
     monkeypatch.chdir("/")
-    expected = [Entry(f"{root}/a.wav", speaker="al"), Entry(f"{root}/b c.wav", text="TWO WORDS")]
+    expected = [Entry(f"{root}/a.wav", speaker="al"), Entry(f"{root}/b c.wav", text="TWO WORDS", source="Kaldi's text")]
     assert read_listing(folder).entries == read_listing(folder / "wav.scp").entries == expected
     assert list(read_listing(folder).left_out.values()) == [["z"]]
     assert [entry.split for entry in read_listing(folder.parent).entries] == ["train", "train"]
@@ -34,7 +34,8 @@ def test_segments_count_from_the_start_of_their_pipe():
     scp = "r a.wav\ncut sox a.wav -t wav - remix 2 trim 10 5 |\nrun touch ran |"
     segments = "u1 r 0.5 -1 1\nu2 cut 1 2 0\nu3 cut 3 -1\nu4 run 0 1\nu5 absent 0 1\nu6 cut 6 7"
     listing, path = read_listing(kaldi_folder(scp, segments=segments, text="u2 B\nu4 D")), f"{Path.cwd()}/a.wav"
-    assert listing.entries == [Entry(path, 0.5, None, 1), Entry(path, 11, 12, 1, "B"), Entry(path, 13, 15, 1)]
+    expected = [(path, 0.5, None, 1, None), (path, 11, 12, 1, "B"), (path, 13, 15, 1, None)]
+    assert [entry[:5] for entry in listing.entries] == expected
     assert list(listing.left_out.values()) == [["u4"], ["u5"], [path]]
     assert not list(Path.cwd().rglob("ran"))
 

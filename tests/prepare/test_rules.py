@@ -151,7 +151,6 @@ def test_a_transcript_gets_its_own_audio(table, columns, expected):
         ("path,text,xmin,xmax\na.wav,x,0:00.5,0:01.5\nb.wav,y,0:01,0:02.5", CUT),
         ("path,text,start,end\na.wav,x,0.5,2.9\nb.wav,y,12,14.4", WHOLE),
         ("path,text,duration\na.wav,x,1.2\nb.wav,y,9.5", WHOLE),
-        ("a.wav,x\nb.wav,y", WHOLE),
     ],
 )
 def test_a_doubtful_table_is_refused_with_advice_that_works(table, expected, capsys):

@@ -63,12 +63,12 @@ def test_annotations_become_labelled_segments(name, content, encoding, line_end)
         assert main([source, *ONE_SPLIT]) == 0 and rows() == EXPECTED
 
 
-def test_several_tiers_need_a_choice(capsys):
+def test_the_spoken_tiers_are_found_or_named(capsys):
     references = tier("ref", ("a", "001", 1, 2), ("b", "002", 3, 4))
     words = tier("tx@A", ("c", "the", "a"), ("d", "river", "a")) + tier("tx@B", ("e", "né bien", "b"))
     corpus({"c/a.wav": 9, "c/a.eaf": ELAN.format("UTF-8", references + words)})
-    assert main(["c", *ONE_SPLIT]) == 0 and rows() == [("a", 0, 9, None)]
-    assert "tiers ref, tx@A, tx@B" in capsys.readouterr().err
+    assert main(["c", *ONE_SPLIT]) == 0 and rows() == EXPECTED
+    assert "ref of a.eaf (2, such as '001')" in capsys.readouterr().out
     assert main(["c", *ONE_SPLIT, "--tier", "absent"]) == 2
     for choice in ("tx@*", "tx@A,tx@B"):
         assert main(["c", *ONE_SPLIT, "--tier", choice]) == 0 and rows() == EXPECTED

@@ -86,10 +86,11 @@ def test_overlapping_tiers_are_never_on_both_sides(unit):
     write_noise("audio/talk.wav", 200, 0)
     anna, bo = ([(x + shift, x + shift + 8, "a b") for x in range(0, 200, 10)] for shift in (0, 1))
     write_eaf("audio/talk.eaf", {"anna": anna[:15], "bo": bo[5:]})
-    assert command("manifest", "audio", "--tier", "anna,bo", "--valid-by", unit, "--valid-percent", "0.3") == 0
+    both = ["manifest", "audio", "--tier", "anna,bo", "--keep-doubtful"]
+    assert command(*both, "--valid-by", unit, "--valid-percent", "0.3") == 0
     assert overlap() <= 0
     before = contents("data_manifests")
-    assert command("manifest", "audio", "--tier", "anna,bo") == 0 and contents("data_manifests") == before
+    assert command(*both) == 0 and contents("data_manifests") == before
 
 
 def test_copies_in_any_lossless_format_and_at_other_speeds_stay_together():
@@ -209,7 +210,7 @@ def test_a_test_split_of_other_audio_is_not_replaced():
 def test_no_hint_leads_to_a_command_that_drops_the_labels(capsys):
     write_noise("elan/a.wav", 30, 0)
     write_eaf("elan/a.eaf", {"tx": [(0, 5, "a b"), (10, 15, "b a")]})
-    write_noise("long/a.wav", 200, 0).with_suffix(".txt").write_text("a b")
+    write_noise("long/a.wav", 200, 0).with_suffix(".txt").write_text("a b " * 500)
     for source in ("elan", "long"):
         assert command("manifest", source, f"{source}_manifests") == 0
         hints = [line for line in "".join(capsys.readouterr()).splitlines() if "--segment" in line]

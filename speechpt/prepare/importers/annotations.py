@@ -1,119 +1,135 @@
-"""Read timed transcripts of long recordings: ELAN, Praat, SRT and WebVTT."""
+"""Turn a corpus's files of timed text into labelled segments, and name each tier and line that gives none."""
 
-import fnmatch
-import html
-import itertools
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from pathlib import Path
+import os
+from collections import defaultdict
 from typing import NamedTuple
-from xml.etree import ElementTree
 
-from speechpt.errors import UserError
-from speechpt.text.markup import without_speaker_tags
-from speechpt.util.extras import import_extra
-from speechpt.util.text_files import read_text
+from speechpt.audio.scan import extension
+from speechpt.prepare.importers.documents import Annotation, Document, Tier
+from speechpt.prepare.importers.listing import Entry, Listing, Stated
+from speechpt.prepare.importers.matching import Match
+from speechpt.prepare.importers.names import OTHER, role_of
+from speechpt.prepare.importers.tiers import TierChoice, are_rivals, is_asked_for, utterances, voice_of
+from speechpt.prepare.importers.transcripts import FORMATS, PLAIN, SUBTITLES
 
-_SOUND = re.compile(r"\(([^()]{1,40})\)")  # subtitles describe sounds in parentheses
-
-
-class Utterance(NamedTuple):
-    start: float | None  # seconds. None in ELAN, for an annotation that has not been aligned.
-    end: float | None
-    text: str
-    speaker: str | None = None
+BETTER = "its recording has a better transcript"
 
 
-Tiers = dict[str, list[Utterance]]
+class Annotated(NamedTuple):
+    """A file of timed text, and its recording."""
+
+    name: str  # its path from the source
+    document: Document
+    match: Match
 
 
-def read_annotations(path: Path, tier: str | None) -> list[Utterance]:
-    """Return the utterances that have text. `tier` has names or patterns, such as `tx@*`, with commas between."""
-    try:
-        tiers = READERS[path.suffix.lower()[1:]](path)
-    except UserError:
-        raise
-    except Exception as error:  # the libraries share no class of errors
-        raise UserError(f"{path} cannot be read ({error!r:.200}). Open it in its program and save it again.") from None
-    tiers = {name: filled for name, all_ in tiers.items() if (filled := [x for x in all_ if x.text.strip()])}
-    names = list(tiers)
-    if tier and names != [""]:  # subtitles have one tier, with no name
-        patterns = [pattern.strip() for pattern in tier.split(",")]
-        names = [x for x in names if x in (tier, *patterns) or any(fnmatch.fnmatchcase(x, y) for y in patterns)]
-    if not tiers:
-        raise UserError(f"{path} has no text with times. Annotate the recording, or remove that file.")
-    if not names or (len(names) > 1 and not tier):
-        raise UserError(
-            f"{path} has the tiers {', '.join(tiers)[:300]}. Name those that have the spoken words with --tier, as in "
-            f"--tier '{next(iter(tiers))}'."
+def list_annotations(files: list[Annotated], asked: str | None, longest: float) -> Listing:
+    """`asked` is the value of `--tier`. Words are joined into utterances of at most `longest` seconds."""
+    listing = Listing("")
+    by_recording = defaultdict(list)
+    for file in files:
+        by_recording[file.match.recording].append(file)
+    by_format = defaultdict(list)
+    for own in by_recording.values():
+        best = _best_files(own, asked)
+        by_format["subtitles" if best[0].document.is_subtitles else extension(best[0].name)].append(best)
+        for file in own:
+            if not any(file is x for x in best):
+                listing.left_out[BETTER].append(file.name)
+    for groups in by_format.values():
+        choice = TierChoice({file.name: file.document for group in groups for file in group}, asked)
+        for group in groups:
+            taken = _without_other_versions(group, choice, listing)
+            for file in group:
+                if file.name in taken:
+                    _list_file(file, taken[file.name], choice, longest, listing)
+    return listing
+
+
+def _best_files(files: list[Annotated], asked: str | None) -> list[Annotated]:
+    """Return a recording's files of the best format. The language in a name such as `a.en.srt` becomes its tier's."""
+    for file in files:
+        language = file.match.ending.rpartition(".")[0].strip("._- ")
+        for tier in file.document.tiers if language and extension(file.name) in SUBTITLES else ():
+            tier.name = f"{language} {tier.name}".strip()
+
+    def rank(file: Annotated) -> tuple:
+        names = [tier.name for tier in file.document.tiers if any(x.text.strip() for x in tier.annotations)]
+        is_wanted = any(name and is_asked_for(name, asked) for name in names) if asked else bool(names)
+        is_subtitles = extension(file.name) in SUBTITLES
+        is_original = not is_subtitles or file.match.ending.count(".") == 1 or "-orig." in file.match.ending
+        is_translation = is_subtitles and role_of(file.match.ending, abbreviations=False) == OTHER
+        format_rank = FORMATS.index(extension(file.name)) if extension(file.name) in FORMATS else len(FORMATS)
+        return not is_wanted, is_translation, not (is_original or asked), format_rank
+
+    best = min(map(rank, files))
+    return [file for file in files if rank(file) == best]
+
+
+def _without_other_versions(group: list[Annotated], choice: TierChoice, listing: Listing) -> dict[str, list[Tier]]:
+    """Return the tiers to take, by file. Files may share a recording, but not the same speech in it."""
+    taken = {file.name: choice.taken(file.name) for file in group}
+    if len(group) == 1:
+        return taken
+    if group[0].document.is_subtitles and len({tier.name for tiers in taken.values() for tier in tiers}) > 1:
+        raise choice.ask(f"{os.path.basename(group[0].match.recording)} has subtitles in several languages")
+
+    def as_one(file: Annotated) -> Tier:
+        origin, tiers = file.match.origin, taken[file.name]
+        moved = [x._replace(start=x.start + origin, end=x.end + origin) for tier in tiers for x in tier.filled]
+        return Tier("", moved, (voice_of(tiers[0]) or "") if len(tiers) == 1 else "")
+
+    wholes = {file.name: as_one(file) for file in group}
+    ordered = sorted(group, key=lambda file: (not file.match.ending, len(file.match.ending), file.name))
+    for number, first in enumerate(ordered):
+        for other in ordered[number + 1 :]:
+            one, two = wholes[first.name], wholes[other.name]
+            if other.name in taken and are_rivals(one, two, least=True):
+                is_known = len(first.match.ending) not in (0, len(other.match.ending))
+                is_copy = [x[:3] for x in one.annotations] == [x[:3] for x in two.annotations]
+                for file, rival in [(other, first)] + [(first, other)] * (not is_known and not is_copy):
+                    if taken.pop(file.name, None) is not None:
+                        reason = "another file annotates the same speech. Keep one, or give it as the source"
+                        listing.left_out[reason].append(f"{file.name} (and {rival.name})")
+    return taken
+
+
+def _list_file(file: Annotated, taken: list[Tier], choice: TierChoice, longest: float, listing: Listing) -> None:
+    document, origin, kind = file.document, file.match.origin, extension(file.name)
+    stated = Stated(extent=document.extent, may_be_whole=kind in PLAIN)
+
+    def entry(annotation: Annotation, speaker: str | None, source: str = "") -> Entry:
+        start, end, text, line = annotation[:4]
+        place = f"{file.name} line {line}" if line else f"{file.name} at {start:g} s"
+        return Entry(
+            file.match.recording,
+            round(start + origin, 6),
+            round(end + origin, 6),
+            text=text,
+            speaker=annotation.speaker or speaker,
+            stated=stated,
+            source=source,
+            place=place,
+            is_cue=document.is_subtitles,
         )
-    return [utterance for name in names for utterance in tiers[name]]
 
-
-def _elan(path: Path) -> Tiers:
-    """Read with ElementTree: pympi refuses files that ELAN opens, such as those that name no schema."""
-    document = ElementTree.parse(path).getroot()
-    media = document.find("HEADER/MEDIA_DESCRIPTOR[@TIME_ORIGIN]")
-    audio = [x for x in document.iterfind("HEADER/MEDIA_DESCRIPTOR") if x.get("MIME_TYPE", "").startswith("audio")]
-    media = audio[0] if audio else media
-    origin = 0 if media is None else int(media.get("TIME_ORIGIN", 0))  # where in the file ELAN's time 0 is
-    slots = {
-        slot.get("TIME_SLOT_ID"): (int(value) + origin) / 1000
-        for slot in document.iter("TIME_SLOT")
-        if (value := slot.get("TIME_VALUE"))
-    }
-    by_id = {x.get("ANNOTATION_ID"): x for x in document.iterfind("TIER/ANNOTATION/*")}
-
-    def times(annotation: ElementTree.Element) -> tuple[float | None, float | None]:
-        if parent := annotation.get("ANNOTATION_REF"):
-            return times(by_id[parent])
-        return slots.get(annotation.get("TIME_SLOT_REF1")), slots.get(annotation.get("TIME_SLOT_REF2"))
-
-    def utterances(tier: ElementTree.Element) -> Iterator[Utterance]:
-        # Words that subdivide an annotation have no times of their own, so they are joined again.
-        for (start, end), parts in itertools.groupby(tier.iterfind("ANNOTATION/*"), times):
-            text = " ".join(part.findtext("ANNOTATION_VALUE", "") for part in parts)
-            yield Utterance(start, end, text, tier.get("PARTICIPANT") or None)
-
-    return {tier.get("TIER_ID", "?"): list(utterances(tier)) for tier in document.iter("TIER")}
-
-
-def _praat(path: Path) -> Tiers:
-    textgrid_io = import_extra("praatio.utilities.textgrid_io", "corpora", f"Reading {path.name}")
-    grid = textgrid_io.parseTextgridStr(read_text(path) + "\n")  # without a last line end, it loses an interval
-    tiers: Tiers = defaultdict(list)
-    for tier in grid["tiers"]:
-        if tier["class"] == "IntervalTier":
-            tiers[tier["name"]] += (Utterance(float(start), float(end), text) for start, end, text in tier["entries"])
-    return tiers
-
-
-def _srt(path: Path) -> Tiers:
-    pysubs2 = import_extra("pysubs2", "corpora", f"Reading {path.name}")
-    cues = pysubs2.SSAFile.from_string(read_text(path), "srt")
-    return {"": _spoken([Utterance(cue.start / 1000, cue.end / 1000, cue.plaintext) for cue in cues])}
-
-
-def _webvtt(path: Path) -> Tiers:
-    webvtt = import_extra("webvtt", "corpora", f"Reading {path.name}")
-    text = read_text(path).lstrip()
-    cues = []
-    shown = ""
-    for cue in webvtt.from_string(text):
-        lines = [line for line in html.unescape(cue.text).split("\n") if line.strip()]
-        new = lines[1:] if "<c>" in text and lines[:1] == [shown] else lines  # YouTube's captions repeat a line
-        shown = lines[-1] if lines else shown
-        start, end = (time.in_milliseconds() / 1000 for time in (cue.start_time, cue.end_time))
-        cues.append(Utterance(start, end, "\n".join(new), cue.voice))
-    return {"": _spoken(cues)}
-
-
-def _spoken(cues: list[Utterance]) -> list[Utterance]:
-    """Remove speakers' names from the start of each line, and turn descriptions of sounds into tags."""
-    lines = [_SOUND.sub(r"[\1]", cue.text).split("\n") for cue in cues]
-    cleaned = iter(without_speaker_tags(list(itertools.chain.from_iterable(lines)), Counter()))
-    return [x._replace(text=" ".join(itertools.islice(cleaned, len(own)))) for x, own in zip(cues, lines, strict=True)]
-
-
-READERS = {"eaf": _elan, "textgrid": _praat, "vtt": _webvtt, "srt": _srt}  # the first that a recording has is used
+    if not any(tier.annotations for tier in document.tiers):
+        listing.left_out["it has no text with times"].append(file.name)
+    for tier in document.tiers:
+        if tier in taken:
+            source = (f"the tier {tier.name} of " if tier.name else "") + f"{os.path.splitext(file.name)[1]} files"
+            speaker = choice.speaker(tier, taken)
+            for annotation in utterances(tier, document, longest):
+                made = entry(annotation, speaker, source)
+                empty = "" if annotation.text.strip() else "its annotation is empty"
+                early = "it starts before its recording" if (made.start or 0) < 0 else ""
+                if reason := annotation.fault or empty or early:
+                    listing.left_out[reason].append(made.name)
+                    listing.other_speech += [made] * (not annotation.fault and not document.is_subtitles)
+                else:
+                    listing.entries.append(made)
+        elif texts := [x.text for x in tier.annotations if x.text.strip()]:
+            shown = f"{tier.name} of {file.name} ({len(texts):,}, such as {texts[0][:30]!r})"
+            listing.left_out[choice.why_not(tier)].append(shown)
+            if taken and choice.is_another_speaker(tier, taken):
+                listing.other_speech += (entry(x, voice_of(tier) or tier.name) for x in tier.filled)

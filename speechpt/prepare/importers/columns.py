@@ -10,7 +10,7 @@ _ALIASES = {  # the earlier name wins
     "path": "audiofilepath filename path audiopath filepath wavfilename wavpath audiofile wavfile wav audio file",
     "recording": "recordingid recording recoid fileid audioid uri id",
     "text": "text sentence transcription transcript normalizedtext normalisedtext wrd words rawtranscription utterance",
-    "speaker": "speaker speakerid clientid spkid spk speakername",
+    "speaker": "speaker speakerid clientid spkid spk speakername voice reader participant",
     "start": "start starttime begin begintime offset onset tbeg from",
     "end": "end endtime stop stoptime to",
     "duration": "duration dur tdur",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from speechpt.errors import UserError
 from speechpt.prepare.importers.listing import Listing
-from speechpt.prepare.importers.locating import with_full_paths
+from speechpt.prepare.importers.locating import Finder
 from speechpt.prepare.importers.pipes import Audio, NotReproduced, resolve
 from speechpt.prepare.importers.times import span
 from speechpt.util.text_files import read_text
@@ -16,7 +16,7 @@ _VARIABLE = re.compile(r"\$\{?(\w+)\}?/")
 
 def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
     listing = Listing("a Kaldi folder")
-    recordings = read_keyed(scp)
+    recordings = _read_keyed(scp)
     for name, (command, number) in recordings.items():
         if not command:
             raise UserError(f"{scp}, line {number}: {name[:200]!r} is alone. Write an id, a space and a path or pipe.")
@@ -25,17 +25,20 @@ def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
     if audio_root:  # it stands for any variable that a path begins with
         recordings = {name: (_VARIABLE.sub(r"/\1/", line), number) for name, (line, number) in recordings.items()}
     has_segments = os.path.isfile(segments)
-    for utterance, (line, _) in (read_keyed(segments) if has_segments else recordings).items():
+    for utterance, (line, _) in (_read_keyed(segments) if has_segments else recordings).items():
         text = texts.pop(utterance, None)
         try:
             audio = _segment(line, recordings) if has_segments else resolve(line)
         except NotReproduced as reason:
             listing.left_out[str(reason)].append(utterance)
         else:
-            listing.entries.append(audio.entry(text, speakers.get(utterance)))
+            listing.entries.append(
+                audio.entry(text, speakers.get(utterance))._replace(source="Kaldi's text" * bool(text))
+            )
     if texts:
         listing.left_out["it has a line in `text` but no audio"] += texts
-    listing.entries = with_full_paths(listing.entries, scp, audio_root)
+    listing.entries = Finder(scp, audio_root).with_full_paths(listing.entries)
+    listing.files = {str(scp.with_name(name)) for name in (scp.name, "text", "utt2spk", "segments")}
     return listing
 
 
@@ -54,10 +57,10 @@ def _segment(line: str, recordings: dict[str, tuple[str, int]]) -> Audio:
 
 
 def _read_optional(path: Path) -> dict[str, str]:
-    return {key: rest for key, (rest, _) in read_keyed(path).items() if rest} if os.path.isfile(path) else {}
+    return {key: rest for key, (rest, _) in _read_keyed(path).items() if rest} if os.path.isfile(path) else {}
 
 
-def read_keyed(path: Path) -> dict[str, tuple[str, int]]:
+def _read_keyed(path: Path) -> dict[str, tuple[str, int]]:
     """Map each line's id to the rest of the line and the line's number."""
     keyed: dict[str, tuple[str, int]] = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):

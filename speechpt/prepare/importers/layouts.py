@@ -1,69 +1,99 @@
-"""Find a list's header, or supply one for a known layout that has none."""
+"""Find a list's header, or for a list that has none, its separator: the one that leaves a column of recordings."""
 
-import os
+import re
 from collections.abc import Sequence
-from pathlib import Path
 
-from speechpt.audio.clips import EXTENSIONS, mentions_audio
+from speechpt.audio.clips import mentions_audio
 from speechpt.prepare.importers.columns import Chosen, columns
+from speechpt.prepare.importers.locating import Finder
 from speechpt.prepare.importers.table import (
     HEADER_LINES,
     HEADER_WIDTH,
+    SEPARATORS,
     Header,
     find_header,
     numbered_header,
     split_line,
 )
 
-_FLEURS = ("sentence number", "path", "raw text", "text", "letters", "samples", "gender")
+_KEYED_FORMS = (
+    re.compile(r'\(\s*(?P<id>\S+)\s+"(?P<text>.*)"\s*\)'),  # Festival's
+    re.compile(r"(?P<text>[^\t|]*)\s\((?P<id>[^\s()]*\d[^\s()]*)\)"),  # Sphinx's and sclite's
+)
+_MOST_COLUMNS = 40
 
 
-def list_header(path: Path, lines: Sequence[str], audio_root: Path | None, chosen: Chosen = ()) -> Header | None:
+def as_keyed(lines: list[str]) -> list[str]:
+    """Rewrite `( id "words" )` and `words (id)` as `id words`."""
+    top = [line.strip() for line in lines[:HEADER_LINES] if line.strip()]
+    for form in _KEYED_FORMS:
+        if top and all(map(form.fullmatch, top)):
+            return [f"{x['id']} {x['text']}" if (x := form.fullmatch(line.strip())) else line for line in lines]
+    return lines
+
+
+def list_header(lines: Sequence[str], finder: Finder, chosen: Chosen = ()) -> Header | None:
+    """Return None if no column names recordings. Where there is no header, the columns' names are their numbers."""
     header = find_header(lines, chosen)
-    if dict(chosen).get("path", "").isdecimal():  # a cell that happens to be a column's name is no header
-        return header if header and header.body <= 1 and len(columns(header.names)) > 1 else numbered_header(lines)
     named = columns(header.names, chosen) if header else {}
-    if "path" in named or (header and dict(chosen).get("path")):
+    if header and header.separator == "json":
         return header
-    if header and "recording" in named and "text" in named:  # transcripts keyed by their files' names
-        index = named["recording"]
-        return header._replace(names=(*header.names[:index], "path", *header.names[index + 1 :]))
-    root = audio_root or path.parent
-    folder = root if root.name == "wavs" else root / "wavs"
-    if os.path.isdir(folder):
-        return _fleurs_header(lines) or _ljspeech_header(lines, folder)
-    return _fleurs_header(lines) or _path_and_words(lines) or _ljspeech_header(lines, root, "|")
+    if header and mentions_audio(lines[header.body - 1]):  # a cell of a row happens to be a column's name
+        header, named = None, {}
+    if dict(chosen).get("path", "").isdecimal():
+        if header and header.body <= 1 and len(columns(header.names)) > 1:
+            return header
+        return _by_values(lines, finder, None) or numbered_header(lines)
+    if header and (dict(chosen).get("path") or ("path" in named and (header.body == 1 or len(named) > 1))):
+        return header
+    fallback = header if "path" in named or {"recording", "text"} <= named.keys() else None
+    return _by_values(lines, finder, header) or fallback
 
 
-def _fleurs_header(lines: Sequence[str]) -> Header | None:
-    row = split_line(lines[0].rstrip(), "\t") if lines else []
-    fits = len(row) == len(_FLEURS) and mentions_audio(row[1]) and row[4].endswith("|")
-    return Header(0, "\t", _FLEURS) if fits else None
+def _by_values(lines: Sequence[str], finder: Finder, header: Header | None) -> Header | None:
+    top = [line[:HEADER_WIDTH] for line in lines[: 4 * HEADER_LINES]]
+    tables = {x: [split_line(line, x) for line in top] for x in (*SEPARATORS, " ") if any(x in line for line in top)}
+    cells = {
+        (separator, n): [row[n] if n < len(row) and len(row) > 1 else "" for row in rows]
+        for separator, rows in tables.items()
+        for n in range(1 if separator == " " else min(max(map(len, rows)), _MOST_COLUMNS))
+    }
+    if (best := finder.best(list(cells.values()))) is not None:
+        separator, column = list(cells)[best]
+        found = finder.found(cells[separator, column])
+    elif place := next((x for x, own in cells.items() if 2 * sum(map(_is_audio, own)) > sum(map(bool, own))), None):
+        (separator, column), found = place, set(filter(_is_audio, cells[place]))  # so that the error says what is lost
+    else:
+        return None
+    rows, names = tables[separator], cells[separator, column]
+    clips = [n for n, name in enumerate(names) if name in found]
+    if not clips:
+        return None
+    fits = header and header.separator == separator and header.body <= clips[0] and len(header.names) > column
+    if header and fits and not re.search(r"\d", header.names[column]):
+        return header
+    widths = [len(rows[n]) for n in clips]
+    if separator in ",;" and not any(f"{names[n]}{separator} " in top[n] or '"' in top[n] for n in clips[:5]):
+        widths = [len(re.split(f"{separator}(?! )", top[n])) for n in clips]  # a sentence has a space after its commas
+    width = max(min(widths) if separator in ",; " else max(widths), column + 1)
+    first = clips[0]
+    for n in reversed(range(first)):  # the rows above may have lost their audio, and above those may be a header
+        if top[n].strip() and len(rows[n]) < min(width, *widths):
+            break
+        if (
+            names[n]
+            and not re.search(r"\d", names[n])
+            and not mentions_audio(names[n])
+            and all(map(_is_title, rows[n]))
+        ):
+            return Header(n + 1, separator, tuple(rows[n]))
+        first = n
+    return Header(first, separator, tuple(str(n + 1) for n in range(width)), is_ragged=True)
 
 
-def _path_and_words(lines: Sequence[str]) -> Header | None:
-    """Recognise two columns with no header: a path, and a sentence rather than a manifest's length."""
-    for separator in "\t|":
-        rows = [line.split(separator) for line in lines[:HEADER_LINES] if line.strip()]
-        if rows and all(len(row) == 2 and mentions_audio(row[0]) for row in rows):
-            return Header(0, separator, ("path", "text")) if any(" " in row[1].strip() for row in rows) else None
-    return None
+def _is_audio(cell: str) -> bool:
+    return mentions_audio(cell[-6:])
 
 
-def _ljspeech_header(lines: Sequence[str], folder: Path, separators: str = "|\t;,") -> Header | None:
-    """Recognise LJSpeech's layout: no header, and a file's stem followed by `|` or a sentence."""
-    for separator in separators:
-        rows = [split_line(line[:HEADER_WIDTH], separator) for line in lines[:HEADER_LINES]]
-        clips = [row for row in rows if any(row[1:]) and _is_recording(f"{folder}/{row[0]}")]
-        if clips and (separator == "|" or all(" " in row[1] for row in clips[:3])):
-            # A third column that is far shorter than the second is a speaker, not the normalised text.
-            second = sum(len(row[1]) for row in clips)
-            third = sum(len(row[2]) for row in clips if len(row) > 2)
-            names = ("path", "transcript", "text") if 2 * third >= second else ("path", "text", "speaker")
-            body = next(index for index, row in enumerate(rows) if any(row[1:]))
-            return Header(body, separator, names if third else ("path", "text"))
-    return None
-
-
-def _is_recording(stem: str) -> bool:
-    return any(os.path.isfile(f"{stem}.{extension}") for extension in EXTENSIONS)
+def _is_title(cell: str) -> bool:
+    return len(cell.split()) <= 3 and not cell.endswith((".", "?", "!", "\u3002"))

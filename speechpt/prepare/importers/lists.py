@@ -1,39 +1,103 @@
 """Read lists with a row for each clip: NeMo, Common Voice, FLEURS, LJSpeech, metadata files and people's own tables."""
 
+import json
 import re
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from speechpt.data.split_names import UNASSIGNED, split_named
 from speechpt.errors import UserError
-from speechpt.prepare.importers.columns import Chosen, check_chosen
-from speechpt.prepare.importers.kaldi import read_keyed
-from speechpt.prepare.importers.layouts import list_header
+from speechpt.prepare.importers.columns import UNUSED, Chosen, check_chosen, columns
+from speechpt.prepare.importers.hub import refuse_pointer
+from speechpt.prepare.importers.layouts import as_keyed, list_header
 from speechpt.prepare.importers.lhotse import read_cuts
-from speechpt.prepare.importers.listing import Entry, Listing
-from speechpt.prepare.importers.locating import AudioNotFound, with_full_paths
+from speechpt.prepare.importers.listing import Listing
+from speechpt.prepare.importers.locating import Finder
+from speechpt.prepare.importers.names import SPEECH, role_of
 from speechpt.prepare.importers.rows import listing_of_rows
 from speechpt.prepare.importers.spreadsheets import read_sheets
-from speechpt.prepare.importers.table import HEADER_LINES, Header, find_header, json_records, numbered_header, read_rows
+from speechpt.prepare.importers.table import Header, find_header, json_records, numbered_header, read_rows, split_line
+from speechpt.prepare.importers.values import are_sentences, names_files, no_paths, text_columns
 from speechpt.util.text_files import read_text
 
-_ID_AND_WORDS = re.compile(r"[\w.-]+(\s+[^\t]*)?")
+WORKBOOKS = ("xlsx", "xlsm")
+_CORPUS_LIST = re.compile(r"\.trans\.txt$|^(metadata|line_index|prompts)", re.IGNORECASE)
 
 
-def read_list(path: Path, audio_root: Path | None, chosen: Chosen = ()) -> Listing:
-    lines = read_text(path).split("\n")
+def read_list(path: Path, finder: Finder, chosen: Chosen = ()) -> Listing:
+    refuse_pointer(path)
+    listing = (_read_workbook if path.suffix.lower()[1:] in WORKBOOKS else _read_text_list)(path, finder, chosen)
+    listing.entries = finder.with_full_paths(listing.entries)
+    listing.files.add(str(path))
+    return listing
+
+
+def head(path: Path) -> list[str]:
+    """Read the first lines of a file, ignoring errors: it may have nothing to do with the corpus."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                data = file.read(1 << 16)
+            return data.decode(json.detect_encoding(data), "ignore").replace("\0", "").splitlines()[:200]
+    return []
+
+
+def is_named_as_transcripts(path: Path) -> bool:
+    return role_of(path.stem) == SPEECH or _CORPUS_LIST.search(path.name) is not None
+
+
+def meanings_in(path: Path, finder: Finder, chosen: Chosen) -> set[str]:
+    """Return what a file seems to say about recordings, such as `text` or `speaker`, judging by its first lines."""
+    lines = as_keyed(head(path))
+    if not (header := list_header(lines, finder, chosen)):
+        return set()
+    named = columns(header.names, chosen)
+    cells = _first_cells(lines, header)
+    if "text" in named and names_files(cells.get(UNUSED + header.names[named["text"]], [])):
+        return set()
+    at = finder.best(list(cells.values()))
+    paths = [] if at is None else cells.pop(list(cells)[at])
+    is_sure = is_named_as_transcripts(path) or ("path" in named and len(named) > 1)
+    if not is_sure and 2 * len(finder.found(paths)) <= len(set(paths)):
+        return set()
+    if header.is_ragged:
+        return {"text" for key in text_columns(cells) if is_sure or are_sentences(cells[key])}
+    return set(named) | {"text" for key in text_columns(cells) if are_sentences(cells[key]) and _are_long(cells[key])}
+
+
+def _first_cells(lines: list[str], header: Header) -> dict[str, list[str]]:
+    """Return the columns of a list's first lines, which may end within a row."""
+    if header.separator != "json":
+        rows = [split_line(line, header.separator) for line in lines[header.body :] if line.strip()]
+        return {UNUSED + name: [row[n] if n < len(row) else "" for row in rows] for n, name in enumerate(header.names)}
+    cells = defaultdict(list)
+    for key, value in (pairs := re.findall(r'"([^"]{1,200})"\s*:\s*("(?:[^"\\]|\\.)*")', "\n".join(lines))):
+        with suppress(ValueError):
+            cells[UNUSED + key].append(json.loads(value))
+    if len(cells) == len(pairs) and not columns(header.names):  # one object, whose keys are the recordings
+        return {f"{UNUSED}id": [key for key, _ in pairs], f"{UNUSED}text": [own[0] for own in cells.values()]}
+    return cells
+
+
+def _are_long(cells: list[str]) -> bool:
+    """Tell sentences from the names of places or people, which a column of any name may hold."""
+    return sum(cell.count(" ") > 1 or not cell.istitle() for cell in cells if cell) > sum(map(bool, cells)) / 2
+
+
+def _read_text_list(path: Path, finder: Finder, chosen: Chosen) -> Listing:
+    lines = as_keyed(read_text(path).split("\n"))
     found = find_header(lines)
-    if found and found.separator == "json" and {"supervisions", "tracks"} & set(found.names):
-        listing = read_cuts(json_records(path, lines))
-    elif header := list_header(path, lines, audio_root, chosen):
-        listing = _read_table(path, lines, header, chosen)
-    else:
-        return _read_keyed_transcripts(path, lines, audio_root, chosen)
-    if found and found.separator == "json" and {"path", "text", "words"} <= set(found.names):
+    keys = set(found.names) if found and found.separator == "json" else set()
+    if {"supervisions", "tracks"} & keys:
+        return read_cuts(json_records(path, lines))
+    if not (header := list_header(lines, finder, chosen)):
+        raise _no_paths(path, lines, chosen)
+    listing = _read_table(path, lines, header, finder, chosen)
+    if {"path", "text", "words"} <= keys:
         drafts = {(x["path"], x["text"]) for _, x in json_records(path, lines) if _is_as_transcribed(x)}
         listing.entries = [entry._replace(by_model=(entry.path, entry.text) in drafts) for entry in listing.entries]
-    listing.entries = with_full_paths(listing.entries, path, audio_root)
     return listing
 
 
@@ -45,47 +109,32 @@ def _is_as_transcribed(record: dict[str, Any]) -> bool:
     return False
 
 
-def read_workbook(path: Path, audio_root: Path | None, chosen: Chosen) -> Listing:
+def _read_workbook(path: Path, finder: Finder, chosen: Chosen) -> Listing:
     """Read each sheet that lists clips. A sheet's name may be its split."""
     sheets = read_sheets(path)
-    headers = {name: list_header(path, lines, audio_root, chosen) for name, lines in sheets.items()}
+    headers = {name: list_header(lines, finder, chosen) for name, lines in sheets.items()}
     if not any(headers.values()):
         raise _no_paths(path, next(iter(sheets.values()), []), chosen)
     listing = Listing("a spreadsheet")
     otherwise = UNASSIGNED if any(split_named(name) for name in sheets if headers[name]) else None
     for name, header in headers.items():
         if header:
-            listing.extend(
-                _read_table(f"{path}, sheet {name}", sheets[name], header, chosen), split_named(name) or otherwise
-            )
+            sheet = _read_table(f"{path}, sheet {name}", sheets[name], header, finder, chosen)
+            listing.extend(sheet, split_named(name) or otherwise)
         else:
             listing.left_out["the sheet has no column of audio paths"].append(name)
-    listing.entries = with_full_paths(listing.entries, path, audio_root)
     return listing
 
 
-def _read_table(path: Path | str, lines: list[str], header: Header, chosen: Chosen) -> Listing:
+def _read_table(path: Path | str, lines: list[str], header: Header, finder: Finder, chosen: Chosen) -> Listing:
     check_chosen(str(path), header.names, chosen)
-    kind = "a JSON list" if header.separator == "json" else "a table"
-    return listing_of_rows(path, kind, read_rows(path, lines, header, chosen), chosen, "audio_filepath" in header.names)
-
-
-def _read_keyed_transcripts(path: Path, lines: list[str], audio_root: Path | None, chosen: Chosen) -> Listing:
-    """Read lines of a file's name and its words, as in MLS's `transcripts.txt`."""
-    top = [line.strip() for line in lines[:HEADER_LINES] if line.strip()]
-    if chosen or not any(" " in line for line in top) or not all(map(_ID_AND_WORDS.fullmatch, top)):
-        raise _no_paths(path, lines, chosen)
-    entries = [Entry(name, text=words or None) for name, (words, _) in read_keyed(path).items()]
-    try:
-        return Listing("transcripts keyed by an id", with_full_paths(entries, path, audio_root))
-    except AudioNotFound as error:
-        raise AudioNotFound(f"{error} If its lines do not begin with the audio's name, give --columns.") from None
+    kind = {"json": "a JSON list", " ": "transcripts keyed by an id"}.get(header.separator, "a table")
+    if header.separator == " " and header.is_ragged and len(header.names) == 2 and not chosen:
+        header = header._replace(names=("path", "text"))
+    return listing_of_rows(path, kind, header.names, read_rows(path, lines, header, chosen), finder, chosen)
 
 
 def _no_paths(path: Path, lines: list[str], chosen: Chosen) -> UserError:
     if any(name and not name.isdecimal() for _, name in chosen) and lines:
         check_chosen(str(path), lines[0].split(numbered_header(lines).separator), chosen)
-    return UserError(
-        f"{path}, line 1: no column of audio paths. Say what the columns mean, by name or by number, as in "
-        "--columns path=1,text=2, or begin the table with a header such as `path,text`."
-    )
+    return no_paths(path)

@@ -1,19 +1,24 @@
-"""Find the files that a list names."""
+"""Find the recording that a list, a transcript's name or a link stands for."""
 
 import os
-import posixpath
 import re
-from collections import Counter
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
-from speechpt.audio.clips import EXTENSIONS
-from speechpt.audio.scan import find_files
+from speechpt.audio.clips import EXTENSIONS, VIDEO_EXTENSIONS
+from speechpt.audio.scan import extension, find_files
 from speechpt.errors import UserError
 from speechpt.prepare.importers.listing import Entry
 from speechpt.util.console import say
 
+MEDIA = EXTENSIONS | VIDEO_EXTENSIONS
+_VIDEO = VIDEO_EXTENSIONS | {"mp4", "mov", "mkv", "webm"}
 _SAMPLE = 50  # how many of a list's files to look for
+_NAMESAKES = 100  # with more recordings of one name, only their own folder's name tells them apart
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
@@ -21,66 +26,187 @@ class AudioNotFound(UserError):
     """No folder holds the files of a list."""
 
 
-def with_full_paths(entries: list[Entry], source: Path, audio_root: Path | None) -> list[Entry]:
-    """Make the paths of the list `source` absolute."""
-    names = [entry.path.replace("\\", "/") for entry in entries]
-    names = [os.path.expanduser(name) if name.startswith("~/") else name for name in names]
-    base = audio_root or source.parent
-    absolute = [name for name in names if _ABSOLUTE.match(name)]
-    lost = bool(absolute) and not any(map(os.path.isfile, _sample(absolute)))
-    if audio_root or lost:
-        if prefix := _old_root(absolute, base):
-            say(f"{source}: finding the files of {prefix} in {base}.")
-            names = [name.removeprefix(prefix) for name in names]
-        elif lost and len(absolute) == len(names):
-            raise _not_found(source, absolute[0], base)
-    relative = [name for name in names if not os.path.isabs(name)]
-    paths = _locate(relative, source, audio_root) if relative else {}
-    return [x._replace(path=os.path.abspath(paths.get(name, name))) for name, x in zip(names, entries, strict=True)]
+def stem_of(path: str) -> str:
+    """Return a recording's name without its folders and extension, in one case and Unicode form."""
+    name = os.path.basename(path)
+    return _folded(name.rpartition(".")[0] if extension(name) in MEDIA else name)
 
 
-def by_unique_id(names: Sequence[str]) -> dict[str, str]:
-    """Map each file's name, with and without its extension, to its path. Ids that several files share are omitted."""
-    pairs = [(x, name) for name in names for x in (posixpath.basename(name), Path(name).stem)]
-    times = Counter(key for key, _ in pairs)
-    return {key: name for key, name in pairs if times[key] == 1}
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+class AudioIndex:
+    """Finds recordings by their names, in any case and format. All paths are absolute."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_folder: dict[tuple[str, str], list[str]] = defaultdict(list)  # by its last name, and the stem
+        folders = set()
+        for path in paths:
+            folders.add(folder := os.path.dirname(path))
+            self._by_stem[stem := stem_of(path)].append(path)
+            self._by_folder[os.path.basename(folder), stem].append(path)
+        self._folder_names = {name for folder in folders for name in folder.split(os.sep)}
+
+    def formats_of(self, path: str) -> list[str]:
+        """Return the recordings of this name in this folder."""
+        folder = os.path.dirname(path)
+        return [
+            x
+            for x in self._by_folder.get((os.path.basename(folder), stem_of(path)), ())
+            if os.path.dirname(x) == folder
+        ]
+
+    def at(self, path: str) -> str | None:
+        """Return the recording at this path, or else that of the same name there: a WAV first, and a video last."""
+        found = self.formats_of(path)
+        return min(
+            found,
+            key=lambda x: (x != path, not x.startswith(path), extension(x) != "wav", extension(x) in _VIDEO, x),
+            default=None,
+        )
+
+    def near(self, path: str) -> str | None:
+        """Return the one recording of this name, in any folder, that shares the most folders' names with the path.
+
+        A path through `anna/` never finds `bo/1.wav` if `anna` is the name of a folder of recordings too.
+        """
+        folder, name = os.path.split(path)
+        namesakes = self._by_stem.get(stem_of(name), [])
+        if len(namesakes) > _NAMESAKES:
+            namesakes = self._by_folder.get((os.path.basename(folder), stem_of(name)), [])[:_NAMESAKES]
+        needed = self._folder_names.intersection(folder.split(os.sep)) if namesakes else set()
+        places = {place for x in namesakes if needed <= set((place := os.path.dirname(x)).split(os.sep))}
+        return self.at(os.path.join(places.pop(), name)) if len(places) == 1 else None
+
+    def find(self, path: str) -> str | None:
+        return self.at(path) or self.near(path)
+
+
+class Finder:
+    """Finds the files that the list `source` names. With an `index`, it looks only there."""
+
+    def __init__(self, source: Path, audio_root: Path | None, index: AudioIndex | None = None) -> None:
+        self._source, self._audio_root, self._index = source, audio_root, index
+        self._base = audio_root or source.parent
+        self._folders: dict[str, AudioIndex] = {}
+
+    def best(self, columns: Sequence[Sequence[str]]) -> int | None:
+        """Return the index of the column that names the most recordings, if any names one."""
+        samples = [_sample([_as_posix(cell) for cell in cells if 0 < len(cell) < 1000]) for cells in columns]
+        for find in (self._in_one_folder, self._anywhere):
+            found = [find(names) for names in samples]
+            scores = [(len(set(x.values())), any(extension(name) in MEDIA for name in x)) for x in found]
+            if any(found):
+                return scores.index(max(scores))
+        return None
+
+    def found(self, cells: Sequence[str]) -> set[str]:
+        """Return those of the cells that name a recording."""
+        paths = self._paths([_as_posix(cell) for cell in cells if 0 < len(cell) < 1000])
+        return {cell for cell in cells if _as_posix(cell) in paths}
+
+    def with_full_paths(self, entries: list[Entry]) -> list[Entry]:
+        """A file that is missing gets the path that it would have."""
+        names = [_as_posix(entry.path) for entry in entries]
+        distinct = list(dict.fromkeys(names))
+        root, prefix = self._root(_sample(distinct))
+        paths = self._paths(distinct)
+        if not paths and distinct:  # they may have an extension that no recording usually has
+            root = next((x for x in self._roots if any(os.path.isfile(x / name) for name in _sample(distinct))), root)
+            if not any(os.path.isfile(root / name) for name in _sample(distinct)):
+                raise AudioNotFound(
+                    f"{self._source} lists audio, such as {distinct[0][:200]!r}, that is not in {self._base}. "
+                    "Give the folder where its paths start with --audio-root."
+                )
+        if prefix:
+            say(f"{self._source}: finding the files of {prefix} in {root}.")
+        usual = os.path.splitext(next(iter(paths.values()), ""))[1]
+        lost = {name: name.removeprefix(prefix) + usual * (extension(name) not in MEDIA) for name in distinct}
+        full = {name: paths.get(name) or _under(root, lost[name]) for name in distinct}
+        return [entry._replace(path=full[name]) for name, entry in zip(names, entries, strict=True)]
+
+    def _paths(self, names: list[str]) -> dict[str, str]:
+        paths = self._in_one_folder(names)
+        if paths and not self._index and (2 * len(paths) > len(names) or any("/" in name for name in names)):
+            return paths
+        elsewhere = self._anywhere([name for name in names if name not in paths])
+        claims = Counter(
+            {_folded(os.path.splitext(name)[0]): path for name, path in (elsewhere | paths).items()}.values()
+        )
+        return {name: path for name, path in elsewhere.items() if claims[path] == 1} | paths
+
+    def _in_one_folder(self, names: list[str]) -> dict[str, str]:
+        root, prefix = self._root(_sample(names))
+        return {name: path for name in names if (path := self._at(_under(root, name.removeprefix(prefix))))}
+
+    def _anywhere(self, names: list[str]) -> dict[str, str]:
+        folder = self._source.parent if self._index else self._base
+        return {name: path for name in names if (path := self._everything.near(_under(folder, name.lstrip("/"))))}
+
+    @cached_property
+    def _everything(self) -> AudioIndex:
+        return self._index or AudioIndex(str(self._base / x) for x in find_files(self._base, EXTENSIONS).audio)
+
+    @cached_property
+    def _roots(self) -> list[Path]:
+        base, source = self._base, self._source
+        if self._index:
+            return [source.parent]
+        roots = [base, base / "clips", base / "wavs", base / "audio", base / "audio" / source.stem, base / source.stem]
+        beside = [base.parent / name for name in ("clips", "wavs", "wav", "audio")]
+        roots = (
+            [base / source.parent.name, *roots] if self._audio_root else [*roots, *base.parents, Path.cwd(), *beside]
+        )
+        return list(filter(os.path.isdir, roots)) or [base]
+
+    def _root(self, sample: list[str]) -> tuple[Path, str]:
+        """Return the folder that holds the most of the files, and the start of their paths that it replaces."""
+        moved = [(self._base, prefix)] if (prefix := self._old_root(sample)) else []
+        ways = [(root, "") for root in self._roots]
+        first = bool(self._audio_root) and any(map(_ABSOLUTE.match, sample))
+        best, most = ways[0], 0
+        for root, prefix in moved + ways if first else ways + moved:
+            paths = [_under(root, name.removeprefix(prefix)) for name in sample]
+            if (score := sum(1 + (found == path) for path in paths if (found := self._at(path)))) > most:
+                best, most = (root, prefix), score
+            if most == 2 * len(sample):
+                break
+        return best
+
+    def _old_root(self, names: list[str]) -> str:
+        """Return the start of the paths that stands for another machine's folder, or a placeholder."""
+        for name in names:
+            for end in (at + 1 for at, letter in enumerate(name[:1000]) if letter == "/"):
+                if os.path.isfile(os.path.join(self._base, name[end:].lstrip("/"))):
+                    return name[:end]
+        return ""
+
+    def _at(self, path: str) -> str | None:
+        if self._index:
+            return self._index.at(path)
+        if extension(path) in MEDIA and os.path.isfile(path):
+            return path
+        if (folder := os.path.dirname(path)) not in self._folders:
+            self._folders[folder] = AudioIndex(recordings_in(folder))
+        return self._folders[folder].at(path)
+
+
+def recordings_in(folder: str) -> list[str]:
+    with suppress(OSError, ValueError):
+        return [os.path.join(folder, name) for name in os.listdir(folder) if extension(name) in EXTENSIONS]
+    return []
+
+
+def _as_posix(name: str) -> str:
+    name = name.replace("\\", "/")
+    return os.path.expanduser(name) if name.startswith("~/") else name
+
+
+def _under(folder: Path, name: str) -> str:
+    return os.path.abspath(os.path.join(folder, name))
 
 
 def _sample(names: list[str]) -> list[str]:
     return names[:: len(names) // _SAMPLE + 1]
-
-
-def _old_root(names: list[str], root: Path) -> str:
-    """Return the start of the paths that `root` replaces: another machine's folder, or a placeholder."""
-    for name in _sample(names):
-        for end in (at + 1 for at, letter in enumerate(name[:1000]) if letter == "/"):
-            if os.path.isfile(os.path.join(root, name[end:].lstrip("/"))):
-                return name[:end]
-    return ""
-
-
-def _locate(names: list[str], source: Path, audio_root: Path | None) -> dict[str, str]:
-    """Return the path of each relative name. Use the folder that holds the most of a sample of the files."""
-    sample = _sample(names)
-    base = audio_root or source.parent
-    roots = [base, base / "clips", base / "wavs", base / "audio", base / "audio" / source.stem, base / source.stem]
-    roots = [base / source.parent.name, *roots] if audio_root else [*roots, *base.parents, Path.cwd()]
-    for extension in ("", ".wav", ".flac", ".mp3"):
-        found = [sum(os.path.isfile(os.path.join(root, name + extension)) for name in sample) for root in roots]
-        if any(found):
-            root = roots[found.index(max(found))]
-            return {name: os.path.join(root, name + extension) for name in names}
-    if audio_root and (prefix := _old_root(names, audio_root)):
-        return {name: os.path.join(base, name.removeprefix(prefix)) for name in names}
-    if not any("/" in name for name in sample):  # ids, whose files may be in any subfolder
-        files = by_unique_id(find_files(base, EXTENSIONS).audio)
-        if not files.keys().isdisjoint(sample):
-            return {name: os.path.join(base, files.get(name, name)) for name in names}
-    raise _not_found(source, sample[0], base)
-
-
-def _not_found(source: Path, name: str, base: Path) -> AudioNotFound:
-    return AudioNotFound(
-        f"{source} lists audio, such as {name[:200]!r}, that is not in {base}. "
-        "Give the folder where its paths start with --audio-root."
-    )

@@ -20,17 +20,18 @@ class Header(NamedTuple):
     body: int  # the index of the first line after it
     separator: str
     names: tuple[str, ...]
+    is_ragged: bool = False  # the list has no header, and its last column may hold the separator without quotes
 
 
 def find_header(lines: Sequence[str], chosen: Chosen = ()) -> Header | None:
     """Return the first line that names the most known columns, or the keys of the first JSON object."""
     if is_json_array(lines):
-        return Header(0, "json", _json_keys("".join(lines[:HEADER_LINES])[:HEADER_WIDTH]))
+        return Header(0, "json", _json_keys(lines))
     candidates = []
     named = tuple((meaning, name) for meaning, name in chosen if not name.removesuffix(":ms").isdecimal())
     for index, line in enumerate(lines[:HEADER_LINES]):
         if line.lstrip().startswith("{"):
-            return Header(0, "json", _json_keys(line))
+            return Header(0, "json", _json_keys([line] if line.rstrip().endswith("}") else lines))
         for separator in SEPARATORS:
             names = split_line(line[:HEADER_WIDTH], separator)
             if len(found := columns(tuple(names), named)):
@@ -41,7 +42,8 @@ def find_header(lines: Sequence[str], chosen: Chosen = ()) -> Header | None:
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
 
 
-def _json_keys(text: str) -> tuple[str, ...]:
+def _json_keys(lines: Sequence[str]) -> tuple[str, ...]:
+    text = "".join(lines[:HEADER_LINES])[:HEADER_WIDTH]
     return tuple(dict.fromkeys(re.findall(r'"([^"]{1,40})"\s*:', text)))
 
 
@@ -55,6 +57,9 @@ def numbered_header(lines: Sequence[str]) -> Header:
 
 
 def split_line(line: str, separator: str) -> list[str]:
+    """A space as the separator divides an id from the rest of the line."""
+    if separator == " ":
+        return re.split(r":?\s+", line.strip(), maxsplit=1)
     return [cell.strip() for cell in _unquote([line], separator) or line.split(separator)]
 
 
@@ -75,7 +80,8 @@ def read_rows(path: Path | str, lines: Sequence[str], header: Header, chosen: Ch
             continue
         if cells[0].lower() in ("total", "total:") and not any(map(mentions_audio, cells)):  # a spreadsheet's sums
             continue
-        cut_short = len(cells) <= max(indices.values()) and not any(map(mentions_audio, cells))
+        cut_short = len(cells) <= max(indices.values(), default=0) and not any(map(mentions_audio, cells))
+        cut_short &= not header.is_ragged
         if cut_short or any(cells[width:]):
             raise UserError(
                 f"{where}: {len(cells)} fields, where the table has {width} columns. Give each column one field, "
@@ -89,12 +95,14 @@ def _record(lines: Sequence[str], index: int, header: Header) -> tuple[list[str]
     line = lines[index]
     separator = header.separator
     width = len(header.names)
-    bare = line.split(separator)
+    if separator == " ":
+        return split_line(line, separator), 1
+    bare = line.rstrip(f"{separator} ").split(separator, width - 1) if header.is_ragged else line.split(separator)
     if '"' not in line:
         return bare, 1
     if cells := _unquote([line], separator):
         quotes_are_text = separator in "\t|" and len(cells) < width == len(bare)
-        return (bare if quotes_are_text else cells), 1
+        return (bare if quotes_are_text or (header.is_ragged and any(cells[width:])) else cells), 1
     for last in range(index + 1, min(index + _CELL_LINES, len(lines))):
         # A quoted cell never extends over a line that could be a row.
         is_row = mentions_audio(lines[last]) if mentions_audio(line) else lines[last].count(separator) >= width - 1
@@ -123,7 +131,11 @@ def json_records(path: Path | str, lines: Sequence[str]) -> Iterator[tuple[str, 
         except (ValueError, RecursionError):
             return None
 
-    if is_json_array(lines):
+    is_one_object = not is_json_array(lines) and sum(line.startswith("{") for line in lines[:HEADER_LINES]) == 1
+    whole = decode("\n".join(lines)) if is_one_object else None
+    if isinstance(whole, dict) and not columns(tuple(whole)).keys() & {"path", "text", "recording"}:
+        records = ((f"{path}, key {key}", item) for key, value in whole.items() for item in _records_in(key, value))
+    elif is_json_array(lines):
         if not isinstance(items := decode("\n".join(lines)), list):
             raise UserError(f"{path} begins as a JSON array, but is not valid JSON. Check that it is whole.")
         records = ((f"{path}, item {number}", item) for number, item in enumerate(items, 1))
@@ -133,6 +145,13 @@ def json_records(path: Path | str, lines: Sequence[str]) -> Iterator[tuple[str, 
         if not isinstance(record, dict):
             raise UserError(f"{where}: this is not a JSON object. Write one whole object on each line.")
         yield where, record
+
+
+def _records_in(key: str, value: Any) -> list[Any]:
+    """Return the records under a key of a JSON object: its list of them, or one whose id is that key."""
+    if isinstance(value, list):
+        return value
+    return [{"id": key} | (value if isinstance(value, dict) else {"text": value})]
 
 
 def is_json_array(lines: Sequence[str]) -> bool:

@@ -8,13 +8,19 @@ MAX_SECONDS = 1e7  # 115 days
 _TIME = re.compile(r"\+?(?:(?:(\d{1,4}):)?(\d{1,4}):)?((?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,3})?)")
 
 
-def seconds(text: str, where: str) -> float:
+def seconds_or_none(text: str) -> float | None:
     """Parse `62.5`, `62,5`, `1:02.5` or `0:01:02.5`."""
     if match := _TIME.fullmatch(text.replace(",", ".")):
         hours, minutes, rest = (float(part or 0) for part in match.groups())
         total = 3600 * hours + 60 * minutes + rest
         if total <= MAX_SECONDS and (match[2] is None or rest < 60):
             return total
+    return None
+
+
+def seconds(text: str, where: str) -> float:
+    if (total := seconds_or_none(text)) is not None:
+        return total
     raise UserError(
         f"{where}: {text[:40]!r} is not a time. Write seconds from 0 to {MAX_SECONDS:.0f}, with no thousands "
         "separator, or h:mm:ss.s."

@@ -1,0 +1,123 @@
+"""Take out the notation that depends on the source: speakers' names, silences, line breaks and subtitles' asides.
+
+What becomes a tag here, as `[sil]` does, is removed with the other tags when the text is normalised.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from speechpt.prepare.importers.listing import Entry, Listing
+from speechpt.text.markup import TAG, without_markup, without_speaker_tags
+from speechpt.text.vocabulary import is_unspaced
+
+NO_WORDS = "it marks a pause or a sound, and has no words"
+_SILENCES = r"sil|SIL|sp|SP|pau|h#"
+_SILENCE = re.compile(rf"(?<!\S)(?:{_SILENCES})(?!\S)")
+_PAUSE = re.compile(rf"{_SILENCES}|[<\[{{](?i:sil|sp|silence|pause|p:?|eps)[>\]}}]|[\W_]*")
+_NOT_TRANSCRIBED = re.compile(
+    r"spn|nsn|xxx+|www|sounding|silent|%ignore%|ignore_time_segment_in_scoring", re.IGNORECASE
+)
+_PREFIX = re.compile(r"^[-\u2013*> \t]*([^:\uff1a\n]{1,60}?) ?(?::\s+|\uff1a\s*|(?<=[\u3040-\u9fff]):)(?=\S)", re.M)
+_ASIDE = re.compile(
+    r"(?<![a-z])[(\uff08\uff3b\u3014\[]([^()\uff08\uff09\[\]]{1,200}?)[)\uff09\uff3d\u3015\]]|^\*(.+)\*$"
+)
+_LONGEST_TAG = 40
+
+
+def is_pause(text: str) -> bool:
+    """Return whether a label marks a silence, as aligners' `sil` and `sp` do."""
+    return _PAUSE.fullmatch(text.strip()) is not None
+
+
+def has_words(text: str) -> bool:
+    return not (_NOT_TRANSCRIBED.fullmatch(text.strip()) or is_pause(TAG.sub("", text)))
+
+
+def join_lines(lines: Iterable[str]) -> str:
+    """Join with spaces, except where both sides are in a script that has none."""
+    parts: list[str] = []
+    for line in filter(None, map(str.strip, lines)):
+        parts.append(line if not parts or (is_unspaced(parts[-1][-1]) and is_unspaced(line[0])) else f" {line}")
+    return "".join(parts)
+
+
+def read_notation(listing: Listing, raw: bool, keep_tags: bool) -> Counter[str]:
+    """Make each entry's text one line of what was said. Return how often each name was removed.
+
+    With `raw`, only subtitles lose their notation.
+    """
+    removed: Counter[str] = Counter()
+    entries = _without_names(listing.entries, raw, removed)
+    edges = [words[:1] + words[-1:] for x in entries if len(words := (x.text or "").split()) > 1]
+    marks_silences = 2 * sum(any(map(_SILENCE.fullmatch, x)) for x in edges) > len(edges)  # `sil` may be a word too
+    listing.entries = []
+    for entry in entries:
+        text = join_lines((entry.text or "").split("\n"))
+        if entry.is_cue:
+            text = _ASIDE.sub(_as_tag, text)
+        if marks_silences and not raw:
+            text = _SILENCE.sub(r"[\g<0>]", text)
+        if not text or has_words(text) or ((keep_tags or raw) and TAG.search(text)):
+            listing.entries.append(entry._replace(text=text or None))
+        elif entry.start is None:
+            listing.entries.append(entry._replace(text=text if raw or TAG.search(text) else None))
+        else:
+            listing.left_out[NO_WORDS].append(entry.name)
+    return removed
+
+
+def _as_tag(match: re.Match[str]) -> str:
+    """Subtitles describe sounds and name speakers in brackets. A long remark in parentheses may be spoken."""
+    inner = " ".join((match[1] or match[2]).split())
+    is_spoken = len(inner) > _LONGEST_TAG and match[0][0] == "(" and match[0] != match.string
+    return match[0] if is_spoken else f"[{inner[:_LONGEST_TAG]}]"
+
+
+def _without_names(entries: list[Entry], raw: bool, removed: Counter[str]) -> list[Entry]:
+    """Take names from the starts of cues and of a text's lines. A text of one line loses its name when normalised."""
+    texts = {n: x.text for n, x in enumerate(entries) if x.text and (x.is_cue or not raw)}
+    for n, text in texts.items():
+        if ":" in text:  # a time code may stand before a name, which may be in brackets or on a line of its own
+            text = "\n".join(without_markup(line, Counter()).strip() for line in text.split("\n"))
+            texts[n] = re.sub(r"(?m)^\[([^\[\]]{1,40})\]:", r"\1:", text).replace(":\n", ": ")
+    prefixes = {n: found for n, text in texts.items() if (found := _PREFIX.findall(text))}
+    by_recording = defaultdict(list)
+    for n in texts if prefixes else ():
+        if entries[n].is_cue or "\n" in texts[n]:
+            by_recording[entries[n].path].append(n)
+    times = Counter(prefix for n, found in prefixes.items() if entries[n].is_cue for prefix in found)
+    recurring = _names(f"{x}: {n}" for x in times if times[x] > 1 and not x.rpartition(" ")[2].islower() for n in "ab")
+    in_corpus = _names(texts.values()) if 2 * len(prefixes) > len(texts) else set()
+    entries = list(entries)
+
+    def take(n: int, names: set[str] | None, remove: bool) -> None:
+        """Give an entry its speaker. With no `names`, the prefix of its first line is one."""
+        own = [x for x in _PREFIX.finditer(texts[n]) if (_bare(x[1]) in names if names is not None else not x.start())]
+        speakers, text = {_bare(match[1]) for match in own}, texts[n]
+        for match in reversed(own) if remove else ():
+            removed[f"{_bare(match[1])}:"] += 1
+            text = text[: match.start()] + text[match.end() :]
+        speaker = entries[n].speaker or (speakers.pop() if len(speakers) == 1 else None)
+        entries[n] = entries[n]._replace(speaker=speaker, text=text if remove and own else entries[n].text)
+
+    for n in prefixes:
+        take(n, in_corpus, remove=False)
+    for own in by_recording.values():
+        firsts = [match[1] for n in own if (match := _PREFIX.match(texts[n]))]
+        names_every_cue = len(firsts) >= 0.9 * len(own) and len(set(firsts)) < len(firsts)  # as people typed them
+        names = recurring | _names(line for n in own for line in texts[n].split("\n")) | _names(texts[n] for n in own)
+        for n in filter(prefixes.__contains__, own):
+            take(n, None if names_every_cue and entries[n].is_cue else names, remove=True)
+    return entries
+
+
+def _names(lines: Iterable[str]) -> set[str]:
+    found: Counter[str] = Counter()
+    without_speaker_tags(list(lines), found)
+    return {_bare(name[:-1]) for name in found}
+
+
+def _bare(prefix: str) -> str:
+    """Return a name without what follows it in parentheses, such as pronouns."""
+    return re.sub(r"(?<=\S)\s*[(\uff08].*", "", prefix).strip()
