@@ -32,11 +32,10 @@ config = load_config("tiny", sys.argv[1:]); make_task(config).corpus(open_split(
 BILLION = """import sys, torch; from speechpt.config.load import load_config; from speechpt.util.paths import locate
 from speechpt.interop.export import write_for_sharing; from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.tensor_files import Stored; from speechpt.tasks import make_task
-from speechpt.model.layers import Compute
 sizes = "model.encoder_layers=48 model.encoder_embed_dim=1280 model.encoder_ffn_embed_dim=5120"
 config = load_config("large", sizes.split())
 with torch.device("meta"):
-    shapes = {name: tuple(x.shape) for name, x in make_task(config).build_model(Compute()).state_dict().items()}
+    shapes = {name: tuple(x.shape) for name, x in make_task(config).build_model().state_dict().items()}
 tensors = {name: Stored(shape, lambda shape=shape: torch.rand(shape) / 50) for name, shape in shapes.items()}
 write_for_sharing(Pretrained("random", config, tensors), locate(sys.argv[1]))"""
 

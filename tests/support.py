@@ -16,11 +16,19 @@ from speechpt.backend.choose import open_backend
 from speechpt.checkpoint.format import Progress, Snapshot
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.load import load_config
+from speechpt.config.schema import CommonConfig
 from speechpt.data.dataset import Dataset
 from speechpt.data.loader import as_tensors
 from speechpt.data.manifest import read_manifest
 from speechpt.data.open_split import open_split
 from speechpt.data.sampler import BatchSampler
+from speechpt.kernels import swap
+from speechpt.kernels.channels_last import PiecewiseEncoder
+from speechpt.kernels.norm import WrittenOutLayerNorm
+from speechpt.kernels.time_last_attention import TimeLastAttention
+from speechpt.model.attention import Attention
+from speechpt.model.feature_encoder import FeatureEncoder
+from speechpt.model.layers import LayerNorm
 from speechpt.model.noise import Noise
 from speechpt.tasks import make_task
 from speechpt.text.vocabulary import spell
@@ -60,7 +68,7 @@ SHRUNK = [
 ]
 # With so large an epsilon, a step is proportional to its gradient, and does not amplify rounding errors.
 SMOOTH_STEPS = ["optimization.lr=0.1", "optimizer.adam_eps=1"]
-TPU_KERNELS = {"grouped_conv": True, "in_pieces": True, "fused": False}  # fields of Compute
+TPU_KERNELS = {FeatureEncoder: PiecewiseEncoder, Attention: TimeLastAttention, LayerNorm: WrittenOutLayerNorm}
 CPU = ["--device", "cpu"]
 
 
@@ -185,6 +193,20 @@ def tiny(*overrides, data=None):
 
 def model_for(config, device="cpu"):
     return build_model(make_task(config), open_backend(device))
+
+
+def with_kernels(model, kernels, dtype=torch.float32):
+    swap(model, kernels)
+    for module in model.modules():
+        if isinstance(module, FeatureEncoder):
+            module.dtype = dtype
+    return model
+
+
+def tuned(model, backend):
+    """In fp32 with the device's kernels, which on XLA are a TPU's."""
+    backend.tune(model, CommonConfig(precision="fp32", kernels="tpu" if backend.compiles_shapes else "auto"), 0)
+    return model
 
 
 def save(run, update, config=None, model=None, vocabulary=None):

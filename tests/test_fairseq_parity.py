@@ -13,7 +13,7 @@ from speechpt.interop.families import WAV2VEC2
 from speechpt.losses.contrastive import cosines, has_targets_codes
 from speechpt.model.noise import Noise
 from speechpt.tasks.wav2vec2 import Slots, Wav2Vec2Model, Wav2Vec2Task, count_negatives
-from tests.support import DEVICES, NO_DROPOUT, TPU_KERNELS, assert_close, noise_of
+from tests.support import DEVICES, NO_DROPOUT, assert_close, noise_of, tuned
 
 SIZES = [
     "model.conv_feature_layers=[(32, 10, 5)] + [(32, 3, 2)] * 4 + [(32, 2, 2)] * 2",
@@ -48,16 +48,16 @@ def golden_batch(golden):
     return map_arrays(lambda field: torch.from_numpy(field)[None], fields)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", ["plain", *DEVICES])
 @pytest.mark.parametrize("style", ["base", "large"])
 def test_outputs_losses_statistics_and_gradients_are_fairseqs(style, device, reference_data, monkeypatch):
     golden = np.load(reference_data / "fairseq" / "golden" / f"{style}.npz")
     config = load_config(style, SIZES + NO_DROPOUT)
     assert config.criterion.loss_weights == pytest.approx(golden["loss_weights"])
-    backend = open_backend(device)
+    backend = open_backend("cpu" if device == "plain" else device)
     if device == "cuda":
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    model = Wav2Vec2Model(config.model, backend.compute("fp32")._replace(**TPU_KERNELS if device == "tpu" else {}))
+    model = Wav2Vec2Model(config.model) if device == "plain" else tuned(Wav2Vec2Model(config.model), backend)
     theirs = {name: WAV2VEC2.rename(name, "ours", "fairseq") for name in model.state_dict()}
     if style == "large":  # whose norms sit between two transposes
         theirs = {ours: re.sub(r"(conv_layers\.\d\.2)", r"\1.1", name) for ours, name in theirs.items()}
@@ -107,5 +107,5 @@ def test_outputs_losses_statistics_and_gradients_are_fairseqs(style, device, ref
 @pytest.mark.parametrize(("name", "parameters"), [("base", 95_044_608), ("large", 317_390_592)])
 def test_shipped_models_have_fairseqs_parameter_counts(name, parameters):
     with torch.device("meta"):
-        model = Wav2Vec2Model(load_config(name).model, open_backend("cpu").compute("auto"))
+        model = Wav2Vec2Model(load_config(name).model)
     assert sum(parameter.numel() for parameter in model.parameters()) == parameters

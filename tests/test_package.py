@@ -18,8 +18,8 @@ from tests.support import CPU, ROOT, SHRUNK, arguments, python, read_log, write_
 
 OPTION = r"--[a-z][a-z-]+"
 PACKAGE = ROOT / "speechpt"
-LEVELS = """errors util config audio text data prepare model losses backend interop checkpoint train tasks inference
-diagnostics cost cli"""
+LEVELS = """errors util config audio text data prepare model losses kernels backend interop checkpoint train tasks
+inference diagnostics cost cli"""
 
 
 def imports(file):
@@ -48,6 +48,11 @@ def test_imports_point_down():
 def test_only_the_backend_imports_torch_xla():
     found = [file for file in PACKAGE.rglob("*.py") if any(name.startswith("torch_xla") for name in imports(file))]
     assert {(file.parent.name, file.name[:3]) for file in found} == {("backend", "xla")}
+
+
+def test_the_model_and_the_losses_name_no_device():
+    for file in [*(PACKAGE / "model").glob("*.py"), *(PACKAGE / "losses").glob("*.py")]:
+        assert not re.findall(r"(?i)[tgc]pu|cuda|xla|spmd|dnn|backend|(?<![.\w])device(?!=)", file.read_text()), file
 
 
 def test_the_training_loop_names_no_objective():

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from speechpt.audio.clips import AudioError, Clip
-from speechpt.audio.decoder import Decoder
+from speechpt.audio.decoder import OpenAudio
 from speechpt.audio.opening import open_decoder
 from speechpt.audio.reading import probe
 from speechpt.config.geometry import SAMPLE_RATE
@@ -40,7 +40,7 @@ def as_pcm16(wave: np.ndarray) -> np.ndarray:
     return (wave * 32768).round().clip(-32768, 32767).astype("<i2")
 
 
-def _excerpt(decoder: Decoder, samples: int) -> np.ndarray:
+def _excerpt(decoder: OpenAudio, samples: int) -> np.ndarray:
     start = min(_LATEST_START, samples / SAMPLE_RATE / 2)
     blocks = decoder.blocks(int(start * decoder.rate), int(_EXCERPT * decoder.rate))
     return np.concatenate([np.zeros((0, decoder.channels), "<i2"), *map(as_pcm16, blocks)])

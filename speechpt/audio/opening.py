@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, TypeVar, cast
 
 from speechpt.audio.clips import AudioError, Clip
-from speechpt.audio.decoder import Decoder
+from speechpt.audio.decoder import OpenAudio
 from speechpt.audio.headers import check_header
 from speechpt.audio.with_soundfile import open_with_soundfile
 from speechpt.errors import UserError
@@ -43,7 +43,7 @@ def open_bytes(clip: Clip) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def open_decoder(clip: Clip, require_length: bool = False) -> Iterator[Decoder]:
+def open_decoder(clip: Clip, require_length: bool = False) -> Iterator[OpenAudio]:
     """Open the clip's file. With `require_length`, refuse one that would have to be decoded to be measured."""
     with open_bytes(clip) as file:
         header = check_header(file, clip.file)

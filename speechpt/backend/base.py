@@ -1,7 +1,7 @@
 """The interface between the trainer and its devices."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,17 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from speechpt.backend.gradients import Gradients
 from speechpt.backend.ranks import Ranks
+from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.config.schema import CommonConfig
 from speechpt.data.batch import map_arrays
 from speechpt.data.sampler import Share
-from speechpt.model.layers import Compute
-from speechpt.util.console import say
+from speechpt.kernels import Kernels, swap
+from speechpt.model.feature_encoder import FeatureEncoder
+from speechpt.model.layers import BertLinear
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}  # by `common.precision`
 
 AnyBatch = TypeVar("AnyBatch", bound=tuple)  # a Batch, or another NamedTuple of [U, ...] tensors
 
@@ -23,17 +29,17 @@ AnyBatch = TypeVar("AnyBatch", bound=tuple)  # a Batch, or another NamedTuple of
 class Program:
     """A function with static shapes, and the dictionaries that hold every tensor which it uses beside its arguments.
 
-    It returns nothing, and changes tensors in place. A backend may trace it once and replay that, so whatever varies
-    between calls must be an argument: a batch from `put`, or a tensor from `scalar`.
+    It changes tensors in place, and may return a list of [U, ...] results for `own_part`. A backend may trace it once
+    and replay that, so whatever varies between calls must be an argument: a batch from `put`, or a `scalar`.
     """
 
     name: str
-    function: Callable[..., None]
+    function: Callable[..., Any]
     reads: Sequence[dict[str, Any]] = ()
     writes: Sequence[dict[str, Tensor]] = ()
     sums: Sequence[dict[str, Tensor]] = ()  # accumulators from `per_device_zeros`
     on_each_device: bool = False  # the function runs on each device's own shard of the batch and of the sums
-    divided: Sequence[Tensor] = ()  # those of the listed tensors that come from `divide`
+    sharded: Sequence[Tensor] = ()  # those of the listed tensors that come from `shard_rows`
 
 
 def state_of(model: nn.Module) -> list[dict[str, Any]]:
@@ -44,11 +50,13 @@ def state_of(model: nn.Module) -> list[dict[str, Any]]:
 class Backend(ABC):
     device: torch.device
     name: str  # shown in messages, and looked up in `chips.PEAK_TFLOPS`
-    prefers_bf16: bool
+    fast_precision = "fp32"  # what `common.precision=auto` stands for
+    rounds_fp32 = False  # whether the matrix unit rounds even fp32 inputs
     compiles_shapes: bool  # whether each new shape costs a compilation
     ranks: Ranks
-    share: Share  # which of the job's devices are this process's; each takes one micro-batch at a time
-    fused_kernels: bool  # whether torch's fused kernels are faster than the operations written out
+    share: Share  # which of the job's devices are this process's
+    fused_optimizer: bool  # whether torch's fused Adam is faster than the operations written out
+    inference_samples = 40 * SAMPLE_RATE  # that a device takes at once, padding included
 
     @property
     def devices(self) -> int:
@@ -64,10 +72,28 @@ class Backend(ABC):
         first = self.share.first % self.program_width
         return result.cpu()[first : first + self.share.width]
 
-    def compute(self, precision: str, kernels: str = "auto") -> Compute:
-        """Return how to compute the model here, for these values of `common.precision` and `common.kernels`."""
-        bf16 = precision == "bf16" or (precision == "auto" and self.prefers_bf16)
-        return Compute(torch.bfloat16 if bf16 else torch.float32)
+    # The model
+
+    def precision(self, wanted: str, width: int) -> str:
+        """Return what `common.precision` means here, for a transformer of this width."""
+        return self.fast_precision if wanted == "auto" else wanted
+
+    @abstractmethod
+    def kernels(self, common: CommonConfig) -> Kernels:
+        """Return the fast forms that `common.kernels` asks for."""
+
+    def tune(self, model: nn.Module, common: CommonConfig, width: int) -> str:
+        """Give a plain model its kernels and the type of its activations, and return that precision."""
+        precision = self.precision(common.precision, width)
+        swap(model, self.kernels(common))
+        for module in model.modules():
+            if isinstance(module, FeatureEncoder):
+                module.dtype = DTYPES[precision]
+        return precision
+
+    def freeze(self, matrix: BertLinear, dtype: torch.dtype) -> None:
+        """Store a matrix that will not train in the form in which it is read."""
+        matrix.to(dtype)
 
     def place(self, model: nn.Module) -> None:
         """Move a model to the devices, each of which keeps a whole copy."""
@@ -75,11 +101,21 @@ class Backend(ABC):
         for tensor in (*model.parameters(), *model.buffers()):
             self.replicated(tensor)
 
-    def compile(self, model: nn.Module) -> None:
-        """Apply `torch.compile` to the model, for `common.compile`."""
-        say("common.compile has no effect with --tpu, because XLA always compiles.")
+    def compiled(self, model: nn.Module, loss: Callable[..., Any], common: CommonConfig) -> Callable[..., Any]:
+        """Return the function that runs the model and its loss, under `torch.compile` where that has a meaning."""
+        return loss
 
-    def load(self, program: Program) -> Callable[..., None]:
+    def compiling_pays(self, flops: float, layers: int, common: CommonConfig) -> bool:
+        """Return whether compiling this many layers, over all shapes, should shorten this much work on a device."""
+        return False
+
+    def copies_that_fit(self, work: Callable[[], None]) -> int:
+        """Return how many times the memory of `work` a device has free, or 1 if it gains nothing from more at once."""
+        return 1
+
+    # Programs and their tensors
+
+    def load(self, program: Program) -> Callable[..., Any]:
         """Return a function that starts the program, and does not wait for it to finish."""
         return program.function
 
@@ -107,10 +143,6 @@ class Backend(ABC):
         """Return zeros of the shape [U, *shape], sharded on the first axis."""
         return self.zeros((1, *shape))
 
-    def add_each(self, sums: list[Tensor], terms: list[Tensor]) -> None:
-        for total, term in zip(sums, terms, strict=True):
-            total.add_(term)
-
     def scalar(self, value: float) -> Tensor:
         """Upload a number that changes between steps. As a 1-D tensor it is a program's input, not a constant."""
         return self.upload(torch.tensor([value], dtype=torch.float32))
@@ -119,7 +151,11 @@ class Backend(ABC):
     def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
         """All-reduce these fp32 tensors, in place."""
 
-    def divide(self, tensor: Tensor) -> Tensor:
+    @abstractmethod
+    def gradients(self, parameters: dict[str, Tensor], sharded: Collection[str], common: CommonConfig) -> Gradients:
+        """Return sums for these parameters' gradients. The totals of those in `sharded` are as from `shard_rows`."""
+
+    def shard_rows(self, tensor: Tensor) -> Tensor:
         """Give each of the job's devices an equal part of a host tensor's first axis.
 
         Under SPMD the result has the whole shape. Otherwise it is this rank's part.
@@ -127,17 +163,15 @@ class Backend(ABC):
         rows = len(tensor) // self.devices
         return self.shard(tensor[self.share.first * rows : (self.share.first + self.share.width) * rows].clone())
 
-    def own_rows(self, divided: Tensor) -> Tensor:
-        """Read this process's part of a divided tensor to the host."""
-        return divided.detach().cpu()
+    def own_rows(self, sharded: Tensor) -> Tensor:
+        """Read this process's part of a sharded tensor to the host."""
+        return sharded.detach().cpu()
 
     @abstractmethod
-    def reduce_scatter(self, sums: Sequence[Tensor], divided: Sequence[bool]) -> list[Tensor]:
-        """In a program: add up accumulators over the devices. Each result is divided, or whole on every device."""
+    def all_gather(self, copies: Sequence[Tensor], sharded: Sequence[Tensor]) -> None:
+        """In a program: fill each device's whole copies from sharded tensors, rounding them before they travel."""
 
-    @abstractmethod
-    def all_gather(self, copies: Sequence[Tensor], divided: Sequence[Tensor]) -> None:
-        """In a program: fill each device's whole copies from divided tensors, rounding them before they travel."""
+    # The devices themselves
 
     def capacity(self) -> int | None:
         """Return one device's bytes of memory, if they are known."""
@@ -145,7 +179,7 @@ class Backend(ABC):
         return memory[1] if memory else None
 
     def seed(self, seed: int) -> None:  # noqa: B027
-        """Seed the device's generator, for fused dropout. All other noise comes from the batch's seeds."""
+        """Seed the device's generator, for the dropout in fused attention. All other noise is the batch's."""
 
     def launch(self) -> None:  # noqa: B027
         """Start the work that a lazy device has recorded since the last call, without waiting for it."""
@@ -155,7 +189,7 @@ class Backend(ABC):
         """Record what the host and the device do, for the device's usual viewer."""
 
     def counters(self) -> dict[str, int]:
-        """Return XLA's numbers of compilations and of fallbacks to the CPU since the process began."""
+        """Return the numbers of compilations and of fallbacks to the CPU so far."""
         return {"compiles": 0, "fallbacks": 0}
 
     @abstractmethod

@@ -13,9 +13,12 @@ import torch
 
 from speechpt.backend import chips, cores
 from speechpt.backend.base import Backend
+from speechpt.backend.cards import unused_card
+from speechpt.backend.cpu import CpuBackend
+from speechpt.backend.cuda import CudaBackend
 from speechpt.backend.launch import launched
-from speechpt.backend.native import NativeBackend
 from speechpt.errors import UserError
+from speechpt.util.console import say
 
 REHEARSE = "PJRT_DEVICE=CPU rehearses the same XLA path on the CPU."
 
@@ -24,8 +27,12 @@ _taken: dict[int | None, int | None] = {}  # the core that this process's runtim
 
 def open_backend(device: str | None, tpu_cores: str | None = None) -> Backend:
     """Return the backend for `tpu`, `cpu`, `cuda` or `cuda:k`. None means CUDA if it is present, else the CPU."""
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        if advice := unused_card():
+            say(f"Warning: using the CPU. {advice}")
     if device != "tpu":
-        return NativeBackend(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return CpuBackend() if device == "cpu" else CudaBackend(device)
     if launched().local_ranks > 1:
         raise UserError("--tpu drives all of a host's cores from one process. Start it without torchrun or --nproc.")
 

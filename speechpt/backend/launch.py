@@ -1,6 +1,7 @@
-"""The launcher behind `--nproc`, and the rank that it or torchrun has given this process."""
+"""The launcher behind `--nproc`, and the rank that it, torchrun or SLURM has given this process."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -27,20 +28,56 @@ class Launched(NamedTuple):
     ranks: int = 1
     local_rank: int = 0
     local_ranks: int = 1
+    by_slurm: bool = False
 
 
 def launched() -> Launched:
-    """Return this process's place in its job, from the variables that torchrun or `spawn` has set."""
+    """Return this process's place in its job, from the variables that torchrun, `spawn` or `srun` has set."""
+    if "RANK" not in os.environ and (job := _slurm_task()):
+        return job
     if os.environ.get("WORLD_SIZE", "1") in ("", "1"):
         return Launched()
     with suppress(KeyError, ValueError):
         rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         if 0 <= rank < ranks:
-            return Launched(rank, ranks, int(os.getenv("LOCAL_RANK", "0")), int(os.getenv("LOCAL_WORLD_SIZE", "1")))
+            local_rank = os.getenv("LOCAL_RANK") or os.getenv("SLURM_LOCALID") or rank  # taken modulo the GPUs
+            return Launched(rank, ranks, int(local_rank), int(os.getenv("LOCAL_WORLD_SIZE", "1")))
     raise UserError(
         f"WORLD_SIZE={os.environ['WORLD_SIZE']} asks for several processes, but RANK={os.environ.get('RANK', '')} "
         "does not say which one this is. Start them with torchrun or --nproc, or unset WORLD_SIZE."
     )
+
+
+def _slurm_task() -> Launched | None:
+    """Return this task of an `srun` that has several. A batch script, or a shell from `srun --pty`, is one process."""
+    variables = os.environ
+    in_step = "SLURM_STEP_ID" in variables or "SLURM_STEP_NUM_TASKS" in variables
+    tasks = variables.get("SLURM_STEP_NUM_TASKS") or variables.get("SLURM_NTASKS", "1")
+    if not in_step or "SLURM_PTY_PORT" in variables or tasks == "1":
+        return None
+    try:
+        counts = re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", variables.get("SLURM_STEP_TASKS_PER_NODE", tasks))  # 2(x3),1
+        on_each_node = [int(count) for count, nodes in counts for _ in range(int(nodes or 1))]
+        here = on_each_node[int(variables.get("SLURM_NODEID", "0"))]
+        return Launched(int(variables["SLURM_PROCID"]), int(tasks), int(variables["SLURM_LOCALID"]), here, True)
+    except (KeyError, ValueError, IndexError):
+        raise UserError(
+            f"SLURM has started {tasks} tasks, but its variables do not say which one this is. Start one task on each "
+            "machine, and let it run torchrun."
+        ) from None
+
+
+def rendezvous() -> str:
+    """Return where the job's processes meet. Under `srun` that is its first machine, at a port for this step."""
+    if launched().by_slurm:
+        first = re.match(
+            r"(?:[^,\[]|\[.*?\])*", os.getenv("SLURM_STEP_NODELIST", "localhost")
+        )  # as in gpu[07-09,12],a3
+        assert first
+        os.environ.setdefault("MASTER_ADDR", re.sub(r"\[([0-9]+).*?\]", r"\1", first[0]))
+        step = 100 * int(os.getenv("SLURM_JOB_ID", "0")) + int(os.getenv("SLURM_STEP_ID", "0"))
+        os.environ.setdefault("MASTER_PORT", str(20_000 + step % 9973))
+    return os.environ.get(RENDEZVOUS, "env://")
 
 
 def mute_non_leader() -> None:

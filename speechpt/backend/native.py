@@ -1,79 +1,79 @@
-"""Plain torch: one CPU or CUDA device for each process."""
+"""What torch's own devices share: one device for each process, and `torch.distributed` between the processes.
 
-import os
-from collections.abc import Iterator, Sequence
+A subclass names its device and its kernels. `cpu.py` is the smallest example.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from speechpt.backend import onednn
 from speechpt.backend.base import Backend
-from speechpt.backend.launch import RENDEZVOUS, Launched, end_with_the_launcher, launched
+from speechpt.backend.gradients import EagerGradients, Gradients, sum_in_one_transfer
+from speechpt.backend.launch import end_with_the_launcher, launched, rendezvous
 from speechpt.backend.ranks import FOREVER, Ranks, join_ranks
+from speechpt.config.schema import CommonConfig
 from speechpt.data.sampler import Share
-from speechpt.errors import UserError
-from speechpt.model.layers import Compute
-from speechpt.util.console import say
+from speechpt.kernels import Kernels
+from speechpt.kernels.ctc import OpaqueCtc
+from speechpt.losses.ctc import CtcLoss
+
+PLAIN: Kernels = {CtcLoss: OpaqueCtc}  # which differs from the plain loss only under torch.compile
+
+_all_gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)  # renamed in torch 2.13
 
 
 class NativeBackend(Backend):
     compiles_shapes = False
-    fused_kernels = True
-    name = "CPU"
-    prefers_bf16 = False
-    _warned_of_kernels = False
+    fused_optimizer = True
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: torch.device, collectives: str) -> None:
+        """`collectives` is the library that sums this device's tensors, such as `nccl`."""
         job = launched()
-        self.device = torch.device("cpu") if device == "cpu" else _gpu(device, job)
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
-            self.name = torch.cuda.get_device_name(self.device)
-            self.prefers_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        self._copy_stream = torch.cuda.Stream() if self.device.type == "cuda" else None
+        self.device = device
         self.ranks = Ranks()
+        self.share = Share(job.ranks, job.rank, 1, job.local_ranks)
+        self._group = None
+        self._earlier_graphs = _compiled_graphs()  # such as a notebook's own
         if job.ranks > 1:
             end_with_the_launcher()
-            self.ranks = join_ranks(os.environ.get(RENDEZVOUS, "env://"), job.rank, job.ranks)
-        self.share = Share(job.ranks, job.rank, 1, job.local_ranks)
+            self.ranks = join_ranks(rendezvous(), job.rank, job.ranks)
+            with self.ranks.communicating():
+                self._group = _tensor_group(collectives)
+            self.sum_over_ranks([self.zeros([1])])  # it connects now, before activations have taken the memory
 
-    def compute(self, precision: str, kernels: str = "auto") -> Compute:
-        if kernels == "tpu" and not self._warned_of_kernels:
-            self._warned_of_kernels = True
-            say("common.kernels=tpu has no effect without --tpu. PJRT_DEVICE=CPU and --tpu rehearse it on the CPU.")
-        compute = super().compute(precision)._replace(fused=True)
-        if self.device.type == "cuda":  # on a CPU, torch's generator is slower than the model's own noise
-            return compute._replace(device_dropout=True)
-        # On Xeons with AMX, torch 2.9's bf16 convolution is wrong for some shapes, such as groups of 8 channels.
-        compute = compute._replace(conv_in_fp32=True)
-        if not onednn.is_available() or compute.dtype != torch.float32:
-            return compute
-        return compute._replace(linear=onednn.linear, forward_only=onednn.forward_only)
+    def compiled(self, model: nn.Module, loss: Callable[..., Any], common: CommonConfig) -> Callable[..., Any]:
+        """Compile the model and its loss as one graph, and so their backward pass as another, once for each shape."""
+        torch._dynamo.config.recompile_limit = 256
+        return torch.compile(loss, fullgraph=True, dynamic=False, mode=self.compile_mode(common))
 
-    def compile(self, model: nn.Module) -> None:
-        self.compiles_shapes = True
-        torch._dynamo.config.recompile_limit = 256  # each bucket is one, in training and in validation
-        model.compile(dynamic=False)
+    def compile_mode(self, common: CommonConfig) -> str | None:
+        return None
 
-    def upload(self, tensor: Tensor) -> Tensor:
-        """Copy on a separate stream, so that the copy overlaps the work that the GPU still has queued."""
-        if not self._copy_stream:
-            return tensor
-        with torch.cuda.stream(self._copy_stream):
-            copy = tensor.pin_memory().to(self.device, non_blocking=True)
-        torch.cuda.current_stream().wait_stream(self._copy_stream)
-        copy.record_stream(torch.cuda.current_stream())
-        return copy
+    def gradients(self, parameters: dict[str, Tensor], sharded: Collection[str], common: CommonConfig) -> Gradients:
+        return EagerGradients(parameters, sharded, self.ranks, self._group, not self.compile_mode(common))
 
     def zeros(self, shape: Sequence[int]) -> Tensor:
         return torch.zeros(shape, device=self.device)
 
-    def add_each(self, sums: list[Tensor], terms: list[Tensor]) -> None:
-        torch._foreach_add_(sums, [term.contiguous() for term in terms])
+    def own_part(self, result: Tensor) -> Tensor:
+        return result.cpu()
+
+    def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
+        if self.ranks.count > 1:
+            sum_in_one_transfer(tensors, self.ranks, self._group)
+
+    def all_gather(self, copies: Sequence[Tensor], sharded: Sequence[Tensor]) -> None:
+        with self.ranks.communicating():
+            for copy, part in zip(copies, sharded, strict=True):  # as bytes, since gloo lacks some types
+                whole, own = (x.detach().view(-1).view(torch.uint8) for x in (copy, part.to(copy.dtype)))
+                _all_gather(whole, own, group=self._group)
 
     @contextmanager
     def profiling(self, folder: Path) -> Iterator[None]:
@@ -81,82 +81,19 @@ class NativeBackend(Backend):
             yield
         profile.export_chrome_trace(str(folder / "trace.json"))
 
-    def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
-        if self.ranks.count == 1:
-            return
-        # One transfer. The copy costs no memory at the peak, since the activations are gone by now.
-        joined = torch.cat([tensor.reshape(-1) for tensor in tensors])
-        with self.ranks.communicating():
-            dist.all_reduce(joined, group=self._group)
-        for tensor, part in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
-            tensor.copy_(part.view_as(tensor))
-
-    def reduce_scatter(self, sums: Sequence[Tensor], divided: Sequence[bool]) -> list[Tensor]:
-        """Use one transfer, whose row for each rank holds its part of the divided sums, and all of the others."""
-        ranks = self.ranks.count
-        parts = [
-            x.reshape(ranks, -1) if split else x.reshape(1, -1).expand(ranks, -1)
-            for x, split in zip(sums, divided, strict=True)
-        ]
-        rows = torch.cat(parts, 1)
-        own = torch.empty_like(rows[0])
-        with self.ranks.communicating():
-            dist.reduce_scatter_tensor(own, rows.flatten(), group=self._group)
-        results = own.split([part.shape[1] for part in parts])
-        return [x.view(-1, *like.shape[2:]) for x, like in zip(results, sums, strict=True)]
-
-    def all_gather(self, copies: Sequence[Tensor], divided: Sequence[Tensor]) -> None:
-        """Use one transfer, of bytes, since the copies have different types."""
-        if not copies:
-            return
-        parts = [x.to(copy.dtype).flatten().view(torch.uint8) for copy, x in zip(copies, divided, strict=True)]
-        own = torch.cat(parts)
-        rows = own.new_empty(self.ranks.count, len(own))
-        with self.ranks.communicating():
-            dist.all_gather_into_tensor(rows.view(-1), own, group=self._group)
-        for copy, columns in zip(copies, rows.split([len(part) for part in parts], 1), strict=True):
-            copy.detach().view(len(rows), -1).view(torch.uint8).copy_(columns)
-
-    @property
-    def _group(self) -> dist.ProcessGroup | None:
-        return _gpu_group() if self.device.type == "cuda" else self.ranks.group
-
-    def capacity(self) -> int | None:
-        if self.device.type == "cuda" or not hasattr(os, "sysconf"):
-            return super().capacity()
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // self.share.processes_here
-
-    def seed(self, seed: int) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed % 2**32)
+    def counters(self) -> dict[str, int]:
+        return {"compiles": _compiled_graphs() - self._earlier_graphs, "fallbacks": 0}
 
     def memory(self) -> tuple[int, int] | None:
-        if self.device.type != "cuda":
-            return None
-        total = torch.cuda.get_device_properties(self.device).total_memory
-        return total - torch.cuda.max_memory_allocated(self.device), total
+        return None
 
 
-def _gpu(device: str, job: Launched) -> torch.device:
-    present = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    named = device.partition(":")[2]
-    if job.local_ranks > 1 and named:
-        raise UserError(
-            f"--device {device} would put {job.local_ranks} ranks on one GPU. Give --device cuda, and choose the GPUs "
-            "with CUDA_VISIBLE_DEVICES."
-        )
-    if 0 < present < job.local_ranks:
-        raise UserError(
-            f"each of this machine's {job.local_ranks} ranks needs a GPU, and torch finds {present}. "
-            f"Start at most {present}."
-        )
-    index = int(named or job.local_rank)
-    if index >= present:
-        choices = ", ".join(["cpu", *(f"cuda:{number}" for number in range(present))])
-        raise UserError(f"--device {device}: torch {torch.__version__} finds no such GPU. The choices are: {choices}.")
-    return torch.device("cuda", index)
+def _compiled_graphs() -> int:
+    dynamo = sys.modules.get("torch._dynamo.utils")  # which takes seconds to import
+    return dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
 
 
 @cache
-def _gpu_group() -> dist.ProcessGroup:
-    return dist.new_group(backend="nccl", timeout=FOREVER)
+def _tensor_group(collectives: str) -> dist.ProcessGroup:
+    """Return a group apart from that of `Ranks`, whose calls then never wait behind the gradients."""
+    return dist.new_group(backend=collectives, timeout=FOREVER)

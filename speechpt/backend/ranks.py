@@ -97,7 +97,13 @@ class Ranks:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            cause = str(error).partition("\n")[0]
+            cause = str(error).partition("\nException raised from")[0].strip()  # without the C++ stack
+            if "nccl" in cause.lower():  # whose last lines name the cause, such as a small /dev/shm in a container
+                raise JobError(
+                    f"NCCL failed on rank {self.index}. NCCL_DEBUG=INFO shows more. Once that is mended, the same "
+                    f"command goes on from the last checkpoint. {cause}"
+                ) from None
+            cause = cause.partition("\n")[0]
             raise JobError(
                 f"rank {self.index} has lost contact with another rank, whose own message, if it left one, says why. "
                 f"The same command goes on from the last checkpoint. ({cause})"
@@ -115,7 +121,7 @@ def join_ranks(init_method: str, rank: int, count: int) -> Ranks:
         cause = str(error).partition("\n")[0]
         raise JobError(
             f"rank {rank} could not join the job's {count} processes ({cause}). Check that all of them started, and "
-            "that they can reach each other."
+            "that they can reach each other. Between machines, GLOO_SOCKET_IFNAME may have to name their network."
         ) from None
     atexit.register(_leave)
     if not ranks.leader:

@@ -7,7 +7,7 @@ micro-batches, and the compiler adds the sums over devices.
 import faulthandler
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -22,21 +22,23 @@ import torch_xla.distributed.spmd as spmd
 import torch_xla.distributed.xla_backend  # registers the xla:// rendezvous
 import torch_xla.runtime as runtime
 from torch import Tensor
-from torch_xla.experimental.scan import scan
 
 from speechpt.backend import chips
 from speechpt.backend.base import Backend, Program
+from speechpt.backend.gradients import TracedGradients
 from speechpt.backend.ranks import MEETING, Ranks, join_ranks
+from speechpt.backend.xla_kernels import REHEARSAL_KERNELS, TPU_KERNELS
 from speechpt.backend.xla_replay import Replay
+from speechpt.config.schema import CommonConfig
 from speechpt.data.sampler import Share
 from speechpt.errors import UserError
-from speechpt.model.layers import Compute
+from speechpt.kernels import Kernels
 from speechpt.util.console import say
 
 
 class XlaBackend(Backend):
     compiles_shapes = True
-    fused_kernels = False
+    fused_optimizer = False
 
     def __init__(self, rehearsal: bool, index: int | None) -> None:
         """Start the runtime on device `index` of those that it sees, or with None on all devices of every host."""
@@ -46,7 +48,9 @@ class XlaBackend(Backend):
                 "Unset PJRT_DEVICE, and install the `tpu` extra so that libtpu matches torch_xla."
             )
         self.name = "XLA's CPU device" if rehearsal else chips.tpu_chips()[0]
-        self.prefers_bf16 = self._on_tpu = not rehearsal
+        self._on_tpu = False
+        if not rehearsal:
+            self._act_as_tpu()
         self.ranks = Ranks()
         self.share = Share()
         self._mesh = None
@@ -62,6 +66,11 @@ class XlaBackend(Backend):
         torch.autograd.set_multithreading_enabled(False)
         if rehearsal:
             say("PJRT_DEVICE=CPU is set: rehearsing the TPU's XLA path on the CPU.")
+
+    def _act_as_tpu(self) -> None:
+        self._on_tpu = self.rounds_fp32 = True
+        self.fast_precision = "bf16"
+        self.inference_samples *= 4
 
     def _take_every_device(self) -> None:
         if not runtime.is_spmd():
@@ -84,14 +93,22 @@ class XlaBackend(Backend):
     def program_width(self) -> int:
         return self.devices
 
-    def compute(self, precision: str, kernels: str = "auto") -> Compute:
-        # A grouped convolution and its gradients take twenty times as long as plain ones on XLA's CPU device.
-        tpu_forms = self._on_tpu or kernels == "tpu"
-        compute = super().compute(precision)
-        return compute._replace(grouped_conv=tpu_forms, in_pieces=tpu_forms, recompute=_Recomputed.apply, scan=scan)
+    def precision(self, wanted: str, width: int) -> str:
+        if wanted == "fp16":
+            raise UserError("fp16 is for GPUs that lack bf16. With --tpu, choose bf16 or fp32.")
+        return super().precision(wanted, width)
 
-    def load(self, program: Program) -> Callable[..., None]:
+    def kernels(self, common: CommonConfig) -> Kernels:
+        return TPU_KERNELS if self._on_tpu or common.kernels == "tpu" else REHEARSAL_KERNELS
+
+    def load(self, program: Program) -> Callable[..., Any]:
         return Replay(program, self._mesh)
+
+    def gradients(
+        self, parameters: dict[str, Tensor], sharded: Collection[str], common: CommonConfig
+    ) -> TracedGradients:
+        sums = {name: self.per_device_zeros(parameter.shape) for name, parameter in parameters.items()}
+        return TracedGradients(sums, sharded, self._as_sharded)
 
     def per_device_zeros(self, shape: Sequence[int]) -> Tensor:
         return self.shard(torch.zeros(self.share.width, *shape))
@@ -110,19 +127,16 @@ class XlaBackend(Backend):
     def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
         """Do nothing: under SPMD, the program itself sums over the whole job."""
 
-    def own_rows(self, divided: Tensor) -> Tensor:
+    def own_rows(self, sharded: Tensor) -> Tensor:
         # `.cpu()` would compile a program, and give every host the whole tensor.
-        shards = spmd.XLAShardedTensor(divided.detach()).local_shards
+        shards = spmd.XLAShardedTensor(sharded.detach()).local_shards
         return torch.cat([shard.data for shard in sorted(shards, key=lambda shard: shard.indices[0].start)])
 
-    def reduce_scatter(self, sums: Sequence[Tensor], divided: Sequence[bool]) -> list[Tensor]:
-        return [self._as_divided(x.sum(0)) if split else x.sum(0) for x, split in zip(sums, divided, strict=True)]
+    def all_gather(self, copies: Sequence[Tensor], sharded: Sequence[Tensor]) -> None:
+        for copy, tensor in zip(copies, sharded, strict=True):
+            copy.copy_(self._as_sharded(tensor.to(copy.dtype) * 1) * 1)  # no-ops, as each tensor takes one mark
 
-    def all_gather(self, copies: Sequence[Tensor], divided: Sequence[Tensor]) -> None:
-        for copy, tensor in zip(copies, divided, strict=True):
-            copy.copy_(self._as_divided(tensor.to(copy.dtype) * 1) * 1)  # no-ops, as each tensor takes one mark
-
-    def _as_divided(self, tensor: Tensor) -> Tensor:
+    def _as_sharded(self, tensor: Tensor) -> Tensor:
         return spmd.mark_sharding(tensor, self._mesh, ("data", *(None,) * (tensor.ndim - 1))).global_tensor
 
     def capacity(self) -> int | None:
@@ -152,22 +166,6 @@ class XlaBackend(Backend):
             return None
         info = xm.get_memory_info(self.device)
         return info["bytes_limit"] - info["peak_bytes_used"], info["bytes_limit"]
-
-
-class _Recomputed(torch.autograd.Function):
-    """Activation checkpointing. torch_xla's works only with `backward()`; torch's lacks the optimization barrier."""
-
-    @staticmethod
-    def forward(ctx: Any, function: Callable[[Tensor], Tensor], x: Tensor, *parameters: Tensor) -> Tensor:
-        ctx.function, ctx.x, ctx.parameters = function, x, parameters
-        return function(x)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        x, gradient = ctx.x.detach().clone(), gradients[0].clone()
-        xm.optimization_barrier_([x, gradient])  # or the compiler would keep the first results instead
-        with torch.enable_grad():
-            return None, *torch.autograd.grad(ctx.function(x.requires_grad_()), [x, *ctx.parameters], gradient)
 
 
 def _start_runtime() -> int:

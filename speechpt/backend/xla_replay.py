@@ -84,11 +84,15 @@ class Replay:
         self._computations: dict[tuple, Computation] = {}
 
     @torch.no_grad()
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: Any) -> Tensors:
         inputs = self._inputs(arguments)
-        for index, result in zip(self.changed, self.computation(*arguments)(inputs), strict=True):
-            inputs[index].copy_(result)
+        outputs = self.computation(*arguments)(inputs)
+        for index in self.changed:
+            inputs[index].copy_(outputs.pop(0))
+        if self._mesh is not None:  # reading a sharded tensor would compile
+            outputs = [spmd.mark_sharding(x, self._mesh, (None,) * x.ndim).global_tensor for x in outputs]
         torch_xla.sync()
+        return outputs
 
     def computation(self, *arguments: Any) -> Computation:
         key = tuple((x.shape, x.dtype) for x in pytree.tree_leaves(arguments))
@@ -101,10 +105,10 @@ class Replay:
         return self._computations[key]
 
     def is_split(self, *arguments: Any) -> list[bool]:
-        """Return whether each input is sharded on its first axis, as batches, sums and divided tensors are."""
+        """Return whether each input is sharded on its first axis, as batches, sums and sharded tensors are."""
         batches = (not isinstance(argument, Tensor) for argument in arguments for _ in pytree.tree_leaves(argument))
-        divided = {id(tensor) for tensor in self.program.divided}
-        return [*(slot.kind == "sums" or id(slot.tensor) in divided for slot in self._slots), *batches]
+        sharded = {id(tensor) for tensor in self.program.sharded}
+        return [*(slot.kind == "sums" or id(slot.tensor) in sharded for slot in self._slots), *batches]
 
     def _inputs(self, arguments: tuple) -> Tensors:
         return [*(slot.tensor for slot in self._slots), *pytree.tree_leaves(arguments)]
@@ -117,16 +121,21 @@ class Replay:
 
         def run(inputs: Tensors) -> Tensors:
             with self._with_placeholders(inputs), torch.enable_grad():
-                self.program.function(*pytree.tree_unflatten(inputs[len(self._slots) :], structure))
-                return [self._slots[index].tensor for index in self.changed]
+                results = self.program.function(*pytree.tree_unflatten(inputs[len(self._slots) :], structure))
+                return [
+                    *(self._slots[index].tensor for index in self.changed),
+                    *(results if isinstance(results, list) else ()),
+                ]
 
         def specs(index: int) -> tuple[str | None, ...]:
             return tuple("data" if split[index] and axis == 0 else None for axis in range(like[index].ndim))
 
         def run_on_the_mesh(inputs: Tensors) -> Tensors:
             # A sum that was set to zero depends on nothing, so the compiler could not tell that it is split.
-            results = zip(self.changed, run(inputs), strict=True)
-            return [spmd.mark_sharding(_computed(x), mesh, specs(i)).global_tensor for i, x in results]
+            outputs = run(inputs)
+            changed = zip(self.changed, outputs, strict=False)
+            marked = [spmd.mark_sharding(_computed(x), mesh, specs(i)).global_tensor for i, x in changed]
+            return marked + outputs[len(marked) :]
 
         def run_on_each_device(inputs: Tensors) -> Tensors:
             def own_part(x: Tensor, spec: tuple) -> Tensor:
@@ -139,8 +148,8 @@ class Replay:
                 spmd.disable_manual_sharding(x, specs(i), like[i].shape, mesh=mesh).global_tensor for i, x in results
             ]
 
-        sharded = run_on_each_device if self.program.on_each_device else run_on_the_mesh
-        return Computation(self.program.name, run if mesh is None else sharded, like)
+        spread = run_on_each_device if self.program.on_each_device else run_on_the_mesh
+        return Computation(self.program.name, run if mesh is None else spread, like)
 
     @contextmanager
     def _with_placeholders(self, inputs: Tensors) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """The backend of `speechpt plan`: it traces the trainer's programs for a TPU slice, and runs nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,8 +10,10 @@ import torch_xla
 from torch import Tensor
 
 from speechpt.backend.base import Program
+from speechpt.backend.gradients import TracedGradients
 from speechpt.backend.xla import XlaBackend
 from speechpt.backend.xla_replay import Replay
+from speechpt.config.schema import CommonConfig
 
 
 class Traced(NamedTuple):
@@ -26,7 +29,7 @@ class TracingBackend(XlaBackend):
     def __init__(self, device_bytes: int) -> None:
         super().__init__(rehearsal=True, index=None)
         self.device = torch.device("meta")
-        self.prefers_bf16 = self._on_tpu = True
+        self._act_as_tpu()
         self._device_bytes = device_bytes
         self.traced: list[Traced] = []
         self._scope: Any = None
@@ -58,15 +61,18 @@ class TracingBackend(XlaBackend):
         """Give every device a micro-batch like the first."""
         return torch.empty(self.devices, *tensor.shape[1:], dtype=tensor.dtype, device="meta")
 
-    def divide(self, tensor: Tensor) -> Tensor:
+    def shard_rows(self, tensor: Tensor) -> Tensor:
         return torch.empty_like(tensor, device="meta")
 
     def capacity(self) -> int:
         return self._device_bytes
 
-    def add_each(self, sums: list[Tensor], terms: list[Tensor]) -> None:
-        self.label("gradient_sums")
-        super().add_each(sums, terms)
+    def gradients(
+        self, parameters: dict[str, Tensor], sharded: Collection[str], common: CommonConfig
+    ) -> TracedGradients:
+        gradients = super().gradients(parameters, sharded, common)
+        gradients.before_adding = partial(self.label, "gradient_sums")
+        return gradients
 
     def replicated(self, tensor: Tensor) -> Tensor:
         return tensor

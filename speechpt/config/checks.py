@@ -91,9 +91,10 @@ def check_trains_family(config: Config, source: str) -> None:
         name for name, kind in OBJECTIVES.items() if kind.COMMAND == "pretrain" and model.family in kind.FAMILIES
     ]
     if fitting:
+        example = f", such as --config {_CONTINUING_RECIPES[fitting[0]]}" if fitting[0] in _CONTINUING_RECIPES else ""
         raise UserError(
             f"{source} has {title}'s encoder, which model._name={model._name} does not train. Use a recipe with "
-            f"model._name={fitting[0]}, such as --config {_CONTINUING_RECIPES[fitting[0]]}."
+            f"model._name={fitting[0]}{example}."
         )
     raise UserError(
         f"{source} has {title}'s encoder, which cannot be pretrained further here: {_OTHER_OBJECTIVES[model.family]}, "

@@ -35,6 +35,8 @@ _READ_FIRST = [  # before the starting model is known
     "model.w2v_path",
     "model.language",
 ]
+_CHOSEN_BY_THE_RUN = ("common.compile", "optimization.side_by_side")  # when they are null, or `auto`
+RETIRED_KEYS: set[str] = set()  # a key that is removed goes here, so that the configs which have it still open
 
 Source = str | Path | Mapping[str, Any] | Config
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -171,7 +173,7 @@ def build_config(values: dict[str, Any]) -> Config:
     """Make a config from typed values by `section.key`, with no check. Other objectives' keys are left out."""
     config = Config(model=OBJECTIVES[values["model._name"]]())
     ours = flatten(config)
-    if unknown := values.keys() - all_keys().keys():
+    if unknown := values.keys() - all_keys().keys() - RETIRED_KEYS:
         raise KeyError(min(unknown))
     assign(config, {key: value for key, value in (config.model.DEFAULTS | values).items() if key in ours})
     return config
@@ -219,6 +221,8 @@ def _typed_values(settings: list[Setting]) -> dict[str, Any]:
     known = all_keys()
     values = {}
     for setting in settings:
+        if setting.key in RETIRED_KEYS:
+            continue
         if setting.key not in known:
             raise _unknown(setting)
         if setting.text != UNSET:
@@ -228,7 +232,7 @@ def _typed_values(settings: list[Setting]) -> dict[str, Any]:
 
 def _typed(setting: Setting, field: Field) -> Any:
     optional = isinstance(field.type, UnionType)  # written `kind | None`
-    if setting.text is None and optional:
+    if optional and (setting.text is None or (setting.text == "auto" and setting.key in _CHOSEN_BY_THE_RUN)):
         return None
     if setting.text in (None, NESTED):
         raise setting.error("is not valid: it needs a plain value. Give one, or remove the key to use its default.")

@@ -16,6 +16,13 @@ def one_of(*choices: str) -> Rule:
     return Rule(lambda value: value in choices, f"one of {', '.join(choices)}")
 
 
+def words_of(text: str) -> list[str]:
+    """Split `a,b` or `[a, b]`."""
+    return re.findall(r"[^\s,\[\]]+", text)
+
+
+CUDA_OPTIONS = ("flash", "autotune", "graphs")
+SOME_CUDA_OPTIONS = Rule(lambda value: set(words_of(value)) <= set(CUDA_OPTIONS), f"any of {','.join(CUDA_OPTIONS)}")
 POSITIVE = Rule(lambda value: value > 0, "above 0")
 NOT_NEGATIVE = Rule(lambda value: value >= 0, "0 or more")
 PROBABILITY = Rule(lambda value: 0 <= value <= 1, "a probability, from 0 to 1")

@@ -18,10 +18,12 @@ from speechpt.config.rules import (
     PHASES,
     POSITIVE,
     PROBABILITY,
+    SOME_CUDA_OPTIONS,
     SPEEDS,
     WEIGHTS,
     key,
     one_of,
+    words_of,
 )
 from speechpt.errors import without_secrets
 
@@ -30,13 +32,17 @@ from speechpt.errors import without_secrets
 class CommonConfig:
     seed: int = key(1, NOT_NEGATIVE)
     log_interval: int = key(100, POSITIVE)
-    precision: str = key("auto", one_of("auto", "bf16", "fp32"))
-    kernels: str = key("auto", one_of("auto", "tpu"))
-    compile: bool = False
+    precision: str = key("auto", one_of("auto", "bf16", "fp16", "fp32"))
+    kernels: str = key("auto", one_of("auto", "plain", "gpu", "tpu"))
+    cuda_options: str | None = key(None, SOME_CUDA_OPTIONS)
+    compile: bool | None = None
     profile: bool = False
     stall_minutes: float = key(30.0, NOT_NEGATIVE)
     tpu: bool = False
     cpu: bool = False
+
+    def has_cuda_option(self, name: str) -> bool:
+        return name in words_of(self.cuda_options or "")
 
 
 @dataclass
@@ -100,6 +106,7 @@ class OptimizationConfig:
     lr: float = key(5e-4, NOT_NEGATIVE)
     head_lr: float | None = key(None, NOT_NEGATIVE)
     micro_batches: int = key(1, POSITIVE)
+    side_by_side: int | None = key(None, POSITIVE)
     clip_norm: float = key(0.0, NOT_NEGATIVE)
     stop_time_hours: float = key(0.0, NOT_NEGATIVE)
     shard: str = key("auto", one_of("auto", "none", "optimizer"))

@@ -8,7 +8,6 @@ import torch
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.cost.estimate import GIB, Hardware, Shape, Update
 from speechpt.data.sampler import BatchSampler, Share
-from speechpt.model.layers import Compute
 from speechpt.train.preview import Preview
 from speechpt.train.task import Task
 from speechpt.train.warm_up import phases_in
@@ -40,12 +39,12 @@ def run_bounds(preview: Preview, shapes: list[Shape], hardware: Hardware, price:
 def counted_state(task: Task, hardware: Hardware) -> Update:
     """Count one device's weights, gradients and moments without tracing. With sharding, this is a lower bound."""
     with torch.device("meta"):
-        parameters = list(task.build_model(Compute()).parameters())
+        parameters = list(task.build_model().parameters())
     weights = sum(x.nbytes for x in parameters)
     trained = sum(x.nbytes for x in parameters if x.requires_grad)
     setting = task.config.optimization.shard
     crowded = weights + 3 * trained > SHARDED_ABOVE * hardware.gib * GIB
     if hardware.devices > 1 and (setting == "optimizer" or (setting == "auto" and crowded)):
-        # A copy in bf16 and the gradients' sums stay whole. The fp32 weights and the moments are divided.
+        # A copy in bf16 and the gradients' sums stay whole. The fp32 weights and the moments are sharded.
         return Update(math.ceil(weights / 2 + trained + 3 * trained / hardware.devices), {}, sharded=True)
     return Update(weights + 3 * trained, {})

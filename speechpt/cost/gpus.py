@@ -7,7 +7,7 @@ from speechpt.errors import UserError
 
 
 class Card(NamedTuple):
-    tflops: float  # dense, in the precision that a run takes by default: bf16, or fp32 on a card without it
+    tflops: float  # dense, in the precision that a run takes by default: bf16, or fp16 on a card without it
     gb: int
 
 
@@ -19,9 +19,9 @@ CARDS = {
     "L40S": Card(362, 48),
     "L4": Card(121, 24),
     "RTX4090": Card(165, 24),
-    "V100": Card(15.7, 16),
-    "P100": Card(9.3, 16),
-    "T4": Card(8.1, 16),
+    "V100": Card(125, 16),
+    "P100": Card(18.7, 16),
+    "T4": Card(65, 16),
 }
 
 

@@ -29,11 +29,16 @@ PARTS = {
     "FeatureEncoder": "feature_encoder",
     "PositionalConv": "positional_convolution",
     "PositionStack": "positional_convolution",
-    "Decoder": "decoder",
+    "ConvDecoder": "decoder",
     "Layer": "feed_forward_and_norms",
     "Attention": "attention",
     "Quantizer": "quantizer",
 }
+
+
+def _part_of(module: nn.Module) -> str | None:
+    """A kernel belongs to the part of the plain module that it replaces."""
+    return next((PARTS[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in PARTS), None)
 
 
 def label_parts(step: TrainStep, label: Callable[[str], None]) -> None:
@@ -47,7 +52,7 @@ def label_parts(step: TrainStep, label: Callable[[str], None]) -> None:
         label(part)
 
     def enter(module: nn.Module, _inputs: object) -> None:
-        stack.append(PARTS.get(type(module).__name__, "projections"))
+        stack.append(_part_of(module) or "projections")
         switch_to(stack[-1])
 
     def leave(*_: object) -> None:
@@ -66,7 +71,7 @@ def label_parts(step: TrainStep, label: Callable[[str], None]) -> None:
         return statistics
 
     for module in step.model.modules():
-        if module is step.model or type(module).__name__ in PARTS:
+        if module is step.model or _part_of(module):
             module.register_forward_pre_hook(enter)
             module.register_forward_hook(leave, always_call=True)
     step.task.loss = loss  # type: ignore[method-assign, assignment]
@@ -80,7 +85,6 @@ def main(job_file: Path) -> None:
 
     backend = TracingBackend(job["device_bytes"])
     config = build_config(job["config"])
-    config.common.compile = False
     task = make_task(config)
     if job["symbols"]:
         task.vocabulary = Vocabulary(tuple(map(str, range(job["symbols"]))))
@@ -98,7 +102,7 @@ def main(job_file: Path) -> None:
     held = step.state_bytes()
     # The bytes on the device that are not a program's arguments.
     other_state = dict.fromkeys(names, held["optimizer"]) | {"apply": 0}
-    summary = {"state_bytes": sum(held.values()), "other_state": other_state, "sharded": bool(step.weights.divided)}
+    summary = {"state_bytes": sum(held.values()), "other_state": other_state, "sharded": bool(step.weights.sharded)}
     job_file.with_suffix(".traced").write_text(json.dumps(summary))
     frames = [*(config.model.geometry.frames(length) for _, length in job["shapes"]), 1]
     for name, traced, row_frames in zip(names, backend.traced, frames, strict=True):

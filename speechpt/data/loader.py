@@ -46,7 +46,7 @@ class Loader:
         self._dataset = dataset
         self._reader = StepReader(dataset, plan)
         self._steps = steps
-        self._width = share.width
+        self._width = len(share.of_step(0))
         # The loader gives up well before the watchdog would end the job unsaved.
         self._outage_seconds = 60 * (config.common.stall_minutes or CommonConfig.stall_minutes) / 3
 

@@ -24,22 +24,24 @@ class MicroBatch:
 
 @dataclass(frozen=True)
 class Share:
-    """A step has one micro-batch for each of the job's `devices`. This process takes `width` of them, from `first`."""
+    """The job's `devices` share each step's micro-batches. This process has `width` devices, from `first`."""
 
     devices: int = 1
     first: int = 0
     width: int = 1
     processes_here: int = 1  # that divide this machine's cores and shared memory
+    side_by_side: int = 1  # micro-batches on one device at once
 
     def of_step(self, step: int) -> range:
         """Return the numbers of this process's micro-batches in a step."""
-        return range(step * self.devices + self.first, step * self.devices + self.first + self.width)
+        first = step * self.devices + self.first
+        return range(first * self.side_by_side, (first + self.width) * self.side_by_side)
 
     def steps(self, micro_batches: int) -> int:
-        return math.ceil(micro_batches / self.devices)
+        return math.ceil(micro_batches / (self.devices * self.side_by_side))
 
 
-class Turns:
+class WeightedRoundRobin:
     """An endless order in which each party's turn comes once in its period.
 
     Time is counted in whole numbers, so that no rounding decides the order.
@@ -50,7 +52,7 @@ class Turns:
         self._per_time = sum(Fraction(1, period) for period in periods)
 
     @classmethod
-    def at_rates(cls, rates: list[float]) -> "Turns":
+    def at_rates(cls, rates: list[float]) -> "WeightedRoundRobin":
         return cls([round(2**20 * max(rates) / rate) for rate in rates])
 
     def taken(self, turns: int) -> list[int]:
@@ -91,16 +93,16 @@ class BatchSampler:
         self.seed = seed
         self.clips = sum(len(bucket.clips) for bucket in buckets)
         if draws and len(draws[0]) > 1:
-            self._buckets = Turns.at_rates(
+            self._buckets = WeightedRoundRobin.at_rates(
                 [sum(x for x, _ in own) / b.rows for own, b in zip(draws, buckets, strict=True)]
             )
         else:
             draws = [[(1.0, bucket.clips)] for bucket in buckets]
             epoch = math.lcm(*(len(bucket.clips) for bucket in buckets))
-            self._buckets = Turns([bucket.rows * epoch // len(bucket.clips) for bucket in buckets])
+            self._buckets = WeightedRoundRobin([bucket.rows * epoch // len(bucket.clips) for bucket in buckets])
         self._clips = [[clips for _, clips in own] for own in draws]  # by bucket, then by source
         self._present = [[source for source, (rate, _) in enumerate(own) if rate] for own in draws]
-        self._sources = [Turns.at_rates([rate for rate, _ in own if rate]) for own in draws]
+        self._sources = [WeightedRoundRobin.at_rates([rate for rate, _ in own if rate]) for own in draws]
         self._shuffled: dict[int, tuple[int, np.ndarray]] = {}  # by stream: its latest pass and that pass's clips
 
     @classmethod

@@ -7,6 +7,7 @@ from functools import partial
 from speechpt.backend.base import Backend
 from speechpt.backend.ranks import Ranks
 from speechpt.config.schema import Config
+from speechpt.diagnostics.forms import check_forms
 from speechpt.diagnostics.gradients import check_gradient
 from speechpt.diagnostics.machine import check_hosts, check_row_order, check_save_dir, check_versions
 from speechpt.diagnostics.objectives import for_ctc, for_pretraining
@@ -53,6 +54,8 @@ def run_checks(
         run("step_time", speed.check_step_time)
         run("recompiles", speed.check_recompiles)
         run("loader", speed.check_loader)
+        if backend.device.type == "cuda" or (backend.device.type, config.common.kernels) == ("cpu", "gpu"):
+            run("gpu_forms", partial(check_forms, config, backend))
         report.step_ms = speed.step_ms
     else:
         report.checks |= dict.fromkeys(ON_THE_DEVICES, Result(False, "not checked, because `hosts` failed"))

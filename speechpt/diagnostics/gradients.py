@@ -1,4 +1,4 @@
-"""Compare one update on the devices with the same micro-batches on the CPU, in fp32 and in the plain forms."""
+"""Compare one update on the devices with the same micro-batches on the CPU, in fp32 and with the plain model."""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -15,8 +15,10 @@ from speechpt.data.sampler import Share
 from speechpt.diagnostics.generated import generated_batches
 from speechpt.diagnostics.objectives import compared_tasks, is_like_base
 from speechpt.diagnostics.report import Result, barrier
-from speechpt.model.layers import Compute
+from speechpt.kernels.fused_attention import FusedAttention
+from speechpt.model.attention import Attention
 from speechpt.model.noise import Noise
+from speechpt.train.memory import accumulate_each
 from speechpt.train.step import TrainStep
 from speechpt.train.task import Task, Tensors
 
@@ -34,7 +36,8 @@ class Bounds(NamedTuple):
 
 
 FP32 = Bounds(1e-4, 1e-3, 0.05)
-BF16_BASE = Bounds(0.002, 0.02, 0.3)  # docs/performance.md, "bf16"
+FP16 = Bounds(5e-4, 0.01, 0.1)  # docs/performance.md, "16 bits"
+BF16_BASE = Bounds(0.002, 0.02, 0.3)
 BF16_LARGE = BF16_BASE._replace(gradient=0.08)
 
 
@@ -52,28 +55,33 @@ def shrunk(config: Config) -> Config:
 
 
 def check_gradient(config: Config, backend: Backend) -> Result:
-    compute = backend.compute(config.common.precision)
-    config = _compared_config(config, compute.device_dropout)
+    precision = backend.precision(config.common.precision, config.model.encoder_embed_dim)
+    draws_its_own = issubclass(backend.kernels(config.common).get(Attention, Attention), FusedAttention)
+    config = _compared_config(changed(config, {"common.precision": precision}), draws_its_own)
     batch = _batch(config, backend.devices)
     sums: Tensors = {}
     device_task, cpu_task = compared_tasks(config, batch, sums)
     step = TrainStep(device_task, backend)
-    step.device_dropout = False  # a GPU too takes its masks from the rows' seeds
+    if config.common.compile and not backend.compiles_shapes:
+        step.compile(step.programs[0])
+        dummy = map_arrays(torch.zeros_like, _micro_batches(batch, backend.share.first, backend.share.width))
+        accumulate_each(step, [dummy] * 3)  # a CUDA graph is replayed only from the third call on
     # Weights that bf16 holds exactly: a weight's rounding error is the same in every frame, so it never averages out.
-    reference = cpu_task.build_model(Compute()).bfloat16().float()
+    reference = cpu_task.build_model().bfloat16().float()
     step.model.load_state_dict(reference.state_dict())
     backend.launch()
 
-    gradients = _on_the_devices(step, batch)
-    sums |= step.totals.drain()
+    while not sums or sums.get("overflows"):  # until fp16's loss scale has come down far enough
+        gradients = _on_the_devices(step, batch)
+        sums |= step.totals.drain()
     if not sums["applied"]:
         return Result(False, "the loss or the gradient was not finite on the devices")
     expected_sums, expected = _on_the_cpu(cpu_task, reference, batch)
 
-    # A TPU rounds the inputs of fp32 matmuls, and a recent GPU those of convolutions. Both prefer bf16.
-    exact = compute.dtype == torch.float32 and not backend.prefers_bf16
+    # A TPU rounds the inputs of fp32 matmuls, and a recent GPU those of convolutions.
+    exact = precision == "fp32" and not backend.rounds_fp32
     bf16_bounds = BF16_BASE if is_like_base(config) else BF16_LARGE
-    bounds = FP32 if exact else bf16_bounds
+    bounds = FP32 if exact else FP16 if precision == "fp16" else bf16_bounds
     differences = {name: (gradients[name] - expected[name]).norm() for name in expected}
     errors = Bounds(
         loss=abs(float(sums["loss"]) / expected_sums["loss"] - 1),
@@ -81,7 +89,7 @@ def check_gradient(config: Config, backend: Backend) -> Result:
         flipped=expected_sums["flipped"] / max(1, expected_sums["choices"]),
     )
     detail = (
-        f"{'bf16' if compute.dtype == torch.bfloat16 else 'fp32'} against the CPU's fp32: the loss differs by "
+        f"{precision} against the CPU's fp32: the loss differs by "
         f"{errors.loss:.4%} (at most {bounds.loss:.2%}), the gradient by {errors.gradient:.4%} "
         f"(at most {bounds.gradient:.1%})"
     )
@@ -92,11 +100,11 @@ def check_gradient(config: Config, backend: Backend) -> Result:
     return Result(False, f"{detail}. The largest difference is in {max(differences, key=differences.__getitem__)}.")
 
 
-def _compared_config(config: Config, device_dropout: bool) -> Config:
+def _compared_config(config: Config, draws_its_own: bool) -> Config:
     settings: dict[str, Any] = {
         "model.dropout": 0.1,
         # A GPU's fused attention draws its own dropout, which the CPU cannot repeat. It is compared without any.
-        "model.attention_dropout": 0.0 if device_dropout else 0.1,
+        "model.attention_dropout": 0.0 if draws_its_own else 0.1,
         "model.encoder_layerdrop": 0.0,
         "optimization.clip_norm": 0.0,
     }

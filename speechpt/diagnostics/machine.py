@@ -74,15 +74,10 @@ def check_row_order(backend: Backend) -> Result:
     """Send numbered rows through a program, and read them back as transcription and validation read their results."""
     share = backend.share
     numbers = torch.arange(2.0 * share.devices).reshape(share.devices, 2)
-    result = {"numbers": backend.zeros((backend.program_width, 2))}
-
-    def add_one(rows: _Rows) -> None:
-        result["numbers"].copy_(rows.numbers + 1)
-
     rows = backend.put(_Rows(numbers[share.first : share.first + share.width]))
     barrier(backend.ranks)
-    backend.load(Program("row_order", add_one, writes=[result]))(rows)
-    ours = backend.own_part(result["numbers"]).flatten().tolist()
+    (result,) = backend.load(Program("row_order", lambda rows: [rows.numbers + 1]))(rows)
+    ours = backend.own_part(result).flatten().tolist()
     barrier(backend.ranks)
     back = [number for part in backend.ranks.gather(ours) for number in part]
     if back != (numbers + 1).flatten().tolist():

@@ -6,7 +6,7 @@ from torch import nn
 from speechpt.config.load import changed
 from speechpt.config.schema import Config
 from speechpt.data.batch import Batch
-from speechpt.model.layers import Compute, one_hot
+from speechpt.model.layers import one_hot
 from speechpt.model.noise import Noise
 from speechpt.model.quantizer import Quantized, Quantizer
 from speechpt.tasks import make_task
@@ -60,8 +60,8 @@ class _TakesCodes(Wav2Vec2Task):
         super().__init__(config)
         self._device_sums = device_sums
 
-    def build_model(self, compute: Compute) -> nn.Module:
-        model = Wav2Vec2Model(self.settings, compute)
+    def build_model(self) -> nn.Module:
+        model = Wav2Vec2Model(self.settings)
         # The usual first logits spread over 20 or so, where rounding alone can use up the gradient's whole bound.
         nn.init.normal_(model.quantizer.projection.weight, std=2 / self.settings.feature_dim**0.5)
         return model

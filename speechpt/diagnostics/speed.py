@@ -2,9 +2,8 @@
 
 import itertools
 import statistics
-from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 
 import torch
@@ -18,6 +17,7 @@ from speechpt.diagnostics.gradients import shrunk
 from speechpt.diagnostics.report import Result, barrier
 from speechpt.errors import UserError
 from speechpt.tasks import make_task
+from speechpt.train.memory import accumulate_each, choose_side_by_side, side_by_side, until_it_fits
 from speechpt.train.preflight import advice_on_memory
 from speechpt.train.schedules import learning_rate
 from speechpt.train.step import TrainStep
@@ -33,7 +33,8 @@ MOST_BATCHES = 400
 class SpeedChecks:
     """The three checks of speed. Call `check_step_time` first: the other two use what it measured."""
 
-    def __init__(self, config: Config, backend: Backend) -> None:
+    def __init__(self, config: Config, backend: Backend, seconds: float | None = None) -> None:
+        self.seconds = seconds or SECONDS
         self.config = config
         self.backend = backend
         self.steps = backend.share.steps(config.optimization.micro_batches)  # of accumulation, in an update
@@ -44,7 +45,7 @@ class SpeedChecks:
     def check_step_time(self) -> Result:
         config, backend = self.config, self.backend
         # Simulated devices share one machine's memory, and their speed says nothing about a TPU's.
-        rehearsal = backend.device.type == "xla" and not backend.prefers_bf16
+        rehearsal = backend.device.type == "xla" and not backend.rounds_fp32
         if rehearsal:
             config = shrunk(config)
         rows, samples = self._shape(config)
@@ -54,16 +55,18 @@ class SpeedChecks:
         sharded = backend.ranks.anyone(should_shard(task, backend))
         with advice_on_memory(self.config, backend.devices):
             step = TrainStep(task, backend, sharded=sharded)
-            step.warm_up(self._dummy_batches(batches[0]))
-            before = self._counters()
+            self._warm_up(step, map_arrays(torch.zeros_like, batches[0]))
+            batches = [side_by_side(step, batch) for batch in batches]
+            before = backend.counters()
             seconds, method = self._time_update(step, batches)
-        self._after_warm_up = {name: total - before[name] for name, total in self._counters().items()}
+        self._after_warm_up = {name: total - before[name] for name, total in backend.counters().items()}
         self.step_ms = round(1000 * seconds, 1)
         parameters = sum(parameter.numel() for parameter in step.model.parameters())
         return Result(
             True,
             f"{self.step_ms:,} ms for an update of {count(config.optimization.micro_batches, 'micro-batch')} of {rows} "
             f"x {samples:,} samples, with {parameters:,} parameters; {method}"
+            + (f"; {step.side_by_side} side by side" if step.side_by_side > 1 else "")
             + ("; a rehearsal, on the shrunk model" if rehearsal else ""),
         )
 
@@ -109,24 +112,31 @@ class SpeedChecks:
         samples = self.backend.ranks.gather(samples)[0]
         return min(dataset.max_tokens // samples, dataset.batch_size or dataset.max_tokens), samples
 
-    def _dummy_batches(self, like: Batch) -> Iterator[Batch]:
-        yield map_arrays(torch.zeros_like, like)
-        barrier(self.backend.ranks)  # the warm-up goes on with a sum over the ranks
+    def _warm_up(self, step: TrainStep, dummy: Batch) -> None:
+        barrier(self.backend.ranks)
+        choose_side_by_side(step, [dummy])
+        if self.config.common.compile and not self.backend.compiles_shapes:
+            step.compile(step.programs[0])
+        calls = 3 if self.backend.device.type == "cuda" else 1  # a CUDA graph is replayed from the third on
+        until_it_fits(step, partial(accumulate_each, step, [dummy] * calls), partial(barrier, self.backend.ranks))
+        step.apply(lr=0.0)
+        step.totals.drain()  # a device reports a failure only when it is read
 
     def _time_update(self, step: TrainStep, batches: list[Batch]) -> tuple[float, str]:
         """Return an update's seconds, and how they were found. An update too long to wait for is timed in part."""
+        total = step.share.steps(self.config.optimization.micro_batches)
         optimizer = self._run_update(step, batches, 0)
         one_step = self._run_update(step, batches, 1)
         per_step = max(one_step - optimizer, one_step / 10)
-        whole = optimizer + per_step * self.steps
-        if whole <= SECONDS:
-            updates = min(MOST_UPDATES, int(SECONDS / whole))
-            times = [self._run_update(step, batches, self.steps) for _ in range(updates)]
+        whole = optimizer + per_step * total
+        if whole <= self.seconds:
+            updates = min(MOST_UPDATES, int(self.seconds / whole))
+            times = [self._run_update(step, batches, total) for _ in range(updates)]
             return statistics.median(times), f"the median of {count(updates, 'update')}"
-        steps = max(1, min(self.steps, int(SECONDS / per_step)))
+        steps = max(1, min(total, int(self.seconds / per_step)))
         part = one_step if steps == 1 else self._run_update(step, batches, steps)
-        seconds = optimizer + (part - optimizer) * self.steps / steps
-        return seconds, f"from {steps} of its {count(self.steps, 'accumulation step')}"
+        seconds = optimizer + (part - optimizer) * total / steps
+        return seconds, f"from {steps} of its {count(total, 'accumulation step')}"
 
     def _run_update(self, step: TrainStep, batches: list[Batch], steps: int) -> float:
         """Run an update of this many accumulation steps, and return the slowest rank's seconds."""
@@ -137,10 +147,10 @@ class SpeedChecks:
             step.accumulate(batch)
         barrier(ranks)
         step.apply(learning_rate(self.config, self._updates))
-        applied = step.totals.drain()["applied"]  # waits for the devices
+        totals = step.totals.drain()  # waits for the devices
         seconds = perf_counter() - began
         self._updates += 1
-        if steps and not applied:
+        if steps and not totals["applied"] and not totals.get("overflows"):
             raise FloatingPointError("an update's loss or gradient was not finite")
         barrier(ranks)
         return max(ranks.gather(seconds))
@@ -160,9 +170,3 @@ class SpeedChecks:
                     break
         later = arrivals[len(arrivals) // 2 - 1 :]  # the first batches arrive in a burst, once the workers have started
         return 1000 * self.steps * (later[-1] - later[0]) / (len(later) - 1), sum(unread) / max(1, len(unread))
-
-    def _counters(self) -> dict[str, int]:
-        counters = self.backend.counters()
-        if self.config.common.compile:
-            counters["compiles"] += torch._dynamo.utils.counters["stats"]["unique_graphs"]
-        return counters

@@ -17,7 +17,6 @@ from speechpt.backend.base import Backend
 from speechpt.config.geometry import SAMPLE_RATE, Geometry
 from speechpt.inference.windows import WHOLE, WINDOW, Window, windows
 
-Network = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # from [R, N] and [R] to [R, T, width] and [R, T] bool
 Recordings = Iterable[Iterable[np.ndarray]]  # each one's samples at 16 kHz, in blocks
 Results = Iterator[Iterator[np.ndarray]]  # each recording's [frames, width], in parts
 OnProgress = Callable[[float], None]  # called with the seconds of audio that have just been done
@@ -26,8 +25,7 @@ OnProgress = Callable[[float], None]  # called with the seconds of audio that ha
 COMPILED_LENGTHS = (5 * SAMPLE_RATE, 10 * SAMPLE_RATE, 15 * SAMPLE_RATE, WINDOW, WHOLE)
 # Audio is read ahead and sorted in groups of this many samples or this many steps, whichever is more.
 GROUP_SAMPLES = 600 * SAMPLE_RATE
-GROUP_STEPS = 4
-CPU_SAMPLES = 10 * SAMPLE_RATE  # in a micro-batch of short clips. A CPU gains nothing from more, and pays for padding.
+GROUP_STEPS = 8
 
 _xla_lock = threading.Lock()  # XLA records one graph for a whole process, which threads would mix up
 
@@ -46,9 +44,9 @@ class _Piece:
 
 @dataclass
 class Runner:
-    """Runs a network over this process's recordings. The hosts of a pod must each run one, to its end."""
+    """Runs a program over this process's recordings. The hosts of a pod must each run one, to its end."""
 
-    network: Network
+    program: Callable[[Rows], list[Tensor]]  # gives [U, B, T, ...] outputs, and [U, B, T] marks of the real frames
     backend: Backend
     geometry: Geometry
     normalize_eps: float | None  # None leaves the audio as it is
@@ -59,12 +57,8 @@ class Runner:
         for _, pieces in itertools.groupby(self._computed(recordings), lambda piece: piece.recording):
             yield map(_result, pieces)
 
-    @property
-    def _micro_batch_samples(self) -> int:
-        return WHOLE * (4 if self.backend.prefers_bf16 else 1)
-
     def _computed(self, recordings: Recordings) -> Iterator[_Piece]:
-        limit = max(GROUP_SAMPLES, GROUP_STEPS * self._micro_batch_samples * self.backend.share.width)
+        limit = max(GROUP_SAMPLES, GROUP_STEPS * self.backend.inference_samples * self.backend.share.width)
         group = []
         samples = 0
         for piece in self._pieces(recordings):
@@ -76,7 +70,7 @@ class Runner:
                 samples = 0
         yield from self._compute(group)
         while longest := self._longest_of_all(0):  # other hosts still have work
-            self._step(self._rows([], *self._shape(longest, 0)))
+            self._start(self._rows([], *self._shape(longest, 0)))
 
     def _longest_of_all(self, longest: int) -> int:
         """Return the longest piece in this step. On a pod, all hosts run one program, and so need one shape."""
@@ -92,24 +86,25 @@ class Runner:
     def _compute(self, group: list[_Piece]) -> list[_Piece]:
         waiting = sorted((x for x in group if x.result is None), key=lambda piece: -len(piece.window.wave))
         devices = self.backend.share.width
+        running: tuple[list[_Piece], list[Tensor]] | None = None
         while waiting:
             rows, length = self._shape(self._longest_of_all(max(1, len(waiting[0].window.wave))), len(waiting))
             taken, waiting = waiting[: devices * rows], waiting[devices * rows :]
-            outputs, real = self._step(self._rows([piece.window.wave for piece in taken], rows, length))
-            for index, piece in enumerate(taken):
-                piece.result = outputs[index][real[index]][piece.window.kept]
-            if self.progress:
-                self.progress(sum(len(np.asarray(piece.result)) for piece in taken) * self.geometry.hop / SAMPLE_RATE)
+            batch = self._rows([piece.window.wave for piece in taken], rows, length)  # while the device works
+            if running:
+                self._finish(*running)
+            running = taken, self._start(batch)
+        if running:
+            self._finish(*running)
         return group
 
     def _shape(self, longest: int, waiting: int) -> tuple[int, int]:
         """Return the number of rows in a micro-batch, and their length."""
         if self.backend.compiles_shapes:
             length = next(length for length in COMPILED_LENGTHS if length >= longest)
-            return self._micro_batch_samples // length, length
+            return self.backend.inference_samples // length, length
         length = max(longest, self.geometry.window)
-        samples = CPU_SAMPLES if self.backend.device.type == "cpu" else self._micro_batch_samples
-        return min(max(1, samples // length), waiting), length
+        return min(max(1, self.backend.inference_samples // length), waiting), length
 
     def _rows(self, waves: list[np.ndarray], rows: int, length: int) -> Rows:
         share = self.backend.share
@@ -120,19 +115,19 @@ class Runner:
             waveform[row, : len(wave)] = wave if self.normalize_eps is None else normalized(wave, self.normalize_eps)
         return Rows(torch.from_numpy(waveform).view(-1, rows, length), torch.from_numpy(lengths).view(-1, rows))
 
-    def _step(self, rows: Rows) -> list[np.ndarray]:
-        """Run the network on this process's rows, and return their results."""
+    def _start(self, rows: Rows) -> list[Tensor]:
+        """Start the program on this process's rows."""
         with _xla_lock if self.backend.compiles_shapes else nullcontext():
-            results = self._forward(self.backend.put(rows))
-            self.backend.launch()
-            return [self.backend.own_part(result).flatten(0, 1).numpy() for result in results]
+            return self.program(self.backend.put(rows))
 
-    @torch.no_grad()
-    def _forward(self, rows: Rows) -> list[Tensor]:
-        """Call the network. This is a method of its own so that its temporaries are freed before the launch."""
-        results = self.network(rows.waveform.flatten(0, 1), rows.lengths.flatten())
-        # Reading a sharded tensor would compile.
-        return [self.backend.replicated(result.unflatten(0, rows.lengths.shape)) for result in results]
+    def _finish(self, pieces: list[_Piece], results: list[Tensor]) -> None:
+        """Wait for the program, and give each piece its frames."""
+        with _xla_lock if self.backend.compiles_shapes else nullcontext():
+            outputs, real = (self.backend.own_part(result).flatten(0, 1).numpy() for result in results)
+        for index, piece in enumerate(pieces):
+            piece.result = outputs[index][real[index]][piece.window.kept]
+        if self.progress:
+            self.progress(sum(len(np.asarray(piece.result)) for piece in pieces) * self.geometry.hop / SAMPLE_RATE)
 
 
 def _result(piece: _Piece) -> np.ndarray:

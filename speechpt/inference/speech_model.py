@@ -80,8 +80,8 @@ def load_model(
     device = None if device is None else str(device)  # it may be a torch.device
     if device is not None and not re.fullmatch(r"tpu|cpu|cuda(:[0-9]+)?", device):
         raise UserError(f"{device!r} is not a device. Give tpu, cpu, cuda or cuda:k.")
-    if precision not in ("fp32", "bf16"):
-        raise UserError(f"{precision!r} is not a precision. Give fp32 or bf16.")
+    if precision not in ("fp32", "bf16", "fp16"):
+        raise UserError(f"{precision!r} is not a precision. Give fp32, bf16 or fp16.")
     backend = open_backend(device)
     pretrained = open_model(checkpoint, language)
     decoder = Decoder(pretrained.require_vocabulary(), decoding) if decoding.lm or decoding.hotwords else None

@@ -17,7 +17,6 @@ from speechpt.errors import UserError
 from speechpt.interop.families import Family, Format
 from speechpt.interop.tensor_files import Stored
 from speechpt.model.encoder import Encoder
-from speechpt.model.layers import Compute
 from speechpt.text.vocabulary import DICTIONARY, Vocabulary, read_dictionary
 from speechpt.util.console import count, say
 from speechpt.util.ledger import digest_of
@@ -141,7 +140,7 @@ def foreign_model(
     has_head = any(name.startswith(HEAD) for name in names.values())
     config = _foreign_config(source, architecture, normalize, has_head)
     with torch.device("meta"):
-        encoder = Encoder(config.model, Compute())
+        encoder = Encoder(config.model)
     shapes = {name: tuple(tensor.shape) for name, tensor in encoder.state_dict(prefix="encoder.").items()}
     unknown = [
         name for name, ours in names.items() if ours not in shapes and not ours.startswith(HEAD + _FOR_PRETRAINING)

@@ -1,1 +1,1 @@
-"""Loss functions with static shapes. They know no config, device or batch."""
+"""Loss functions with static shapes. They know no config or batch."""

@@ -1,1 +1,1 @@
-"""The speech encoder and its layers. They know no device, file or schedule. `data/batch.py` names the shapes."""
+"""The papers' equations in plain torch. `speechpt.kernels` has faster forms of them, with the same parameters."""

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from speechpt.model.layers import Linear, one_hot
+from speechpt.model.layers import Linear, positions
 
 
 class Bias(NamedTuple):
-    """Two fp32 factors that broadcast to [R, H, key, query]. Their product, which is that large, is never stored."""
+    """The bias is the product of two fp32 factors, which broadcast to [R, H, key, query]."""
 
     gain: Tensor
     table: Tensor
@@ -26,14 +26,14 @@ class Alibi(nn.Module):
 
     def forward(self, frames: Tensor) -> Bias:
         """`frames` [R or 1, T] are fp32 positions in the whole clip. bf16 cannot count above 256."""
-        gain = -self.scale.clamp(min=0) * alibi_slopes(len(self.scale), frames.device)
+        gain = -self.scale.clamp(min=0) * alibi_slopes(self.scale)
         return Bias(gain.reshape(1, -1, 1, 1), (frames[:, None, :, None] - frames[:, None, None]).abs())
 
 
-def alibi_slopes(heads: int, device: torch.device) -> Tensor:
+def alibi_slopes(heads: Tensor) -> Tensor:
     """Return 2 ** (-8 h / n) for h = 1 to n, the largest power of two that fits. Further heads lie between those."""
-    power = 2 ** int(math.log2(heads))
-    head = torch.arange(heads, dtype=torch.float32, device=device)
+    power = 2 ** int(math.log2(len(heads)))
+    head = positions(len(heads), heads)
     steps = torch.where(head < power, head + 1, head - power + 0.5)
     return torch.exp(steps * (-8 / power * math.log(2)))
 
@@ -46,24 +46,19 @@ class RelativePositions(nn.Module):
         self.weight = nn.Parameter(torch.randn(buckets, heads) * 0.02)
         self.half_buckets = buckets // 2  # for each direction
         self.exact = self.half_buckets // 2
-        # On the host, since a device's logarithm could round a distance into the next bucket.
-        far = torch.arange(self.exact, max_distance + 1, dtype=torch.float32, device="cpu")
-        shared = self.half_buckets - self.exact
-        steps = (torch.log(far / self.exact) / math.log(max_distance / self.exact) * shared).long()
-        self.first_distances = [float(far[steps >= step][0]) for step in range(1, shared)]
+        self.max_distance = max_distance
 
     def forward(self, frames: Tensor) -> Bias:
         """`frames` [1, T] count from 0. Each layer multiplies the result by its own `Gate`."""
-        time = frames.shape[1]
-        offsets = (time - 1) - torch.arange(2 * time, dtype=torch.float32, device=frames.device)  # key - query
-        distances = offsets.abs()
-        buckets = distances.clamp(max=self.exact) + (offsets > 0) * self.half_buckets
-        for first in self.first_distances:
-            buckets = buckets + (distances >= first)
-        by_offset = (one_hot(buckets, len(self.weight))[..., None] * self.weight).sum(1).T  # [H, 2T]
-        # Laying copies end to end, in rows that are one shorter, shifts each row by one with no gather.
-        rows = by_offset.repeat(1, time)[:, : time * (2 * time - 1)].unflatten(1, (time, -1))
-        return Bias(frames.new_ones(1, 1, 1, 1), rows[None, :, :, time - 1 :])
+        offsets = frames[:, :, None] - frames[:, None]  # [1, key, query]
+        buckets = self.bucket_of(offsets.abs()) + (offsets > 0) * self.half_buckets
+        return Bias(frames.new_ones(1, 1, 1, 1), self.weight[buckets].permute(0, 3, 1, 2))
+
+    def bucket_of(self, distances: Tensor) -> Tensor:
+        """Return each distance's bucket. Beyond `exact` frames, they widen geometrically up to `max_distance`."""
+        share = torch.log(distances.clamp(min=self.exact) / self.exact) / math.log(self.max_distance / self.exact)
+        shared = (share * (self.half_buckets - self.exact)).long()
+        return (distances.clamp(max=self.exact).long() + shared).clamp(max=self.half_buckets - 1)
 
 
 class Gate(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from speechpt.config.encoder import EncoderConfig
 from speechpt.data.batch import Batch
 from speechpt.model.feature_encoder import FeatureEncoder
-from speechpt.model.layers import Compute, Linear, Norm, ScaleGradient, positions
+from speechpt.model.layers import LayerNorm, Linear, ScaleGradient, positions
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.model.transformer import FINAL, Transformer
 
@@ -45,15 +45,15 @@ class Encoded:
 class Encoder(nn.Module):
     """Convolutions from samples to frames, then a transformer. Every objective trains one."""
 
-    def __init__(self, config: EncoderConfig, compute: Compute) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
         channels, width = config.feature_dim, config.encoder_embed_dim
-        self.feature_encoder = FeatureEncoder(config, compute).requires_grad_(config.feature_grad_mult > 0)
-        self.feature_norm = Norm(channels, compute)
+        self.feature_encoder = FeatureEncoder(config).requires_grad_(config.feature_grad_mult > 0)
+        self.feature_norm = LayerNorm(channels)
         self.projection = Linear(channels, width) if config.has_projection else nn.Identity()
         self.mask_embedding = nn.Parameter(torch.rand(width)) if config.has_mask_embedding else None
-        self.transformer = Transformer(config, compute)
+        self.transformer = Transformer(config)
 
     def forward(
         self,
@@ -91,7 +91,7 @@ class Encoder(nn.Module):
         if self.mask_embedding is not None:
             x = torch.where(masks.time[..., None], self.mask_embedding.to(x.dtype), x)
         else:
-            assert noise
+            assert noise is not None
             x = torch.where(masks.time[..., None], mask_noise(x, noise), x)
         if self.config.mask_channel_prob > 0 and not self.config.mask_channel_before:
             x = x.masked_fill(channels, 0)

@@ -1,17 +1,15 @@
 """Dropout, and Gumbel and Gaussian noise, as a function of each row's seed.
 
-No device's generator is involved, so every kind and number of devices draws the same noise, a traced program can be
-replayed, and a recomputed layer repeats its dropout. A tensor's noise is the outer product, modulo 2**32, of two small
-vectors of hashed odd numbers: each of its rows and columns is then exactly independent and uniform. That costs one
-multiplication for each element, which the compiler fuses into whatever uses it.
+No generator holds any state, so the noise is the same however the rows are batched, and a recomputed layer repeats its
+dropout. A tensor's noise is the outer product, modulo 2**32, of two small vectors of hashed odd numbers: each of its
+rows and columns is then exactly independent and uniform. That costs one multiplication for each element.
 """
 
 import math
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 SITES_PER_LAYER = 4
@@ -34,26 +32,32 @@ class Site(IntEnum):
     TASK = 3072  # this and the next 1023 are free for a task's own layers
 
 
-class Noise(NamedTuple):
+@dataclass(frozen=True)
+class Noise:
     seeds: Tensor  # [R] int32
-    from_device: bool = False  # dropout is left to torch's kernels
     site: int = 0
 
     def at(self, offset: int) -> "Noise":
-        return Noise(self.seeds, self.from_device, self.site + offset)
+        return Noise(self.seeds, self.site + offset)
 
-    def bits(self, shape: torch.Size) -> Tensor:
-        """Return uniform int32 of the shape [R, ..., last]."""
+    def factors(self, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+        """Return the int32 [R, ..., 1] and [R, 1, ..., last] whose product is `bits`."""
         rows, *middle, last = shape
         first = self.site << _SITE_BITS
         across = self._odd_numbers(first, last).reshape(rows, *[1] * len(middle), last)
-        return (_wide(self._odd_numbers(first + last, math.prod(middle))).reshape(rows, *middle, 1) * across).int()
+        return self._odd_numbers(first + last, math.prod(middle)).reshape(rows, *middle, 1), across
+
+    def bits(self, shape: torch.Size) -> Tensor:
+        """Return uniform int32 of the shape [R, ..., last]."""
+        return wrapping_product(*self.factors(shape))
 
     def below(self, prob: float, shape: torch.Size) -> Tensor:
         """Return booleans that are true with this probability."""
-        # A tensor, because torch_xla compares with a Python integer in 64 bits, which a TPU emulates.
-        threshold = self.seeds.new_full((), round(prob * (2**32 - 1)) - 2**31)
-        return self.bits(shape) < threshold
+        return self.bits(shape) < self.seeds.new_full((), threshold(prob))  # a tensor, so that it stays in 32 bits
+
+    def dropout(self, x: Tensor, prob: float) -> Tensor:
+        # In fp32, because bf16 would round the factor: 1 / 0.9 to 1.109.
+        return (x.float() * (1 / (1 - prob))).to(x.dtype).masked_fill_(self.below(prob, x.shape), 0)
 
     def gumbel(self, shape: torch.Size) -> Tensor:
         return -torch.log(-torch.log(self._uniform(shape)))
@@ -75,12 +79,17 @@ class Noise(NamedTuple):
 
 def dropout(x: Tensor, prob: float, noise: Noise | None, site: int) -> Tensor:
     """Zero each element with probability `prob`, and divide the rest by 1 - prob. Without noise, return `x`."""
-    if noise is None or prob == 0:
-        return x
-    if noise.from_device:
-        return F.dropout(x, prob)
-    # In fp32, because bf16 would round the factor: 1 / 0.9 to 1.109.
-    return (x.float() * (1 / (1 - prob))).to(x.dtype).masked_fill_(noise.at(site).below(prob, x.shape), 0)
+    return x if noise is None or prob == 0 else noise.at(site).dropout(x, prob)
+
+
+def threshold(prob: float) -> int:
+    """Return the int32 that this share of all others is below."""
+    return round(prob * (2**32 - 1)) - 2**31
+
+
+def wrapping_product(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply int32 modulo 2**32."""
+    return (_wide(a) * b).int()
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -89,7 +98,7 @@ def _wide(x: Tensor) -> Tensor:
 
 
 def _xorshift(x: Tensor, shift: int) -> Tensor:
-    """Return x ^ (x >> shift), unsigned. torch_xla shifts by dividing, so the low bits are cleared first."""
+    """Return x ^ (x >> shift), unsigned. The low bits are cleared first, so that a shift by dividing is exact too."""
     return x ^ (((x & -(1 << shift)) >> shift) & ((1 << 32 - shift) - 1))
 
 

@@ -5,7 +5,6 @@ import torch
 from speechpt.checkpoint.open import open_pretrained
 from speechpt.config.schema import Config
 from speechpt.interop.pretrained import HEAD, Pretrained
-from speechpt.model.layers import Compute
 from speechpt.tasks.ctc import CtcTask
 from speechpt.tasks.data2vec2 import Data2Vec2Task
 from speechpt.tasks.wav2vec2 import Wav2Vec2Task
@@ -31,4 +30,4 @@ def check_heads(model: Pretrained) -> None:
     if model.has(HEAD):
         task.vocabulary = model.require_vocabulary()
     with torch.device("meta"):
-        model.load_weights(task.build_model(Compute()), fresh=model.lacking())
+        model.load_weights(task.build_model(), fresh=model.lacking())

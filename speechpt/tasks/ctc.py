@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, cast
 
@@ -24,10 +24,10 @@ from speechpt.data.manifest import Manifest
 from speechpt.data.transcripts import Transcripts, check_references, read_transcripts, symbols_of
 from speechpt.errors import UserError
 from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained, adapters
-from speechpt.losses.ctc import Scan, ctc_losses, frames_needed
+from speechpt.losses.ctc import CtcLoss, ctc_losses, frames_needed
 from speechpt.model.encoder import Encoder, Masks
 from speechpt.model.flops import encoder_flops
-from speechpt.model.layers import Compute, Linear
+from speechpt.model.layers import Linear
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.tasks.head import extend_vocabulary, extend_weights, in_one_case, is_one_symbol, known_share, recased
 from speechpt.text.decoding import text_of, words_of_path
@@ -104,13 +104,14 @@ class Emissions(NamedTuple):
 
 
 class CtcModel(nn.Module):
-    def __init__(self, config: CtcConfig, compute: Compute, symbols: int) -> None:
+    def __init__(self, config: CtcConfig, symbols: int) -> None:
         super().__init__()
-        self.encoder = Encoder(config, compute)
+        self.encoder = Encoder(config)
         self.dropout = config.final_dropout
         self.head = Linear(config.encoder_embed_dim, symbols)
         nn.init.xavier_uniform_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        self.criterion = CtcLoss()
 
     def forward(
         self, waveform: Tensor, lengths: Tensor, masks: Masks | None = None, noise: Noise | None = None
@@ -165,7 +166,6 @@ class CtcTask(Task):
         self.statistics = dict.fromkeys(("loss", "sample_size", "frames", "blanks"), ())
         self.labels = config.task.labels or "ltr"
         self.vocabulary = ENGLISH  # until the train split is opened
-        self._scan: Scan | None = None
         self._head_notice = ""
 
     def corpus(self, manifest: Manifest, training: bool, compiles_shapes: bool = False) -> Corpus:
@@ -251,9 +251,8 @@ class CtcTask(Task):
         transcripts = corpus.transcripts if corpus else None
         return SymbolTargets(transcripts, self.settings.geometry, span_masks=training and self.settings.apply_mask)
 
-    def build_model(self, compute: Compute) -> nn.Module:
-        self._scan = compute.scan
-        model = CtcModel(self.settings, compute, len(self.vocabulary))
+    def build_model(self) -> nn.Module:
+        model = CtcModel(self.settings, len(self.vocabulary))
         if self.settings.adapters_only:
             if not self.settings.adapter_dim:
                 raise UserError(
@@ -302,19 +301,22 @@ class CtcTask(Task):
                 say(f"Only the head trains until update {head_only:,}.")
 
     def loss(self, model: nn.Module, batch: Batch, scalars: Tensors, noise: Noise | None) -> Tensors:
-        masks = Masks.of(batch) if noise else None
+        masks = None if noise is None else Masks.of(batch)
         emissions = model(batch.waveform.flatten(0, 1), batch.lengths.flatten(), masks, noise)
-        sums = self.statistics_of(emissions, batch.targets.ids.flatten(0, 1), batch.tokens.flatten())
+        ids, criterion = batch.targets.ids.flatten(0, 1), cast(CtcModel, model).criterion
+        sums = self.statistics_of(emissions, ids, batch.tokens.flatten(), criterion)
         return sums | {"sample_size": (batch.clips > 0).float().sum()}
 
-    def statistics_of(self, emissions: Emissions, ids: Tensor, symbols: Tensor) -> Tensors:
+    def statistics_of(
+        self, emissions: Emissions, ids: Tensor, symbols: Tensor, criterion: Callable[..., Tensor] = ctc_losses
+    ) -> Tensors:
         """Return sums over the rows, and each frame's likeliest symbol. `symbols` counts each row's `ids`."""
         logits, real = emissions
         blank = self.vocabulary.blank
         frames = real.sum(1).int()
         best = logits.argmax(-1)
         return {
-            "loss": ctc_losses(torch.log_softmax(logits, -1), frames, ids, symbols, blank, self._scan).sum(),
+            "loss": criterion(torch.log_softmax(logits, -1), frames, ids, symbols, blank).sum(),
             "frames": frames.float().sum(),
             "blanks": ((best == blank) & real).float().sum(),
             FRAME_LABELS: best.masked_fill(~real, blank),

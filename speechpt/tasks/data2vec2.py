@@ -24,7 +24,7 @@ from speechpt.data.masks import block_mask
 from speechpt.interop.pretrained import DECODER, TEACHER, Pretrained
 from speechpt.model.encoder import Encoder, Masks, mask_noise
 from speechpt.model.flops import convolution_products, layer_products, position_products
-from speechpt.model.layers import NORM_EPS, Compute, Linear, one_hot, positions
+from speechpt.model.layers import NORM_EPS, Linear, one_hot, positions
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.model.positions import ConvStage
 from speechpt.tasks.effective_rank import rank_report, rank_shapes, rank_statistics
@@ -77,17 +77,16 @@ def kept_frames(config: Data2Vec2Config, frames: int) -> int:
     return frames - int(frames * config.mask_prob)
 
 
-class Decoder(nn.Module):
+class ConvDecoder(nn.Module):
     """Convolutions that guess each masked frame from the student's outputs around it."""
 
-    def __init__(self, config: Data2Vec2Config, compute: Compute) -> None:
+    def __init__(self, config: Data2Vec2Config) -> None:
         super().__init__()
         inputs = [config.encoder_embed_dim] + [config.decoder_dim] * (config.decoder_layers - 1)
         self.stages = nn.ModuleList(
-            ConvStage(width, config.decoder_dim, config.decoder_kernel, config.decoder_groups, compute)
-            for width in inputs
+            ConvStage(width, config.decoder_dim, config.decoder_kernel, config.decoder_groups) for width in inputs
         )
-        self.projection = Linear(config.decoder_dim, config.encoder_embed_dim, compute.linear)
+        self.projection = Linear(config.decoder_dim, config.encoder_embed_dim)
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
         for stage in self.stages:
@@ -106,11 +105,11 @@ class Predictions(NamedTuple):
 
 
 class Data2Vec2Model(nn.Module):
-    def __init__(self, config: Data2Vec2Config, compute: Compute) -> None:
+    def __init__(self, config: Data2Vec2Config) -> None:
         super().__init__()
         self.config = config
-        self.encoder = Encoder(config, compute)
-        self.decoder = Decoder(config, compute)
+        self.encoder = Encoder(config)
+        self.decoder = ConvDecoder(config)
         self.teacher = copy.deepcopy(self.encoder.transformer).requires_grad_(False)
 
     def forward(self, batch: Batch, noise: Noise | None = None) -> Predictions:
@@ -130,8 +129,8 @@ class Data2Vec2Model(nn.Module):
         select = in_slot.to(features.dtype)
         real = for_each_clone(embedded.real)
         masked = real & ~in_slot.any(1)
-        own_noise = Noise(clones.seeds.flatten(), bool(noise and noise.from_device))
-        noise = noise and own_noise
+        own_noise = Noise(clones.seeds.flatten())
+        noise = None if noise is None else own_noise
 
         x = student.with_positions(for_each_clone(features).masked_fill(masked[..., None], 0), real)
         gates = for_each_clone(Masks.of(batch).layer_gates) if config.encoder_layerdrop > 0 else None
@@ -151,7 +150,8 @@ class Data2Vec2Model(nn.Module):
         """Return the mean of the teacher's last feed-forward outputs, each standardised over the clip's frames."""
         weights = real.float()[..., None]
         share = weights / weights.sum(1, keepdim=True).clamp(min=1)
-        last = list(self.teacher.feed_forward_outputs(features, real))[-self.config.average_top_k_layers :]
+        outputs = self.teacher.feed_forward_outputs(self.teacher.with_positions(features, real), real)
+        last = list(outputs)[-self.config.average_top_k_layers :]
         total = torch.zeros_like(features, dtype=torch.float32)
         for output in last:
             centred = output.float() - (output.float() * share).sum(1, keepdim=True)
@@ -175,8 +175,8 @@ class Data2Vec2Task(Task):
     def targets(self, corpus: Corpus | None, training: bool) -> Targets:
         return CloneTargets(self.settings)
 
-    def build_model(self, compute: Compute) -> nn.Module:
-        return Data2Vec2Model(self.settings, compute)
+    def build_model(self) -> nn.Module:
+        return Data2Vec2Model(self.settings)
 
     def take_weights(self, model: nn.Module, origin: Pretrained) -> None:
         say(f"Taking the weights of {origin.source}.")

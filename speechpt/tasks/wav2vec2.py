@@ -24,7 +24,7 @@ from speechpt.interop.pretrained import MASK_EMBEDDING, QUANTIZER
 from speechpt.losses.contrastive import contrastive_loss, cosines, perplexity
 from speechpt.model.encoder import Encoder, Masks
 from speechpt.model.flops import encoder_flops
-from speechpt.model.layers import Compute, Linear, one_hot, positions
+from speechpt.model.layers import Linear, one_hot, positions
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.model.quantizer import Quantizer
 from speechpt.tasks.effective_rank import rank_report, rank_shapes, rank_statistics
@@ -114,10 +114,10 @@ class Predictions(NamedTuple):
 
 
 class Wav2Vec2Model(nn.Module):
-    def __init__(self, config: Wav2Vec2Config, compute: Compute) -> None:
+    def __init__(self, config: Wav2Vec2Config) -> None:
         super().__init__()
         self.config = config
-        self.encoder = Encoder(config, compute)
+        self.encoder = Encoder(config)
         self.quantizer = Quantizer(config)
         self.project_codes = Linear(config.code_dim, config.target_dim)
         self.project_context = Linear(config.encoder_embed_dim, config.target_dim)
@@ -188,8 +188,8 @@ class Wav2Vec2Task(Task):
     def targets(self, corpus: Corpus | None, training: bool) -> Targets:
         return SlotTargets(self.settings)
 
-    def build_model(self, compute: Compute) -> nn.Module:
-        return Wav2Vec2Model(self.settings, compute)
+    def build_model(self) -> nn.Module:
+        return Wav2Vec2Model(self.settings)
 
     def announce(self, parameters: int, seconds: float) -> None:
         if self.began_from_model or parameters <= TOY_PARAMETERS or seconds >= RECIPE_SECONDS / 4:

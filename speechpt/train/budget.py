@@ -4,14 +4,17 @@ import gc
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 from speechpt.backend.base import Backend
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Corpus
-from speechpt.data.loader import Loader
+from speechpt.data.dataset import dummy_batch
+from speechpt.data.loader import Loader, as_tensors
 from speechpt.data.sampler import BatchSampler
 from speechpt.errors import JobError
+from speechpt.train.memory import accumulate_each, choose_side_by_side, until_it_fits
 from speechpt.train.step import TrainStep
 from speechpt.train.task import Task
 from speechpt.train.watchdog import Watchdog
@@ -44,13 +47,18 @@ class Trial:
         """Time updates of the config's present batch. Every rank gets the slowest one's answer."""
         task, backend, config = self._task, self._backend, self._task.config
         step, budget = self._model(), 3600 * config.optimization.budget_hours
-        steps = min(MOST_STEPS, backend.share.steps(config.optimization.micro_batches))
         buckets = corpus.buckets
         if backend.compiles_shapes:
             buckets = [max(buckets, key=lambda bucket: len(bucket.clips) * bucket.length)]
-        sampler = BatchSampler(buckets, steps * backend.devices, config.common.seed)
         targets = task.targets(corpus, training=True)
-        loader = Loader.for_training(corpus, targets, config, sampler, backend.share, range(1, 10**9))
+        dummies = [as_tensors(dummy_batch(config, targets, bucket, backend.share.width)) for bucket in buckets]
+        step.side_by_side = 1
+        choose_side_by_side(step, dummies)
+        if backend.device.type == "cuda":
+            until_it_fits(step, partial(accumulate_each, step, dummies + dummies[-1:]))
+        steps = min(MOST_STEPS, step.share.steps(config.optimization.micro_batches))
+        sampler = BatchSampler(buckets, steps * backend.devices * step.side_by_side, config.common.seed)
+        loader = Loader.for_training(corpus, targets, config, sampler, step.share, range(1, 10**9))
 
         with closing(iter(loader)) as batches:
             began = time.monotonic()
@@ -99,7 +107,7 @@ class Trial:
                 batch = next(batches)
                 step.accumulate(batch)
                 _, rows, samples = batch.waveform.shape
-                flops += rows * self._task.flops(samples, None, step.phase)
+                flops += step.side_by_side * rows * self._task.flops(samples, None, step.phase)
                 self._watchdog.beat(starting=True)
             step.apply(lr=0.0)
         step.totals.drain()  # waits for the devices

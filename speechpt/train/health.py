@@ -43,9 +43,9 @@ class Health:
         if not (new := self._growth("compiles", line)):
             return ""
         return (
-            f"XLA made {count(new, 'compilation')} after start-up, and the devices wait for each. The likely cause is "
+            f"{count(new, 'compilation')} came after start-up, and the devices wait for each. The likely cause is "
             "changed code in which a shape or a Python number varies between updates; no config key does this. "
-            "PT_XLA_DEBUG_LEVEL=1 prints the cause of each."
+            "PT_XLA_DEBUG_LEVEL=1 prints the cause of each, or without --tpu, TORCH_LOGS=recompiles."
         )
 
     def _falling_back(self, line: Values) -> str:

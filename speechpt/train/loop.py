@@ -104,8 +104,8 @@ class Trainer:
 
     def _accumulate(self, update: int, batches: Iterator[Batch]) -> None:
         self.step.begin(update)
-        for _ in range(self.step.backend.share.steps(self.sampler.micro_batches)):
-            self.step.accumulate(next(batches))
+        for left in reversed(range(self.step.share.steps(self.sampler.micro_batches))):
+            self.step.accumulate(next(batches), last=not left)
             self.watchdog.beat()
 
     def _gather_requests(self, update: int) -> Requests:
@@ -216,6 +216,8 @@ class Trainer:
         good = f"Checkpoints from before update {update - skips} are good; move any later one out of the run folder."
         if update - skips <= self.start:
             good = "No update since the start has worked; if it resumed, move that checkpoint out of the run folder."
+        if self.step.loss_scale:
+            good += " If the model's activations are too large for fp16, set common.precision=fp32."
         return (
             f"the last {skips} updates were all skipped, so training has stopped without saving. The likely cause is "
             f"a loss that diverged: lower optimization.lr or set optimization.clip_norm, and run it again. {good}"

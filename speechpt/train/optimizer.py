@@ -31,8 +31,8 @@ class AdamW:
         self.config = config
         self.clip_norm = clip_norm
         self._backend = backend
-        self._fused = backend.fused_kernels
-        self._divided = weights.divided
+        self._fused = backend.fused_optimizer
+        self._sharded = weights.sharded
         self.parameters: dict[str, Tensor] = {name: x for name, x in weights.masters.items() if x.requires_grad}
         self._decayed = {name for name, x in self.parameters.items() if config.decay_vectors or x.ndim > 1}
         self.moments: Moments = {
@@ -50,6 +50,11 @@ class AdamW:
         """The dictionaries of all the tensors that a step changes."""
         return [self.parameters, *self.moments.values(), self._counter]
 
+    @property
+    def steps(self) -> Tensor:
+        """[1] int32, the updates that were applied."""
+        return self._counter["steps"]
+
     def only(self, prefixes: tuple[str, ...]) -> "AdamW":
         """Return a view of this optimizer in which only the parameters with these prefixes move and decay."""
         part = copy.copy(self)
@@ -59,13 +64,21 @@ class AdamW:
 
     @torch.no_grad()
     def step(
-        self, gradients: list[Tensor], lr: Tensor, sample_size: Tensor, wanted: Tensor, head_lr: Tensor | None = None
+        self,
+        gradients: list[Tensor],
+        lr: Tensor,
+        sample_size: Tensor,
+        wanted: Tensor,
+        head_lr: Tensor | None = None,
+        loss_scale: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Apply summed `gradients` over `sample_size`, if that is `wanted` and they are finite. It may overwrite them.
 
         Returns whether they were applied, and their norm before clipping.
         """
         scale = 1 / sample_size.clamp(min=1)
+        if loss_scale is not None:
+            scale = scale / loss_scale
         norm = self._norm(gradients) * scale
         if self.clip_norm > 0:
             scale = scale * (self.clip_norm / (norm + 1e-6)).clamp(max=1)
@@ -107,7 +120,8 @@ class AdamW:
         """
         parameters, (beta, square_beta) = [self.parameters[name] for name in gradients], self.config.adam_betas
         means, squares = ([moments[name] for name in gradients] for moments in self.moments.values())
-        if decayed := [self.parameters[name] for name in gradients if name in self._decayed]:
+        decayed = [self.parameters[name] for name in gradients if name in self._decayed]
+        if decayed and self.config.weight_decay:
             torch._foreach_mul_(decayed, (1 - decay).reshape(()))
         torch._fused_adam_(
             parameters, [*gradients.values()], means, squares, [], [torch.full_like(scale, 1e9)] * len(parameters),
@@ -117,7 +131,7 @@ class AdamW:
 
     def _norm(self, gradients: list[Tensor]) -> Tensor:
         squares = {name: self._squared_norm(x) for name, x in zip(self.parameters, gradients, strict=True)}
-        if parts := [square for name, square in squares.items() if name in self._divided]:
+        if parts := [square for name, square in squares.items() if name in self._sharded]:
             self._backend.sum_over_ranks(parts)  # each rank has summed its own rows
         return torch.stack(list(squares.values())).sum().sqrt()
 

@@ -23,11 +23,10 @@ def announce(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> None:
     parameters = sum(x.numel() for name, x in step.model.named_parameters() if not name.startswith(step.task.own_state))
     micro_batches, devices = config.optimization.micro_batches, backend.devices
     steps, seconds = backend.share.steps(micro_batches), micro_batches * corpus.seconds_per_micro_batch
-    precision = "bf16" if backend.compute(config.common.precision).dtype == torch.bfloat16 else "fp32"
     processes = f", in {backend.ranks.count} processes" if backend.ranks.count > 1 else ""
     say(
-        f"Training {parameters:,} parameters in {precision} on {count(devices, 'device')} ({backend.name}{processes}), "
-        f"into {config.checkpoint.save_dir}."
+        f"Training {parameters:,} parameters in {step.precision} on {count(devices, 'device')} "
+        f"({backend.name}{processes}), into {config.checkpoint.save_dir}."
     )
     say(
         f"Each of {count(config.optimization.max_update, 'update')} has about {seconds:,.0f} s of audio: "
@@ -35,7 +34,8 @@ def announce(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> None:
     )
     if warning := idle_devices(micro_batches, devices):
         say(warning)
-    if step.weights.divided:
+    _announce_unused_keys(step)
+    if step.weights.sharded:
         gib = sum(step.state_bytes().values()) / 2**30
         say(f"The optimizer is sharded over the devices, each of which holds {gib:.2f} GiB of state.")
     _announce_passes(step, corpus, sampler)
@@ -46,6 +46,22 @@ def announce(step: TrainStep, corpus: Corpus, sampler: BatchSampler) -> None:
             "decays. Lower lr_scheduler.warmup_updates to about a tenth of optimization.max_update."
         )
     step.task.announce(parameters, seconds)
+
+
+def _announce_unused_keys(step: TrainStep) -> None:
+    common, kind = step.task.config.common, step.backend.device.type
+    if common.kernels == "tpu" and kind != "xla":
+        say("common.kernels=tpu has no effect without --tpu. PJRT_DEVICE=CPU and --tpu rehearse it on the CPU.")
+    if common.kernels in ("plain", "gpu") and kind == "xla":
+        say(f"common.kernels={common.kernels} has no effect with --tpu.")
+    if common.compile and kind == "xla":
+        say("common.compile has no effect with --tpu, because XLA always compiles.")
+    if step.task.config.optimization.side_by_side and kind == "xla":
+        say("optimization.side_by_side has no effect with --tpu. Raise dataset.max_tokens instead.")
+    if common.cuda_options and kind != "cuda":
+        say("common.cuda_options has no effect without a GPU.")
+    elif common.has_cuda_option("graphs") and common.compile is False:
+        say("graphs in common.cuda_options has no effect with common.compile=false.")
 
 
 def idle_devices(micro_batches: int, devices: int) -> str:

@@ -90,11 +90,13 @@ class Reporter:
         self.progress.optimizer_steps += applied
         self.progress.hours_seen += tally.hours
         self.skips_in_a_row = int(sums["last_skips"]) + (0 if applied else self.skips_in_a_row)
-        if applied < updates:
-            self._skipped += updates - applied
-            say(f"Warning: skipped {count(updates - applied, 'update')} with a non-finite gradient or no audio.")
+        self._skipped += updates - applied
+        if unexpected := updates - applied - int(sums.get("overflows", 0)):  # a loss scale finds its limit by those
+            say(f"Warning: skipped {count(unexpected, 'update')} with a non-finite gradient or no audio.")
 
         values = self.task.report(sums) | {"gnorm": float(sums["gnorm"] / applied)}
+        if self.step.loss_scale:
+            values["loss_scale"] = self.progress.loss_scale = float(self.step.loss_scale.value)
         values |= tally.training_values(updates, peak_flops(backend.name) * backend.devices)
         values["hours_left"] = self.work.hours_left(range(update - updates + 1, update + 1), values["train_wall"])
         if (corpora := len(self.manifest.parts)) > 1:

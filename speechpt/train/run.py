@@ -84,7 +84,7 @@ def _train(request: Request, task: Task, backend: Backend, run: RunFolder, watch
             _report_finished(task, checkpoint)
         return True
     with ranks.sync_errors():
-        corpora = _open_corpora(task, backend.compiles_shapes or config.common.compile)
+        corpora = _open_corpora(task, backend.compiles_shapes)
         if checkpoint and has_ended:
             check_nothing_new(config, checkpoint, corpora)
     ranks.check_equal({f"the {role} manifest": corpus.fingerprint() for role, corpus in corpora.items()})
@@ -102,7 +102,8 @@ def _train(request: Request, task: Task, backend: Backend, run: RunFolder, watch
     sampler = BatchSampler.of(corpus, config)
     with ranks.sync_errors():
         targets = task.targets(corpus, training=True)
-        loader = Loader.for_training(corpus, targets, config, sampler, backend.share, updates)
+        loader_for = partial(Loader.for_training, corpus, targets, config, sampler, updates=updates)
+        loader = loader_for(backend.share)
 
     # The model
     with ranks.sync_errors():
@@ -122,6 +123,8 @@ def _train(request: Request, task: Task, backend: Backend, run: RunFolder, watch
             if corpus.transcripts:
                 record_training(run.place, corpus, task.start.runs)
     warm_up(step, updates, sampler, loader, validator, watchdog)
+    if step.side_by_side > 1:
+        loader = loader_for(step.share)
 
     with ExitStack() as files:
         log = saver = None

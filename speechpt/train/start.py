@@ -24,7 +24,7 @@ _BOOKKEEPING = """common.log_interval common.profile common.stall_minutes common
 common.kernels common.precision task.data task.audio_root dataset.num_workers dataset.valid dataset.train_subset
 dataset.disable_validation optimization.max_update optimization.stop_time_hours checkpoint.
 model.checkpoint_activations optimization.shard optimization.auto_size optimization.max_epoch
-optimization.budget_hours"""
+optimization.budget_hours optimization.side_by_side common.cuda_options"""
 
 
 def find_start(request: Request, make_task: MakeTask, with_moments: bool = True) -> tuple[Config, Start]:

@@ -16,7 +16,6 @@ from speechpt.data.corpus import Corpus, make_buckets, with_one_bucket
 from speechpt.data.dataset import Targets
 from speechpt.data.manifest import Manifest
 from speechpt.interop.pretrained import Pretrained
-from speechpt.model.layers import Compute
 from speechpt.model.noise import Noise
 from speechpt.text.vocabulary import Vocabulary
 from speechpt.util.console import say
@@ -100,8 +99,8 @@ class Task(ABC):
         """Return the loader's part of the task. Without a corpus, it only has to make dummy rows."""
 
     @abstractmethod
-    def build_model(self, compute: Compute) -> nn.Module:
-        """Return the model, with random weights. Its `encoder` attribute is the `Encoder`."""
+    def build_model(self) -> nn.Module:
+        """Return the plain model, with random weights. Its `encoder` attribute is the `Encoder`."""
 
     def take_weights(self, model: nn.Module, origin: Pretrained) -> None:
         """Fill a new model from the one that the run starts from."""

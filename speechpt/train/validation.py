@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 
 import torch
-import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from speechpt.backend.base import Backend, Program, state_of
 from speechpt.data.batch import Batch
@@ -32,16 +31,13 @@ class Validator:
         self.by_corpus: list[Values] = []  # each corpus's own line in the last run, if there are several
         self._first_run = True
         self._sums = Sums({**task.statistics, **task.validation_statistics}, backend)
-        self._labels: Tensors = {}
-        if task.evaluator(corpus):
-            # One buffer serves every shape.
-            frames = max(batch.time_mask[0].numel() for batch in self.loader.dummy_batches())
-            self._labels[FRAME_LABELS] = backend.zeros((backend.program_width, frames))
-        self._run = backend.load(Program("validate", self._score, state_of(model), [self._sums.state, self._labels]))
+        self._needs_labels = task.evaluator(corpus) is not None
+        self._run = backend.load(Program("validate", self._score, state_of(model), [self._sums.state]))
 
-    def warm_up(self, dummy_batches: Iterable[Batch]) -> None:
+    def warm_up(self, dummy_batches: Iterable[Batch], after_each: Callable[[], None] = lambda: None) -> None:
         for batch in dummy_batches:
             self._run(self.backend.put(batch))
+            after_each()
         self._sums.drain()
 
     def run(self, after_batch: Callable[[], None] = lambda: None) -> Values:
@@ -56,9 +52,9 @@ class Validator:
             for manifest, own in zip(corpus.manifest.parts, corpus.by_source(), strict=True):
                 tally, own_evaluator = Tally(), self.task.evaluator(corpus) if several else None
                 for batch in itertools.islice(batches, len(validation_steps(own.buckets, self.backend.share))):
-                    self._run(self.backend.put(batch))
+                    labels = self._run(self.backend.put(batch))
                     if evaluator:
-                        self._evaluate([evaluator, own_evaluator] if own_evaluator else [evaluator], batch)
+                        self._evaluate([evaluator, own_evaluator] if own_evaluator else [evaluator], batch, *labels)
                     tally.add(batch)
                     after_batch()
                 tally = tally.with_counts_of(ranks.gather(tally))
@@ -99,16 +95,13 @@ class Validator:
         return len(new) > tolerated or len(bad_files.skipped) > size / 2
 
     @torch.no_grad()
-    def _score(self, batch: Batch) -> None:
+    def _score(self, batch: Batch) -> list[Tensor]:
         statistics = self.task.loss(self.model, batch, {}, None)
         self._sums.add(statistics)
-        for name, buffer in self._labels.items():
-            labels = statistics[name].float().reshape(len(batch.lengths), -1)
-            buffer.copy_(F.pad(labels, (0, buffer.shape[1] - labels.shape[1])))
+        return [statistics[FRAME_LABELS].int().unflatten(0, batch.lengths.shape)] if self._needs_labels else []
 
-    def _evaluate(self, evaluators: list[Evaluator], batch: Batch) -> None:
-        _, rows, frames = batch.time_mask.shape
-        labels = self.backend.own_part(self._labels[FRAME_LABELS])[:, : rows * frames].reshape(-1, frames)
-        for clip, row in zip(batch.clips.flatten().tolist(), labels.int().tolist(), strict=True):
+    def _evaluate(self, evaluators: list[Evaluator], batch: Batch, labels: Tensor) -> None:
+        rows = self.backend.own_part(labels).flatten(0, 1).tolist()
+        for clip, row in zip(batch.clips.flatten().tolist(), rows, strict=True):
             for evaluator in evaluators if clip else ():
                 evaluator.add(clip - 1, row)

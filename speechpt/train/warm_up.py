@@ -4,11 +4,16 @@ Every preemption pays for this again, so it leaves out the phases and shapes tha
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
+
+import torch
 
 from speechpt.data.batch import Batch
 from speechpt.data.loader import Loader
 from speechpt.data.sampler import BatchSampler
+from speechpt.errors import UserError
+from speechpt.train.memory import accumulate_each, choose_side_by_side, until_it_fits
 from speechpt.train.step import TrainStep
 from speechpt.train.task import Phase, Task
 from speechpt.train.validation import Validator
@@ -36,35 +41,74 @@ def warm_up(
     validator: Validator | None,
     watchdog: Watchdog,
 ) -> None:
-    """No state changes: dummy rows have no gradient, so no update is applied."""
+    """No state changes: dummy rows have no gradient, so no update is applied. It sets `step.side_by_side`."""
     backend = step.backend
     dummies = list(loader.dummy_batches())
     by_phase = {part.start: _shapes_in(part, sampler, dummies) for _, part in phases_in(updates, step.task)}
     valid_shapes = list(validator.loader.dummy_batches()) if validator else []
-    if backend.device.type == "cpu" and not backend.compiles_shapes:  # where each would take as long as a real step
-        by_phase = {first: [max(shapes, key=lambda x: x.waveform.numel())] for first, shapes in by_phase.items()}
+    if by_phase:
+        step.begin(max(by_phase))  # the last phase takes the most memory
+        choose_side_by_side(step, by_phase[max(by_phase)])
+    compiling = [x for x in step.programs if by_phase and _should_compile(step, x.phase, dummies)]
+    for programs in compiling:
+        step.compile(programs)
+    if backend.device.type == "cpu":  # where each would take as long as a real step
         valid_shapes = []
+        if not compiling:
+            by_phase = {first: [max(shapes, key=lambda x: x.waveform.numel())] for first, shapes in by_phase.items()}
     if backend.compiles_shapes:
         _announce(sum(map(len, by_phase.values())), len(by_phase), len(valid_shapes))
+    elif compiling:
+        say("Compiling the step, which may take minutes. common.compile=false starts sooner, and runs slower.")
     began, compiled = time.monotonic(), backend.counters()["compiles"]
-
-    def one_by_one(batches: list[Batch]) -> Iterator[Batch]:
-        for batch in batches:
-            yield batch
-            watchdog.beat(starting=True)
+    beat = partial(watchdog.beat, starting=True)
 
     for first_update, shapes in by_phase.items():
         step.begin(first_update)
-        for batch in one_by_one(shapes):
-            step.accumulate(batch)
+        # On a GPU, the first shape comes again, now that the gradients' sums take their memory too.
+        again = shapes[:1] if backend.device.type == "cuda" else []
+        until_it_fits(step, partial(_accumulate_or_stop_compiling, step, shapes + again, beat))
         step.apply(lr=0.0)
         step.totals.drain()  # a device reports a failure only when it is read
-        watchdog.beat(starting=True)
+        beat()
     if validator:
-        validator.warm_up(one_by_one(valid_shapes))
-    if backend.compiles_shapes:
-        programs = backend.counters()["compiles"] - compiled
-        say(f"Compiled {count(programs, 'program')} in {time.monotonic() - began:.0f} s.")
+        validator.warm_up(valid_shapes, beat)
+    if backend.compiles_shapes or compiling:
+        programs_made = backend.counters()["compiles"] - compiled
+        say(f"Compiled {count(programs_made, 'program')} in {time.monotonic() - began:.0f} s.")
+    if step.side_by_side > 1:
+        say(f"Each device takes {step.side_by_side} micro-batches side by side.")
+
+
+def _should_compile(step: TrainStep, phase: Phase, dummies: list[Batch]) -> bool:
+    """Decide by `common.compile`, or by the phase's whole length, so that a resumed run decides the same."""
+    task, backend, config = step.task, step.backend, step.task.config
+    if backend.compiles_shapes or config.common.compile is not None:
+        return not backend.compiles_shapes and bool(config.common.compile)
+    updates = dict(phases_in(range(1, config.optimization.max_update + 1), task))[phase]
+    _, rows, samples = dummies[0].waveform.shape
+    flops = len(updates) * backend.share.steps(config.optimization.micro_batches) * rows
+    flops *= task.flops(samples, None, phase)
+    return backend.compiling_pays(flops, len(dummies) * config.model.encoder_layers, config.common)
+
+
+def _accumulate_or_stop_compiling(step: TrainStep, dummies: list[Batch], after_each: Callable[[], None]) -> None:
+    """Run the shapes. If the compiler fails and nobody asked for it, go on without it."""
+    try:
+        return accumulate_each(step, dummies, after_each)
+    except RuntimeError as error:
+        if not type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+            raise
+        cause = " ".join(str(error).strip().splitlines()[:2])
+    if "out of memory" in cause:
+        raise torch.OutOfMemoryError(cause)
+    if step.task.config.common.compile:
+        raise UserError(f"torch.compile failed ({cause}). It needs a C++ compiler. Or set common.compile=false.")
+    say(f"Warning: torch.compile failed ({cause}), so the run goes on without it.", on_any_rank=True)
+    for programs in step.programs:
+        programs.compiled_loss = None
+    step.discard()
+    accumulate_each(step, dummies, after_each)
 
 
 def _shapes_in(updates: range, sampler: BatchSampler, dummies: list[Batch]) -> list[Batch]:

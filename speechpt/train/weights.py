@@ -1,8 +1,8 @@
-"""Where the fp32 weights live: whole on every device, or with `optimization.shard=optimizer`, divided over them.
+"""Where the fp32 weights live: whole on every device, or with `optimization.shard=optimizer`, sharded over them.
 
-A divided weight has an fp32 master, of which each device holds a part and moves it with its part of the moments. The
+A sharded weight has an fp32 master, of which each device holds a part and moves it with its part of the moments. The
 model keeps a whole copy to compute with, in the activations' type where it is only ever read in that type. Vectors are
-too small to be worth dividing.
+too small to be worth sharding.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def should_shard(task: Task, backend: Backend) -> bool:
     if backend.devices == 1 or setting != "auto" or not capacity:
         return backend.devices > 1 and setting == "optimizer"
     with torch.device("meta"):
-        model = task.build_model(backend.compute("fp32"))
+        model = task.build_model()
     state = sum(x.nbytes * (4 if x.requires_grad else 1) for x in model.parameters())  # with gradients and two moments
     return state > SHARDED_ABOVE * capacity
 
@@ -36,29 +36,29 @@ def should_shard(task: Task, backend: Backend) -> bool:
 class Weights:
     """Moves a model from the host to the devices. `masters` has each parameter's fp32 value, by its name."""
 
-    def __init__(self, model: nn.Module, backend: Backend, dtype: torch.dtype, sharded: bool) -> None:
+    def __init__(self, model: nn.Module, backend: Backend, dtype: torch.dtype, shard: bool) -> None:
         self._model = model
         self._backend = backend
-        divided = {}
+        sharded = {}
         for name, parameter in model.named_parameters():
-            if sharded and parameter.ndim > 1 and len(parameter) % backend.devices == 0:
-                divided[name] = backend.divide(parameter.detach()).requires_grad_(parameter.requires_grad)
+            if shard and parameter.ndim > 1 and len(parameter) % backend.devices == 0:
+                sharded[name] = backend.shard_rows(parameter.detach()).requires_grad_(parameter.requires_grad)
                 if isinstance(self._owner(name)[0], BertLinear):
                     parameter.data = parameter.data.to(dtype)
         backend.place(model)
-        self.divided = set(divided)
+        self.sharded = set(sharded)
         self.copies: Tensors = dict(model.named_parameters())
-        self.masters = self.copies | divided
+        self.masters = self.copies | sharded
 
     def like_master(self, name: str, value: Tensor | None = None) -> Tensor:
         """Put a host tensor of this parameter's shape, or zeros, on the devices as its master is."""
         shape = self.copies[name].shape
-        if name in self.divided:
-            return self._backend.divide(torch.zeros(shape) if value is None else value)
+        if name in self.sharded:
+            return self._backend.shard_rows(torch.zeros(shape) if value is None else value)
         return self._backend.zeros(shape) if value is None else self._backend.upload(value)
 
     def bytes_on_a_device(self, name: str, like_master: Tensor) -> int:
-        return like_master.nbytes // (self._backend.program_width if name in self.divided else 1)
+        return like_master.nbytes // (self._backend.program_width if name in self.sharded else 1)
 
     @contextmanager
     def as_masters(self) -> Iterator[None]:
@@ -71,7 +71,7 @@ class Weights:
 
     def to_host(self, moments: Moments) -> tuple[Tensors, Moments]:
         """Return a copy of the model's state and the moments. The leader calls this, inside `readable`."""
-        if self.divided:
+        if self.sharded:
             self._backend.ranks.anyone(True)
         return self._read(moments)
 
@@ -81,7 +81,7 @@ class Weights:
         try:
             yield
         finally:
-            while self.divided and self._backend.ranks.anyone(False):
+            while self.sharded and self._backend.ranks.anyone(False):
                 self._read(moments)
 
     def _read(self, moments: Moments) -> tuple[Tensors, Moments]:
@@ -93,7 +93,7 @@ class Weights:
         ranks = self._backend.ranks
         copies = {}
         for name, tensor in tensors.items():
-            if name not in self.divided:
+            if name not in self.sharded:
                 if ranks.leader:
                     copies[name] = tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
             elif (whole := ranks.joined_on_leader(self._backend.own_rows(tensor))) is not None:
@@ -101,7 +101,7 @@ class Weights:
         return copies
 
     def _put_in_model(self, tensors: Tensors) -> None:
-        for name in self.divided:
+        for name in self.sharded:
             module, key = self._owner(name)
             module._parameters[key] = tensors[name]  # type: ignore[assignment]
 

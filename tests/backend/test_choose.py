@@ -3,12 +3,12 @@ import os
 import sys
 
 import pytest
-import torch
 
+from speechpt import pretrain
 from speechpt.backend import chips, choose
 from speechpt.backend.choose import open_backend
 from speechpt.errors import UserError
-from tests.support import needs_xla
+from tests.support import CPU, SHRUNK, arguments, needs_xla, read_log
 
 
 @pytest.fixture
@@ -68,11 +68,12 @@ def test_a_missing_gpu_and_a_half_described_job_are_refused(monkeypatch):
         open_backend("cpu")
 
 
-def test_auto_precision_is_bf16_only_where_the_device_prefers_it():
-    backend = open_backend("cpu")
-    assert [backend.compute(name).dtype for name in ("auto", "bf16")] == [torch.float32, torch.bfloat16]
-    backend.prefers_bf16 = True
-    assert [backend.compute(name).dtype for name in ("auto", "fp32")] == [torch.bfloat16, torch.float32]
+def test_a_cpu_takes_bf16_only_if_it_has_it_and_the_model_is_wide(monkeypatch):
+    for has_bf16, expected in ((False, ["fp32", "fp32"]), (True, ["fp32", "bf16"])):
+        monkeypatch.setattr("speechpt.kernels.onednn.HAS_BF16", has_bf16)
+        backend = open_backend("cpu")
+        assert [backend.precision("auto", width) for width in (256, 768)] == expected
+        assert [backend.precision(name, 768) for name in ("fp32", "bf16")] == ["fp32", "bf16"]
 
 
 def test_peak_speeds_by_device_name():
@@ -104,9 +105,11 @@ def test_only_torch_xlas_repeated_call_for_jax_is_hidden(monkeypatch, caplog):
     assert caplog.messages == ["another warning"]
 
 
-def test_tpu_kernels_off_xla_change_nothing_and_get_one_notice(capsys):
-    backend = open_backend("cpu")
-    plain = backend.compute("auto")
-    assert not capsys.readouterr().err
-    assert backend.compute("auto", "tpu") == backend.compute("auto", "tpu") == plain
-    assert capsys.readouterr().err.count("common.kernels=tpu has no effect") == 1
+def test_keys_for_another_device_change_nothing_and_get_one_notice(manifests, capsys):
+    assert pretrain.main(arguments(manifests, "usual", *CPU, *SHRUNK, updates=1)) == 0
+    assert "no effect" not in capsys.readouterr().err
+    keys = ["common.kernels=tpu", "common.cuda_options=[flash, autotune]"]
+    assert pretrain.main(arguments(manifests, "other", *CPU, *SHRUNK, *keys, updates=1)) == 0
+    said = capsys.readouterr().err
+    assert said.count("common.kernels=tpu has no effect") == said.count("common.cuda_options has no effect") == 1
+    assert read_log("usual")[0]["loss"] == read_log("other")[0]["loss"]

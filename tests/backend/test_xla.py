@@ -11,14 +11,16 @@ from safetensors.torch import load_file
 from speechpt import pretrain
 from speechpt.backend.choose import open_backend
 from speechpt.config.load import read_request
-from speechpt.model.layers import Compute
+from speechpt.config.schema import CommonConfig
+from speechpt.kernels.channels_last import MatmulEncoder, PiecewiseEncoder
+from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.noise import Noise
 from speechpt.model.transformer import Layer
 from speechpt.tasks import make_task
 from speechpt.train import run
 from speechpt.train.cadence import Cadence
 from speechpt.train.loop import Trainer
-from tests.support import CPU, SHRUNK, arguments, needs_xla, read_log, tiny
+from tests.support import CPU, SHRUNK, arguments, needs_xla, read_log, tiny, tuned
 
 pytestmark = needs_xla
 
@@ -142,7 +144,7 @@ def test_the_counters_notice_a_compilation_a_fallback_and_a_read():
 
 def test_tpu_kernels_run_the_tpus_forms_and_log_the_plain_runs_losses(manifests, monkeypatch):
     backend = open_backend("tpu")
-    assert not backend.compute("auto").in_pieces and not backend.compute("auto").grouped_conv
+    assert backend.kernels(CommonConfig())[FeatureEncoder] is MatmulEncoder
     options = [*SHRUNK, "common.log_interval=1"]
     assert pretrain.main(arguments(manifests, "plain", *CPU, *options)) == 0
 
@@ -160,7 +162,7 @@ def test_dropout_masks_have_no_64_bit_tensor():
     import torch_xla
 
     device = open_backend("tpu").device
-    layer = Layer(tiny(*SHRUNK, "model.activation_dropout=0.1").model, Compute()).to(device)
+    layer = tuned(Layer(tiny(*SHRUNK, "model.activation_dropout=0.1").model), open_backend("tpu")).to(device)
     x = torch.ones(2, 5, 16).to(device).requires_grad_()
     y = layer(x, torch.ones(2, 5, dtype=torch.bool).to(device), Noise(torch.ones(2, dtype=torch.int32).to(device)))
     program = torch_xla._XLAC._get_xla_tensors_hlo([y, *torch.autograd.grad(y.sum(), x)])
@@ -178,4 +180,4 @@ def test_no_compilation_cache_is_started_on_a_tpu(monkeypatch):
     monkeypatch.setattr(xla.runtime, "initialize_cache", started.append)
     monkeypatch.setattr(xla.torch_xla._XLAC, "_xla_computation_cache_is_initialized", lambda: False)
     monkeypatch.setattr(xla.chips, "tpu_chips", lambda: ["TPU v5e"])
-    assert xla.XlaBackend(False, None).compute("auto").in_pieces and not started
+    assert xla.XlaBackend(False, None).kernels(CommonConfig())[FeatureEncoder] is PiecewiseEncoder and not started

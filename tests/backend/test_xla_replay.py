@@ -38,8 +38,10 @@ def test_what_a_replay_would_get_wrong_is_refused_and_harms_no_later_program():
         with pytest.raises((ValueError, RuntimeError), match=message) as error:
             backend.load(Program("wrong", function, writes=[state]))(backend.scalar(1))
         kept.append(error)
-    backend.load(Program("right", lambda x: state["total"].add_(x), writes=[state]))(backend.scalar(5))
-    assert float(state["total"]) == 5
+    (result,) = backend.load(Program("right", lambda x: [state["total"].add_(x) + 1], writes=[state]))(
+        backend.scalar(5)
+    )
+    assert (float(state["total"]), float(result)) == (5, 6)
 
 
 def test_with_noise_on_replays_follow_plain_torch_and_can_be_profiled(manifests, tmp_path):

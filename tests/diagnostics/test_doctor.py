@@ -14,22 +14,24 @@ import torch
 
 from speechpt import doctor
 from speechpt.backend.choose import open_backend
-from speechpt.backend.native import NativeBackend
 from speechpt.checkpoint.lock import claim
 from speechpt.config.load import load_config
 from speechpt.data import dataset
 from speechpt.data.sampler import Share
 from speechpt.diagnostics import gradients, speed
+from speechpt.diagnostics.forms import check_forms
 from speechpt.diagnostics.gradients import check_gradient
 from speechpt.diagnostics.machine import check_hosts, check_save_dir, check_versions
 from speechpt.diagnostics.objectives import for_ctc, for_pretraining
 from speechpt.diagnostics.report import without_private_names
 from speechpt.diagnostics.speed import SpeedChecks
+from speechpt.kernels.fused_attention import FusedAttention
+from speechpt.kernels.packed import _unpacked
 from speechpt.model import noise
-from speechpt.model.layers import Compute, ScaleGradient
+from speechpt.model.layers import ScaleGradient
 from speechpt.train.step import TrainStep
 from speechpt.util.paths import Place, locate
-from tests.model.test_bf16 import Arithmetic
+from tests.kernels.test_bf16 import Arithmetic
 from tests.support import CPU, LARGE_STYLE, ROOT, SHRUNK, TPU_KERNELS, needs_cuda, needs_xla, python, tiny, write_corpus
 
 CHECKS = "versions hosts row_order gradient ctc_gradient step_time recompiles loader save_dir"
@@ -38,7 +40,7 @@ FAULTY = ROOT / "tests" / "diagnostics" / "faulty_doctor.py"
 
 
 def failures(report):
-    assert [check["name"] for check in report["checks"]] == CHECKS.split()
+    assert [check["name"] for check in report["checks"] if check["name"] != "gpu_forms"] == CHECKS.split()
     failed = {check["name"]: check["detail"] for check in report["checks"] if not check["ok"]}
     assert report["ok"] == (not failed)
     return failed
@@ -179,10 +181,8 @@ def test_a_device_that_does_not_open_is_a_failed_check(capsys):
 def rounding_backend(monkeypatch):
     """The CPU, with a TPU's forms and its rounding of every matmul's inputs."""
     backend, on_the_devices = open_backend("cpu"), gradients._on_the_devices
-    backend.prefers_bf16, backend.fused_kernels = True, False
-    backend.compute = lambda precision, kernels="": Compute(
-        torch.float32 if precision == "fp32" else torch.bfloat16, **TPU_KERNELS
-    )
+    backend.rounds_fp32, backend.fused_optimizer = True, False
+    backend.kernels = lambda _common: TPU_KERNELS
 
     def rounded(*arguments):
         with Arithmetic(tpu=True):
@@ -202,13 +202,28 @@ def test_a_tpus_rounding_is_no_failure(style, precision, rounding_backend):
 
 
 def test_rounding_fails_on_a_device_that_should_be_exact(rounding_backend):
-    rounding_backend.prefers_bf16 = False
+    rounding_backend.rounds_fp32 = False
     assert not check_gradient(tiny("common.precision=fp32"), rounding_backend).ok
 
 
-def test_a_gpus_own_dropout_is_no_failure(monkeypatch):
-    monkeypatch.setattr(NativeBackend, "compute", lambda *_: Compute(fused=True, device_dropout=True))
-    assert all(check_gradient(objective(tiny()), open_backend("cpu")).ok for objective in (for_pretraining, for_ctc))
+def test_a_gpus_own_dropout_is_no_failure():
+    for precision, objective in itertools.product(("fp32", "fp16"), (for_pretraining, for_ctc)):
+        config = objective(tiny("common.kernels=gpu", f"common.precision={precision}"))
+        ok, detail = check_gradient(config, open_backend("cpu"))
+        assert ok and detail.startswith(precision), detail
+
+
+def test_each_form_of_a_gpu_is_checked_and_timed(clock, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    config, backend = tiny(*SHRUNK), open_backend("cpu")
+    assert check_forms(config, backend) == (
+        True,
+        "an update of 1 layer: plain 375.0 ms; default 375.0 ms; compiled 375.0 ms",
+    )
+    project = FusedAttention.project
+    monkeypatch.setattr(FusedAttention, "project", lambda *arguments: project(*arguments)[::-1])
+    ok, detail = check_forms(config, backend)
+    assert not ok and "plain 375.0 ms; default is WRONG" in detail
 
 
 def wrong_backward(patch):
@@ -219,12 +234,12 @@ def wrong_backward(patch):
 
 
 def other_dropout(patch):
-    below = noise.Noise.below
-    patch.setattr(noise.Noise, "below", lambda self, *arguments: below(self.at(1), *arguments))
+    factors = noise.Noise.factors
+    patch.setattr(noise.Noise, "factors", lambda self, shape: factors(self.at(self.site != noise.Site.GUMBEL), shape))
 
 
 def nan_from_dummy_rows(patch):
-    patch.setattr("speechpt.model.attention.EXCLUDED", -torch.inf)
+    patch.setattr("speechpt.kernels.packed._unpacked", lambda *x: _unpacked(*x) / x[1][..., None])
 
 
 def other_codes(patch):
@@ -277,8 +292,8 @@ def test_a_recompile_and_a_fallback_after_the_warm_up_fail(monkeypatch):
 
 def test_a_recompile_under_torch_compile_fails(monkeypatch):
     monkeypatch.setattr(speed, "MOST_UPDATES", 1)
-    monkeypatch.setattr(NativeBackend, "compile", lambda _, model: model.quantizer.compile(backend="eager"))
     checks, apply = SpeedChecks(tiny(*SHRUNK, "common.compile=true"), open_backend("cpu")), TrainStep.apply
+    checks.backend.compiled = lambda model, loss, _: model.quantizer.compile(backend="eager") or loss
     assert checks.check_step_time().ok and checks.check_recompiles().ok
     monkeypatch.setattr(TrainStep, "apply", lambda step, lr: (apply(step, lr), torch.compiler.reset()))
     assert checks.check_step_time().ok and not checks.check_recompiles().ok

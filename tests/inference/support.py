@@ -6,7 +6,6 @@ from speechpt.config.load import changed
 from speechpt.interop.export import write_for_sharing
 from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.tensor_files import Stored
-from speechpt.model.layers import Compute
 from speechpt.tasks.ctc import CtcModel
 from speechpt.text.vocabulary import SPECIALS, Vocabulary
 from speechpt.util.paths import locate
@@ -18,7 +17,7 @@ LETTERS = Vocabulary((*SPECIALS, *"|ABCÉ'"))
 def ctc_model(*overrides, vocabulary=LETTERS):
     config = changed(tiny(*overrides), {"model._name": "wav2vec_ctc"})
     torch.manual_seed(0)
-    model = CtcModel(config.model, Compute(), len(vocabulary)).eval().requires_grad_(False)
+    model = CtcModel(config.model, len(vocabulary)).eval().requires_grad_(False)
     for parameter in model.parameters():
         parameter += 0.1 * torch.randn_like(parameter)
     tensors = {name: Stored.of(tensor) for name, tensor in model.state_dict().items()}

@@ -19,7 +19,6 @@ from speechpt.config.load import changed
 from speechpt.interop.families import HUBERT, OMNILINGUAL, family_of
 from speechpt.interop.pretrained import MASK_EMBEDDING
 from speechpt.interop.tokenizers import omnilingual_files
-from speechpt.losses.ctc import ctc_losses
 from speechpt.tasks.ctc import CtcModel
 from speechpt.text.vocabulary import SPECIALS, Vocabulary
 from tests.interop.test_transformers import LARGE, SMALL, edit
@@ -35,6 +34,7 @@ from tests.support import (
     read_log,
     read_tensors,
     tiny,
+    tuned,
     voice,
 )
 
@@ -101,15 +101,14 @@ def test_a_padded_batch_has_the_logits_loss_and_gradients_of_transformers_clips_
     their_loss.backward()
 
     backend = open_backend(device)
-    compute = backend.compute("fp32", "tpu" if device == "tpu" else "auto")
-    ours = CtcModel(changed(opened.config, {"model.feature_grad_mult": 1.0}).model, compute, 8)
+    ours = tuned(CtcModel(changed(opened.config, {"model.feature_grad_mult": 1.0}).model, 8), backend)
     opened.load_weights(ours, MASK_EMBEDDING)
     ours.to(backend.device)
     padded = torch.nn.utils.rnn.pad_sequence(waves, batch_first=True, padding_value=3.0)
     inputs = padded, torch.tensor([12000, 7000]).int(), ids.int(), torch.tensor([4, 2]).int()
     waveform, lengths, targets, sizes = (x.to(backend.device) for x in inputs)
     logits, real = ours(waveform, lengths)
-    loss = ctc_losses(logits.log_softmax(-1), real.sum(1).int(), targets, sizes, 0, compute.scan).sum()
+    loss = ours.criterion(logits.log_softmax(-1), real.sum(1).int(), targets, sizes, 0).sum()
     loss.backward()
     backend.launch()
 

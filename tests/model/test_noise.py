@@ -49,8 +49,8 @@ def test_every_use_in_a_pass_has_its_own_site_and_every_row_its_own_seed(manifes
     config = tiny(
         "model.encoder_layers=3", "model.activation_dropout=0.1", "optimization.micro_batches=2", data=manifests
     )
-    sites, bits = [], noise_module.Noise.bits
-    monkeypatch.setattr(Noise, "bits", lambda self, shape: sites.append(self.site) or bits(self, shape))
+    sites, bits = [], noise_module.Noise.factors
+    monkeypatch.setattr(Noise, "factors", lambda self, shape: sites.append(self.site) or bits(self, shape))
     batch = training_batch(config)
     model_for(config)(batch, torch.ones(1), Noise(batch.seeds.flatten()))
     assert len(sites) == len(set(sites)) == 4 + 3 * 4

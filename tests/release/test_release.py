@@ -102,6 +102,8 @@ def test_the_shipped_configs_resolve_to_the_released_values(runs, capsys):
         for section, values in entry["config"].items():
             if values.get("num_workers") == 6:  # the default, which now follows the devices
                 values["num_workers"] = None
+            if section == "common":  # the default, which now follows the run's length
+                values["compile"] = None
             # The release also printed the keys of the other objective, which had no effect.
             name = entry["config"]["model"]["_name"]
             own = {key: x for key, x in values.items() if section != "model" or hasattr(OBJECTIVES[name](), key)}

@@ -47,9 +47,9 @@ class ToyTargets(Targets):
 
 
 class ToyModel(nn.Module):
-    def __init__(self, config, compute):
+    def __init__(self, config):
         super().__init__()
-        self.encoder = Encoder(config, compute)
+        self.encoder = Encoder(config)
         self.frozen = copy.deepcopy(self.encoder.transformer.layers[0]).requires_grad_(False)
         self.register_buffer("centre", torch.zeros(config.encoder_embed_dim))
         self.register_buffer("updates", torch.zeros(1, dtype=torch.int32))
@@ -64,8 +64,8 @@ class ToyTask(Task):
     def targets(self, corpus, training):
         return ToyTargets()
 
-    def build_model(self, compute):
-        return ToyModel(self.config.model, compute)
+    def build_model(self):
+        return ToyModel(self.config.model)
 
     def schedule(self, done):
         return {"follow": self.config.model.follow / (1 + done)}

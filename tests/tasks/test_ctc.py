@@ -67,7 +67,7 @@ def test_a_step_needs_no_weights_and_no_data(monkeypatch):
     with torch.device("meta"):
         task = make_task(config)
         step = TrainStep(task, backend, task.phases())
-    assert [len(phase.gradients) for phase in step.programs] == [2, len(step.optimizer.parameters)]
+    assert [len(phase.trained) for phase in step.programs] == [2, len(step.optimizer.parameters)]
     assert task.targets(None, training=True).empty(Bucket(32000, 3, np.zeros(0)), 1).ids.shape == (1, 3, 40)
     assert {name for name, x in step.model.named_parameters() if x.requires_grad} == {"head.weight", "head.bias"}
 

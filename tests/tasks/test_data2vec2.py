@@ -20,10 +20,9 @@ from speechpt.interop.fairseq import _table_name
 from speechpt.interop.fairseq_data2vec2 import respelled
 from speechpt.interop.families import DATA2VEC2
 from speechpt.interop.tensor_files import Stored
-from speechpt.model.layers import Compute
 from speechpt.tasks import data2vec2, make_task
 from speechpt.tasks.data2vec2 import Clones, Data2Vec2Model
-from tests.model.test_bf16 import Arithmetic
+from tests.kernels.test_bf16 import Arithmetic
 from tests.support import (
     CPU,
     DEVICES,
@@ -35,7 +34,9 @@ from tests.support import (
     read_log,
     statistics_and_gradients,
     training_batch,
+    tuned,
     voice,
+    with_kernels,
 )
 
 TINY = ["--config", "data2vec2_tiny"]
@@ -78,7 +79,7 @@ def test_everything_equals_the_original_codes_values(device, junk, reference_dat
     golden = np.load(reference_data / "data2vec2" / "data2vec2.npz")
     task = make_task(load_config("data2vec2_base", [f"model.{setting}" for setting in GOLDEN.split()]))
     backend = open_backend(device)
-    model = task.build_model(backend.compute("fp32", "tpu" if device == "tpu" else "auto"))
+    model = tuned(task.build_model(), backend)
     model.load_state_dict(named(golden, "param/") | named(golden, "teacher/", "_ema."))
     model.to(backend.device)
     batch, noise = golden_batch(golden, junk)
@@ -119,7 +120,7 @@ def test_everything_equals_the_original_codes_values(device, junk, reference_dat
 )
 def test_the_recipes_have_the_published_sizes(recipe, counts):
     with torch.device("meta"):
-        model = Data2Vec2Model(load_config(f"data2vec2_{recipe}").model, Compute())
+        model = Data2Vec2Model(load_config(f"data2vec2_{recipe}").model)
     encoder, teacher, decoder = (
         sum(x.numel() for x in y.parameters()) for y in (model.encoder, model.teacher, model.decoder)
     )
@@ -174,7 +175,7 @@ def test_a_tpus_rounding_moves_the_loss_and_the_gradient_little(dtype, manifests
     batch, results = training_batch(config), []
     for tpu in (False, True):
         torch.manual_seed(0)
-        model = Data2Vec2Model(config.model, Compute(dtype if tpu else torch.float32, **TPU_KERNELS))
+        model = with_kernels(Data2Vec2Model(config.model), TPU_KERNELS, dtype if tpu else torch.float32)
         with Arithmetic(tpu):
             statistics, gradients = statistics_and_gradients(model, config, batch)
         results.append((statistics["loss"], torch.cat([gradient.flatten() for gradient in gradients.values()])))

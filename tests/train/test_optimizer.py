@@ -28,7 +28,7 @@ def step(optimizer, backend, gradients, lr):
 
 
 def whole(model, backend):
-    return Weights(model, backend, torch.float32, sharded=False)
+    return Weights(model, backend, torch.float32, shard=False)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -126,7 +126,7 @@ def test_each_device_really_holds_an_eighth(manifests):
 
 def test_auto_shards_above_two_fifths_of_a_device(monkeypatch):
     task, backend = make_task(tiny()), open_backend("cpu")
-    held = 16 * sum(x.numel() for x in task.build_model(backend.compute("fp32")).parameters())
+    held = 16 * sum(x.numel() for x in task.build_model().parameters())
     monkeypatch.setattr(type(backend), "devices", 2)
     for share, expected in ((0.39, False), (0.41, True)):
         monkeypatch.setattr(backend, "capacity", lambda share=share: held / share)

@@ -6,6 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from speechpt.backend.choose import open_backend
 from speechpt.config.load import load_config
+from speechpt.data.batch import map_arrays
 from speechpt.tasks import make_task
 from speechpt.train.step import TrainStep
 from speechpt.train.task import Phase
@@ -49,7 +50,8 @@ def test_accumulated_gradients_are_divided_once_by_the_updates_sample_size(devic
 def test_compiling_and_a_nan_batch_leave_no_trace(device, manifests):
     config = tiny(data=manifests)
     batch, plain, disturbed = training_batch(config), new_step(config, device), new_step(config, device)
-    disturbed.warm_up([training_batch(config, 1, [1])])
+    disturbed.accumulate(map_arrays(torch.zeros_like, batch))
+    disturbed.apply(0.0)
     disturbed.accumulate(batch._replace(waveform=batch.waveform * math.nan))
     disturbed.apply(0.1)
     before = weights(plain)
@@ -76,11 +78,10 @@ def test_a_frozen_feature_encoder_does_not_even_decay(manifests):
         assert torch.equal(tensor, initial[name]) == ("feature_encoder" in name) or name.endswith("key.bias"), name
 
 
-def test_the_flop_estimate_is_close_to_torchs_count(manifests, monkeypatch):
-    monkeypatch.setattr("speechpt.backend.onednn.SMALLEST", math.inf)  # torch does not count that kernel
+def test_the_flop_estimate_is_close_to_torchs_count(manifests):
     sizes = ["model.encoder_layers=2", "task.max_sample_size=14000", "task.min_sample_size=0", "dataset.batch_size=1"]
     config = load_config("base", [f"task.data={manifests}", "model.conv_pos_groups=1", "model.conv_pos=8", *sizes])
-    model, batch = model_for(config), training_batch(config)
+    model, batch = make_task(config).build_model(), training_batch(config)
     with FlopCounterMode(display=False) as counter:
         statistics_and_gradients(model, config, batch)
     estimate = make_task(config).flops(int(batch.lengths), int(batch.tokens), Phase())

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speechpt.backend.choose import open_backend
-from speechpt.losses.ctc import ctc_losses
+from speechpt.kernels.ctc import OpaqueCtc, ScanCtc
 from tests.support import ROOT, needs_xla, python
 
 
@@ -20,7 +20,7 @@ def python_scan(step, state, inputs):
 
 
 def ctc_loss(log_probs, frames, targets, counts, blank, scan=python_scan):
-    return ctc_losses(log_probs, frames, targets, counts, blank, scan)
+    return type("Ctc", (ScanCtc,), {"scan": scan})()(log_probs, frames, targets, counts, blank)
 
 
 def loss_and_gradient(function, logits, weights):
@@ -67,6 +67,20 @@ def test_impossible_and_dummy_rows_are_exactly_zero_and_only_a_real_nan_shows():
     assert losses[3].isnan() and (losses[[2, 4]] > 0).all() and log_probs.grad[[2, 4]].isfinite().all()
 
 
+def test_torchs_kernel_as_one_compiled_operation():
+    """With a row that cannot be spelled, one with no targets, and a dummy."""
+    torch.manual_seed(0)
+    logits, weights = torch.randn(5, 9, 6), torch.rand(5)
+    rows = torch.tensor([9, 6, 2, 4, 0]), torch.randint(1, 6, (5, 4)), torch.tensor([4, 2, 4, 0, 0]), 0
+    results = []
+    for loss in (OpaqueCtc(), torch.compile(OpaqueCtc(), fullgraph=True, backend="aot_eager")):
+        inputs = logits.clone().requires_grad_()
+        losses = loss(inputs.log_softmax(-1), *rows)
+        results.append((losses, *torch.autograd.grad(losses, inputs, weights)))
+    torch.testing.assert_close(*results)
+    assert (results[1][0] > 0).tolist() == [True, True, False, True, False]
+
+
 Rows = namedtuple("Rows", "inputs frames targets counts")
 
 
@@ -103,6 +117,6 @@ def test_xlas_scan_gives_the_same_with_no_fallback_and_one_program():
 
 @needs_xla
 def test_xlas_scan_does_so_on_eight_devices():
-    code = "from tests.losses.test_ctc import check_on_xla; check_on_xla(8)"
+    code = "from tests.kernels.test_ctc import check_on_xla; check_on_xla(8)"
     result = python("-c", code, cwd=ROOT, env=os.environ | {"CPU_NUM_DEVICES": "8"})
     assert result.returncode == 0, result.stderr

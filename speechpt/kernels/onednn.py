@@ -1,6 +1,5 @@
-"""A CPU's fp32 linear layers through oneDNN. torch sends them to MKL, which takes twice as long on AMD's cores."""
+"""A CPU's linear layers through oneDNN. torch sends fp32 to MKL, which leaves AVX-512 unused on AMD's cores."""
 
-import itertools
 import platform
 from typing import Any
 
@@ -8,35 +7,31 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from speechpt.model.layers import BertLinear, Linear
+
 SMALLEST = 2**22  # multiply-adds; below this, the call costs more than it saves
-BLOCK = 2**20  # inputs that are copied at once, to stay in the cache
+AVAILABLE = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+HAS_BF16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
-def is_available() -> bool:
-    return platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+class OneDnnLinear(Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+
+
+class OneDnnBertLinear(OneDnnLinear, BertLinear):
+    pass
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if x.dtype != torch.float32 or x.numel() * len(weight) < SMALLEST or torch.compiler.is_compiling():
+    """Return F.linear(x, weight, bias)."""
+    if x.dtype == torch.bfloat16 and HAS_BF16:
+        return F.linear(x, weight, bias)
+    if x.dtype != torch.float32:  # the same arithmetic as a processor with this type has; torch's own is far slower
+        return linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
+    if not AVAILABLE or x.numel() * len(weight) < SMALLEST:
         return F.linear(x, weight, bias)
     return _Linear.apply(x.reshape(-1, x.shape[-1]).contiguous(), weight, bias).unflatten(0, x.shape[:-1])
-
-
-def forward_only(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
-    """Map [R, T, in] to [R, T, out], with the GELU inside the kernel. A view is copied in blocks, never whole."""
-
-    def product(rows: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(
-            rows.contiguous(), weight, bias, "gelu" if gelu else "none", [], "none"
-        )
-
-    if x.is_contiguous() or x.numel() <= BLOCK:
-        return product(x)
-    y = x.new_empty(*x.shape[:2], len(weight))
-    steps = max(1, BLOCK // x.shape[2])
-    for row, first in itertools.product(range(len(x)), range(0, x.shape[1], steps)):
-        y[row, first : first + steps] = product(x[row, first : first + steps])
-    return y
 
 
 class _Linear(torch.autograd.Function):

@@ -6,12 +6,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from speechpt.audio.clips import Clip
 from speechpt.audio.reading import read
-from speechpt.backend.native import NativeBackend
+from speechpt.backend.choose import open_backend
 from speechpt.config.load import load_config
 from speechpt.losses.contrastive import cosines
 from speechpt.model.feature_encoder import FeatureEncoder
-from speechpt.model.layers import EXCLUDED, Compute
-from speechpt.model.positions import conv_over_frames
+from speechpt.model.layers import EXCLUDED
+from speechpt.model.positions import FrameConvolution
 from speechpt.tasks.wav2vec2 import Wav2Vec2Model
 from tests.support import (
     LARGE_STYLE,
@@ -21,7 +21,9 @@ from tests.support import (
     statistics_and_gradients,
     tiny,
     training_batch,
+    tuned,
     voice,
+    with_kernels,
 )
 
 aten = torch.ops.aten
@@ -74,7 +76,7 @@ def test_the_folded_first_norm_is_as_exact_as_bf16_itself(mode, source, request)
     results = []
     for tpu in (False, True):
         torch.manual_seed(0)
-        encoder = FeatureEncoder(config, Compute(torch.bfloat16 if tpu else torch.float32, **TPU_KERNELS))
+        encoder = with_kernels(FeatureEncoder(config), TPU_KERNELS, torch.bfloat16 if tpu else torch.float32)
         with Arithmetic(tpu):
             features = encoder(torch.from_numpy(wave)[None], torch.tensor([len(wave)])).float()
             (features * (1 + torch.randn_like(features))).square().sum().backward()
@@ -92,7 +94,7 @@ def test_the_loss_and_the_gradient_stay_close(style, dtype, manifests):
     batch, results, choices = training_batch(config), [], None
     for tpu in (False, True):
         torch.manual_seed(0)
-        model = Wav2Vec2Model(config.model, Compute(dtype if tpu else torch.float32, **TPU_KERNELS))
+        model = with_kernels(Wav2Vec2Model(config.model), TPU_KERNELS, dtype if tpu else torch.float32)
         with Arithmetic(tpu, choices) as arithmetic:
             statistics, gradients = statistics_and_gradients(model, config, batch)
         choices = arithmetic.made
@@ -122,7 +124,7 @@ class Constants(TorchDispatchMode):
 def test_every_constant_that_meets_a_bf16_tensor_is_a_bf16_number(style, manifests):
     """XLA may round any other in one fusion and not in the next. For `EXCLUDED`, that gives a dummy row NaN."""
     config = tiny(*SHRUNK, *style, "model.feature_grad_mult=0.1", "model.activation_dropout=0.1", data=manifests)
-    model = Wav2Vec2Model(config.model, Compute(torch.bfloat16, **TPU_KERNELS))
+    model = with_kernels(Wav2Vec2Model(config.model), TPU_KERNELS, torch.bfloat16)
     with Constants() as constants:
         statistics_and_gradients(model, config, training_batch(config))
     assert EXCLUDED in constants.seen
@@ -134,6 +136,6 @@ def test_a_cpu_convolves_frames_rightly_in_bf16(width, groups, kernel):
     """With AMX, torch's own kernel is off by over 100% for the first three."""
     torch.manual_seed(0)
     x, weight, bias = torch.randn(4, 99, width), torch.randn(width, width // groups, kernel), torch.randn(width)
-    found = conv_over_frames(x.bfloat16(), weight, bias, groups, NativeBackend("cpu").compute("bf16"))
+    found = tuned(FrameConvolution(groups), open_backend("cpu"))(x.bfloat16(), weight, bias)
     assert found.dtype == torch.bfloat16
-    assert_close(found, conv_over_frames(x, weight, bias, groups, Compute()), 0.01)
+    assert_close(found, FrameConvolution(groups)(x, weight, bias), 0.01)

@@ -1,0 +1,144 @@
+"""Add up an update's gradients: over its micro-batches, and then over the devices."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from speechpt.backend.ranks import Ranks
+
+Tensors = dict[str, Tensor]
+
+_reduce_scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)  # renamed in torch 2.13
+
+
+class Gradients(ABC):
+    sums: Tensors  # in fp32, for `Program.sums`
+    is_last = False  # set before an update's last `add`, so that the devices may start to exchange
+
+    @abstractmethod
+    def add(self, loss: Tensor, parameters: Tensors) -> None:
+        """In a program: run the backward pass. `parameters` has at least those that the sums are for."""
+
+    @abstractmethod
+    def totals(self, statistics: Tensor) -> list[Tensor]:
+        """In a program: return the sums over all devices, of their [U, n] `statistics` and then of each gradient."""
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Start again from zero."""
+
+
+class TracedGradients(Gradients):
+    """For programs that are traced. Each device has its own row of each sum, and the compiler adds the exchange."""
+
+    def __init__(self, sums: Tensors, sharded: Collection[str], mark_sharded: Callable[[Tensor], Tensor]) -> None:
+        self.sums = sums
+        self._sharded = sharded
+        self._mark_sharded = mark_sharded
+        self.before_adding: Callable[[], None] = lambda: None
+
+    def add(self, loss: Tensor, parameters: Tensors) -> None:
+        # A first convolution's bias cancels in GroupNorm, so the loss may not depend on it at all.
+        gradients = torch.autograd.grad(loss, [parameters[name] for name in self.sums], materialize_grads=True)
+        self.before_adding()
+        for total, gradient in zip(self.sums.values(), gradients, strict=True):
+            total.add_(gradient[None])
+
+    def totals(self, statistics: Tensor) -> list[Tensor]:
+        def total(name: str, rows: Tensor) -> Tensor:
+            summed = rows[0] if len(rows) == 1 else rows.sum(0)
+            return self._mark_sharded(summed) if name in self._sharded else summed
+
+        return [total("", statistics), *map(total, self.sums, self.sums.values())]
+
+    def clear(self) -> None:
+        for total in self.sums.values():
+            total.zero_()
+
+
+class EagerGradients(Gradients):
+    """For torch's own devices. The first gradient of an update becomes the sum, so nothing is copied.
+
+    In the last backward pass, each matrix is sent to the other ranks as soon as it and those after it are ready.
+    """
+
+    def __init__(
+        self, parameters: Tensors, sharded: Collection[str], ranks: Ranks, group: Any, owns_memory: bool = True
+    ) -> None:
+        """`owns_memory` is false if the next backward pass overwrites this one's results, as a CUDA graph does."""
+        self.sums = {}
+        self._parameters, self._sharded = parameters, sharded
+        self._ranks, self._group = ranks, group
+        self._owns_memory = owns_memory
+        self._transfers: list[dist.Work] = []
+        self.clear()
+
+    def add(self, loss: Tensor, parameters: Tensors) -> None:
+        with ExitStack() as hooks:
+            for name, parameter in self._parameters.items():
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(partial(self._take, name)))
+            if loss.requires_grad:  # LayerDrop may have skipped all that trains
+                loss.backward()
+        if self.is_last:
+            self._send(everything=True)
+
+    def totals(self, statistics: Tensor) -> list[Tensor]:
+        self._send(everything=True)
+        if self._ranks.count > 1:
+            vectors = [statistics, *(self._sum(name) for name, x in self._parameters.items() if x.ndim < 2)]
+            sum_in_one_transfer(vectors, self._ranks, self._group)
+            with self._ranks.communicating():
+                for transfer in self._transfers:
+                    transfer.wait()
+        return [statistics[0], *map(self._sum, self._parameters)]
+
+    def clear(self) -> None:
+        self.sums.clear()
+        self._transfers.clear()
+        self._ready: set[str] = set()
+        # Every rank sends in this order, from its end, whichever gradients its own pass has.
+        self._unsent = [name for name, x in self._parameters.items() if x.ndim > 1 and self._ranks.count > 1]
+        self.is_last = False
+
+    def _take(self, name: str, parameter: Tensor) -> None:
+        gradient, parameter.grad = parameter.grad, None
+        if gradient is None:
+            return
+        if name in self.sums:
+            self.sums[name].add_(gradient)
+        else:
+            self.sums[name] = gradient.to(torch.float32, copy=not self._owns_memory).contiguous()
+        if self.is_last:
+            self._ready.add(name)
+            self._send(everything=False)
+
+    def _send(self, everything: bool) -> None:
+        while self._unsent and (everything or self._unsent[-1] in self._ready):
+            total = self._sum(name := self._unsent.pop())
+            with self._ranks.communicating():
+                if name in self._sharded:
+                    self.sums[name] = total.new_empty(len(total) // self._ranks.count, *total.shape[1:])
+                    transfer = _reduce_scatter(self.sums[name], total, group=self._group, async_op=True)
+                else:
+                    transfer = dist.all_reduce(total, group=self._group, async_op=True)
+            self._transfers.append(transfer)
+
+    def _sum(self, name: str) -> Tensor:
+        if name not in self.sums:  # the loss did not depend on it
+            self.sums[name] = torch.zeros_like(self._parameters[name], dtype=torch.float32)
+        return self.sums[name]
+
+
+def sum_in_one_transfer(tensors: Collection[Tensor], ranks: Ranks, group: Any) -> None:
+    """All-reduce small fp32 tensors, in place."""
+    joined = torch.cat([tensor.reshape(-1) for tensor in tensors])
+    with ranks.communicating():
+        dist.all_reduce(joined, group=group)
+    for tensor, part in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.copy_(part.view_as(tensor))
