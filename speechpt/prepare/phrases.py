@@ -10,7 +10,7 @@ from speechpt.util.paths import Place
 from speechpt.util.text_files import read_lines, unquote
 
 _NUMBER = r"[-+\u2212]?\d{1,9}(?:[.,]\d{1,9})?"
-_WEIGHT = re.compile(rf"(.*?\S)\s?(?:[:=\uff1a|]\s?({_NUMBER})|\(({_NUMBER})\)|\s({_NUMBER}))")
+_WEIGHT = re.compile(rf"(.*?\S)\s?(?:[:=\uff1a|/^]\s?({_NUMBER})|\(({_NUMBER})\)|\s({_NUMBER}))")
 _SHERPAS = re.compile(r"\s+(?:#[\d.]+|@\S+)")  # a threshold, and the text to show
 _BULLET = re.compile(r"^(?:[-*\u2022]|\d{1,4}[.)])\s+")
 _PHRASE_NAME = re.compile(r"(?:hot|key|boosted)?[ _-]?(?:word|phrase|term|name|text|value|content|vocabulary)s?", re.I)
@@ -24,8 +24,8 @@ Entry = tuple[str, float | None]  # a phrase and its weight
 def read_hotwords(file: Place) -> tuple[str, ...]:
     """Return the phrases. Each decoder has its own scale of weights, so only their sign is used."""
     lines = timed.lines if (timed := read_timed(file)) else list(read_lines(file))
-    values = json_values(lines)
-    entries = [x for x in (_of_json(values) if values else _of_lines(lines)) if x[0].strip()]
+    values = json_values(lines, str(file))
+    entries = [x for x in (_of_json(values) if values else _of_lines(lines)) if x[0].strip() and _number(x[0]) is None]
     if not entries:
         say(f"Warning: {file} has no hotwords. Write a word or a phrase on each line.")
     if any(weight is not None for _, weight in entries):
@@ -66,10 +66,12 @@ def _number(value: Any) -> float | None:
 
 
 def _of_lines(lines: Sequence[str]) -> list[Entry]:
-    lines = [line.strip(" ") for line in lines if line.strip() and not re.match(r"\s*(?:#|//|---)", line)]
+    lines = [line.strip(" ") for line in lines if line.strip() and not re.match(r"\s*(?:#|//|---|```)", line)]
     if any(_BULLET.match(line) for line in lines):  # YAML, with its key above
         lines = [_BULLET.sub("", line) for line in lines if not line.endswith(":")]
-    for separator in "\t|;,":
+    if len(lines) > 1 and all(re.match(rf"{_NUMBER} +\S", line) for line in lines):  # as `uniq -c` counts them
+        lines = [line.split(None, 1)[1] for line in lines]
+    for separator in sorted("\t|;,", key=lambda x: -sum(x in line for line in lines)):
         if (entries := _of_table(split_rows(lines, separator), separator)) is not None:
             return entries
     if len(lines) > 1 and _PHRASE_NAME.fullmatch(unquote(lines[0])) and re.search("word|phrase", lines[0], re.I):
@@ -93,6 +95,8 @@ def _of_table(rows: list[list[str]], separator: str) -> list[Entry] | None:
     known = (_PHRASE_NAME, _WEIGHT_NAME, _OTHER_NAME)
     header = next((n for n, row in enumerate(rows[:5]) if sum(any(p.fullmatch(x) for p in known) for x in row) > 1), -1)
     body = rows[header + 1 :]
+    if header >= 0 and body and body[-1][0].lower() in ("total", "total:"):  # a spreadsheet's sums
+        body.pop()
     weighted = sum(
         len(row) > 1 and any(_number(x) is not None for x in row) and not re.search(r":\s*\d+$", row[0]) for row in body
     )

@@ -4,6 +4,7 @@ import csv
 import html
 import itertools
 import json
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -20,9 +21,11 @@ from speechpt.util.text_files import read_lines
 _JUDGED = 1000  # lines
 _MOST = 0.8
 _MOST_KEYS = 7  # fields before the words, as an STM file has
-_CODE = re.compile(r"(?!</s>)\S*[\d_/\\]\S*|\S+\.(?:wav|flac|mp3|ogg|opus|m4a|sph)", re.IGNORECASE)
+_FILE_NAME = re.compile(r"\S+\.(?:wav|flac|mp3|ogg|opus|m4a|sph)(?:#\S*)?", re.IGNORECASE)
+_CODE = re.compile(rf"(?!</s>)\S*[\d_/\\]\S*|{_FILE_NAME.pattern}", re.IGNORECASE)
 _TONED = re.compile(r"(?:[^\W\d_]+\d{1,2})+\W*")  # a word with tone numbers
 _FIELD = re.compile(r"\s*(<[^\s<>]+>|[^\s|;,]+(?:,\d+)?)[\s|;,]*")
+_COMMENT = re.compile(r"\s*(?:#|//|```)")
 _WRAPPED = (  # Festival's prompts, Sphinx's and sclite's transcripts, and lyrics
     re.compile(r'\(\s*\S+\s+"(.*)"\s*\)'),
     re.compile(r"(.*?)\s*\(\S*[\d_]\S*(?: -?\d+)?\)"),
@@ -48,7 +51,7 @@ def read_sentences(file: Place) -> list[str]:
     """Return the lines of spoken words. Say what was taken, unless that is the whole file."""
     if taken := read_timed(file):
         return _reported(file, taken)
-    lines = list(read_lines(file))
+    lines = [line for line in read_lines(file) if not line.startswith("```")]
     top = _sample(lines)
     if file.name.endswith(".ltr") or _most(top, lambda line: re.fullmatch(r"(?:\S{1,3} )+\|", line)):
         raise UserError(f"{file} has single letters. Give the .wrd file beside it, which has the words.")
@@ -56,18 +59,20 @@ def read_sentences(file: Place) -> list[str]:
         raise UserError(f"{file} is a language model already. Give it to --lm, or give text here.")
     if file.name.endswith(".wrd"):
         return lines
-    readers = (_json, _markup, _tiered, _wrapped, _table, _keyed)
+    if values := json_values(lines, str(file)):
+        return _reported(file, _of_json(values))
+    readers = (_markup, _tiered, _wrapped, _table, _keyed)
     if taken := next(filter(None, (read(lines) for read in readers)), None):
         return _reported(file, taken)
     words = [word for line in top for word in line.split()]
-    if sum(bool(_CODE.fullmatch(x) and not _TONED.fullmatch(x)) for x in words) > 0.25 * len(words):
+    if sum(bool(_CODE.fullmatch(x) and not _TONED.fullmatch(x)) for x in words) > 0.2 * len(words):
         say(f"Warning: much of {file} is numbers and codes, as in {top[0][:80]!r}. Give a sentence on each line.")
     return lines
 
 
 def _reported(file: Place, taken: Taken) -> list[str]:
     top = _sample(taken.lines)
-    if not any(x.isalpha() for line in top for x in line):
+    if not any(x.isalpha() for line in top for x in line) or _most(top, _FILE_NAME.fullmatch):
         raise UserError(f"{file} has no words: {taken.what} would be taken. Give text, with a sentence on each line.")
     say(f"{file}: taking {taken.what}, such as {top[0][:60]!r}.")
     if taken.doubt:
@@ -90,24 +95,35 @@ def read_timed(file: Place) -> Taken | None:
     return None
 
 
-def json_values(lines: Sequence[str]) -> list[Any] | None:
-    """Return the file's one value, or that of each line. A line that is not JSON is passed over."""
-    if not (top := _sample(lines[:50])) or not re.match(r'[\[{]\s*(?:["\[{]|$)', top[0]):
+def json_values(lines: Sequence[str], name: str) -> list[Any] | None:
+    """Return the file's one value, or that of each line. Return None for a file that is not JSON."""
+    top = [line for line in _sample(lines[:50]) if not _COMMENT.match(line)]
+    if not top or not re.match(r'[\[{]\s*(?:["\[{]|$)', top[0]):
         return None
+    lines = [line for line in lines if line.strip() and not _COMMENT.match(line)]
 
     def parsed(text: str) -> Any:
         try:
-            return json.loads(text)
+            return json.loads(text.rstrip(", "), strict=False)
         except (ValueError, RecursionError):
             return None
 
-    values = [parsed("\n".join(lines))]
-    return [x for x in (values if values[0] else map(parsed, lines)) if isinstance(x, dict | list)] or None
+    def mended(text: str) -> Any:
+        return parsed(text) or parsed(re.sub(r",(?=\s*[\]}])", "", text))  # a comma after the last item
+
+    if whole := mended("\n".join(lines)):
+        return [whole]
+    values = [x for x in map(mended, lines) if isinstance(x, dict | list)]
+    if not values and not (top[0] in "[{" or re.match(r'[\[{\s]+"[^"]*"\s*[:,]', top[0])):
+        return None  # a transcript that begins with a tag
+    if len(values) < len(lines) / 2:
+        raise UserError(f"{name} begins as JSON, but is not valid JSON. Check that it is whole.")
+    if broken := len(lines) - len(values):
+        say(f"Warning: passing over {count(broken, 'line')} of {name} for not being JSON.")
+    return values
 
 
-def _json(lines: Sequence[str]) -> Taken | None:
-    if not (values := json_values(lines)):
-        return None
+def _of_json(values: list[Any]) -> Taken:
     by_key: dict[str, list[str]] = defaultdict(list)
     for key, text in _strings(values, ""):
         by_key[key] += text.encode(errors="replace").decode().splitlines()
@@ -115,11 +131,7 @@ def _json(lines: Sequence[str]) -> Taken | None:
     if len(by_key) > 3 and all(len(x) == 1 for x in by_key.values()) and "text" not in columns(tuple(by_key)):
         return Taken([x for own in by_key.values() for x in own], "its values")  # the keys are ids
     at, doubt = _text_column(list(by_key.values()), list(by_key))
-    taken = Taken(list(by_key.values())[at], names[at], doubt) if by_key else Taken([], "its strings")
-    objects = len(values) if len(values) > 1 else 0
-    if objects and (broken := sum(map(bool, map(str.strip, lines))) - objects):
-        return taken._replace(doubt=f"{count(broken, 'line')} could not be read as JSON")
-    return taken
+    return Taken(list(by_key.values())[at], names[at], doubt) if by_key else Taken([], "its strings")
 
 
 def _strings(value: Any, key: str, depth: int = 0) -> Iterator[tuple[str, str]]:
@@ -222,7 +234,7 @@ def _is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 
 def _text_column(cells: Sequence[Sequence[str]], names: Sequence[str]) -> tuple[int, str]:
     """Return the column that is named as text or else has the most of it, and any doubt about that choice."""
-    if (named := columns(tuple(names)).get("text")) is not None and any(cells[named]):
+    if (named := columns(tuple(names)).get("text")) is not None:
         return named, ""
     sizes = [sum(len(x) for x in set(column[:_JUDGED]) if not _CODE.fullmatch(x)) for column in cells]
     rivals = [n for n, size in enumerate(sizes) if size > 0.25 * max(sizes) and _has_sentences(cells[n][:_JUDGED])]
@@ -246,19 +258,27 @@ def _keyed(lines: Sequence[str]) -> Taken | None:
     top = [line for line in _sample(lines) if not line.startswith((";;", "#"))]
     is_toned = _most([line.split()[-1] for line in top], _TONED.fullmatch)
 
+    fields = [[x[1] for x in itertools.islice(_FIELD.finditer(line), _MOST_KEYS)] for line in top]
+    firsts = [row[0] for row in fields if row]
+    stem = os.path.commonprefix(firsts)  # ids differ, but begin alike
+    if len(stem) < 3 or not 1 < len(set(firsts)) == len(firsts) or not all(re.search(r"\d|\w-\w", x) for x in firsts):
+        stem = ""
+
     def is_code(field: str) -> bool:
+        if stem and field.startswith(stem):
+            return True
         return bool(_CODE.fullmatch(field)) and not (is_toned and _TONED.fullmatch(field))
 
-    fields = [[x[1] for x in itertools.islice(_FIELD.finditer(line), _MOST_KEYS)] for line in top]
     places = Counter(n for row in fields for n, field in enumerate(row) if is_code(field))
     coded = sorted(n for n, times in places.items() if times >= _MOST * len(fields))
     has_words = [n for n in coded if any(x.isalpha() for line in top for x in _after(line, n + 1))]
     is_timed = has_words and _most(fields, lambda row: any(re.fullmatch(r"\d+[.:]\d+", x) for x in row[:4]))
     keys = has_words[-1] + 1 if has_words and (0 in coded or is_timed) else 0
     is_counted = len(top) > 1 and _most(top, lambda line: re.search(r"\D\s+-?[\d.]+$", line))
-    if len(top) == 1 and keys and not re.search(r"\w[_-]\w|[^\W\d]\d\d", fields[0][0]):  # one line is little evidence
+    if len(top) == 1 and keys and not re.search(r"\w[_.-]\w|[^\W\d]\d\d", fields[0][0]):  # one line is little evidence
         return None
-    if not keys and not is_counted:
+    rest = [word for line in top for word in _after(line, keys).split()]
+    if not (keys or is_counted) or _most(rest, lambda word: is_code(word) and any(map(str.isalpha, word))):
         return None
     rows = [line for line in lines if line.strip() and not line.startswith((";;", "#"))]
     texts = [_after(x, keys) if keys and any(map(is_code, _FIELD.findall(x[:500])[:keys])) else x for x in rows]

@@ -166,7 +166,7 @@ def parse_orthography(lines: Iterable[str], source: str) -> Orthography:
     rules: dict[str, Any] = {}
     key = ""
     for number, line in enumerate(lines, 1):
-        text = re.sub(r"^#.*|\s#\s+\w.*", "", line.strip()).strip()
+        text = re.sub(r"^#.*|\s#\s+\w.*", "", re.sub(r"(\s)\s+", r"\1", line.strip())).strip()
         try:
             if text:
                 key, value = _setting(text, key if line[0].isspace() else "")

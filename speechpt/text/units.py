@@ -134,7 +134,7 @@ def _case_for(vocabulary: Vocabulary, words: Sequence[str], name: str) -> str:
 
 def _begins_one(texts: Sequence[str], letters: str, longer: bool = False) -> bool:
     """Return whether one of the sorted texts begins with these letters."""
-    at = bisect_left(texts, letters + "\0" * longer)
+    at = bisect_left(texts, f"{letters}\0" if longer else letters)
     return at < len(texts) and texts[at].startswith(letters)
 
 
@@ -152,7 +152,7 @@ class Words:
         case: str,
         hotwords: Collection[str],
     ) -> None:
-        self._vocabulary, self._model, self._forms, self._case = vocabulary, model, forms, case
+        self._vocabulary, self._model, self._forms, self._recase = vocabulary, model, forms, _RECASE[case]
         self._sorted = sorted(forms)
         self._hotwords = {unit for word in hotwords for unit in tokens(word, vocabulary)}
         self._hot_beginnings = {word[:length] for word in hotwords for length in range(1, len(word) + 1)}
@@ -165,23 +165,21 @@ class Words:
 
     def extend(self, context: Any, index: int | None, weights: Weights) -> tuple[Hashable, float, float]:
         state, word = context
-        if index is None:
-            finished, word = [word], ""
-        elif self._is_a_word[index]:
-            finished, word = [word, self._vocabulary.symbols[index]], ""
-        else:
-            finished, word = [], word + self._vocabulary.symbols[index]
+        if index is not None and not self._is_a_word[index]:
+            word += self._vocabulary.symbols[index]
+            # A word that can only end as an unknown one pays now, and so leaves the beam early.
+            is_lost = (
+                self._model and word not in self._hot_beginnings and not _begins_one(self._sorted, self._recased(word))
+            )
+            return (state, word), 0.0, weights.lm_weight * UNKNOWN_COST if is_lost else 0.0
         gained = 0.0
-        for done in filter(None, finished):
+        for done in filter(None, (word, "" if index is None else self._vocabulary.symbols[index])):
             gained += weights.word_score
             if self._model:
                 token = self._forms.get(self._recased(done))
                 log_prob, state = self._model.score(state, token or UNKNOWN)
                 gained += weights.lm_weight * (log_prob + (0 if token or done in self._hotwords else UNKNOWN_COST))
-        # A word that can only end as an unknown one pays now, and so leaves the beam early.
-        may_be_known = not (word and self._model) or word in self._hot_beginnings
-        may_be_known = may_be_known or _begins_one(self._sorted, self._recased(word))
-        return (state, word), gained, 0.0 if may_be_known else weights.lm_weight * UNKNOWN_COST
+        return (state, ""), gained, 0.0
 
     def end(self, context: Any, weights: Weights) -> float:
         return weights.lm_weight * self._model.score(context[0], END)[0] if self._model else 0.0
@@ -191,7 +189,8 @@ class Words:
         return [self._forms.get(word, word) for word in words]
 
     def _recased(self, word: str) -> str:
-        return composed(_RECASE[self._case](word))
+        word = self._recase(word)
+        return word if word.isascii() else composed(word)
 
 
 # The scores of the ways to divide a text, by the model's state and the letters that are in no token yet.
