@@ -4,14 +4,20 @@ import csv
 import html
 import itertools
 import json
-import os
 import re
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import columns
+from speechpt.prepare.importers.listing import Entry, Listing
+from speechpt.prepare.importers.notation import read_notation
+from speechpt.prepare.importers.subtitles import CARRIED_OVER, has_cues
+from speechpt.prepare.importers.tiers import TierChoice, utterances
+from speechpt.prepare.importers.transcripts import TIMED, read_transcript
 from speechpt.text.lm_text import letters_of
 from speechpt.text.vocabulary import split_unspaced
 from speechpt.util.console import count, say
@@ -20,6 +26,7 @@ from speechpt.util.text_files import read_lines
 
 _JUDGED = 1000  # lines
 _MOST = 0.8
+_LONGEST_SENTENCE = 30  # seconds, in a tier of single words
 _MOST_KEYS = 7  # fields before the words, as an STM file has
 _FILE_NAME = re.compile(r"\S+\.(?:wav|flac|mp3|ogg|opus|m4a|sph)(?:#\S*)?", re.IGNORECASE)
 _CODE = re.compile(rf"(?!</s>)\S*[\d_/\\]\S*|{_FILE_NAME.pattern}", re.IGNORECASE)
@@ -65,7 +72,7 @@ def read_sentences(file: Place) -> list[str]:
     if taken := next(filter(None, (read(lines) for read in readers)), None):
         return _reported(file, taken)
     words = [word for line in top for word in line.split()]
-    if sum(bool(_CODE.fullmatch(x) and not _TONED.fullmatch(x)) for x in words) > 0.2 * len(words):
+    if len(words) > 4 and sum(bool(_CODE.fullmatch(x) and not _TONED.fullmatch(x)) for x in words) > 0.2 * len(words):
         say(f"Warning: much of {file} is numbers and codes, as in {top[0][:80]!r}. Give a sentence on each line.")
     return lines
 
@@ -92,7 +99,31 @@ def _most(items: Sequence[Any], test: Callable[[Any], object]) -> bool:
 
 def read_timed(file: Place) -> Taken | None:
     """Read subtitles and annotations as `manifest` does."""
-    return None
+    kind = file.name.lower().removesuffix(".gz").rpartition(".")[2]
+    if kind not in TIMED:
+        top = list(itertools.islice(read_lines(file), 50))
+        if not has_cues(top):
+            return None
+        kind = "srt"
+    with tempfile.TemporaryDirectory() as folder:
+        path = file.on_disk
+        if not path or path.suffix.lower() != f".{kind}":
+            (path := Path(folder, f"{file.name[:100]}.{kind}")).write_text("\n".join(read_lines(file)), "utf-8")
+        document = read_transcript(path)
+    assert not isinstance(document, str)
+    try:
+        tiers = TierChoice({str(file): document}, None).taken(str(file))
+    except UserError:
+        raise UserError(
+            f"it is not clear which tier of {file} is the transcript. List its recording with `speechpt manifest "
+            "--tier NAME`, and give that folder here."
+        ) from None
+    spoken = (x for tier in tiers for x in utterances(tier, document, _LONGEST_SENTENCE) if x.fault != CARRIED_OVER)
+    listing = Listing("", [Entry("", text=x.text, is_cue=document.is_subtitles) for x in spoken])
+    read_notation(listing, raw=False, keep_tags=False)
+    lines = [entry.text for entry in listing.entries if entry.text]
+    names = ", ".join(tier.name for tier in tiers if tier.name)
+    return Taken(lines, f"the text of the tier {names}" if names else "the text of its cues")
 
 
 def json_values(lines: Sequence[str], name: str) -> list[Any] | None:
@@ -260,8 +291,9 @@ def _keyed(lines: Sequence[str]) -> Taken | None:
 
     fields = [[x[1] for x in itertools.islice(_FIELD.finditer(line), _MOST_KEYS)] for line in top]
     firsts = [row[0] for row in fields if row]
-    stem = os.path.commonprefix(firsts)  # ids differ, but begin alike
-    if len(stem) < 3 or not 1 < len(set(firsts)) == len(firsts) or not all(re.search(r"\d|\w-\w", x) for x in firsts):
+    stem = firsts[0][:3] if firsts else ""  # ids differ, but begin alike
+    are_alike = all(x.startswith(stem) and re.search(r"\d|\w-\w", x) for x in firsts)
+    if not (are_alike and len(stem) == 3 and 1 < len(set(firsts)) == len(firsts)):
         stem = ""
 
     def is_code(field: str) -> bool:

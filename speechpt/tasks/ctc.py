@@ -21,6 +21,7 @@ from speechpt.data.corpus import Bucket, Corpus, training_corpus, validation_cor
 from speechpt.data.dataset import Row, Targets
 from speechpt.data.label_files import label_file
 from speechpt.data.manifest import Manifest
+from speechpt.data.orthographies import check_edits, orthography_of, warn_of_edits
 from speechpt.data.transcripts import Transcripts, check_references, read_transcripts, symbols_of
 from speechpt.errors import UserError
 from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained, adapters
@@ -32,6 +33,7 @@ from speechpt.model.noise import Noise, Site, dropout
 from speechpt.tasks.head import extend_vocabulary, extend_weights, in_one_case, is_one_symbol, known_share, recased
 from speechpt.text.decoding import text_of, words_of_path
 from speechpt.text.error_rates import count_errors, error_rates
+from speechpt.text.orthography import Orthography, orthography_in, shared_by
 from speechpt.text.vocabulary import SPECIALS, WORD_END, Vocabulary, read_dictionary
 from speechpt.train.task import FRAME_LABELS, RANDOM_WEIGHTS, Phase, Start, Task, Tensors, Values
 from speechpt.util.console import count, say
@@ -132,7 +134,7 @@ class ErrorCounter:
 
     def add(self, clip: int, labels: Sequence[int]) -> None:
         hypothesis = text_of(words_of_path(labels, self.vocabulary))
-        self._errors.update(count_errors(self.references[clip], hypothesis))
+        self._errors.update(count_errors(self.references[clip], hypothesis, bool(self.vocabulary.orthography)))
         if clip in self._shown:
             self._hypotheses[clip] = hypothesis
 
@@ -174,6 +176,8 @@ class CtcTask(Task):
             self.vocabulary, fix = self._choose_vocabulary(manifest)
         else:
             check_references(manifest)
+            if not self.start.checkpoint:
+                check_edits(manifest)
         parts, fitting = [], []
         case = self.vocabulary.case if len(self.config.task.folders) > 1 else "keep"  # that mixed corpora share
         for part in manifest.parts:
@@ -193,12 +197,14 @@ class CtcTask(Task):
         """Return the vocabulary, and the advice to show when a transcript has a symbol outside it."""
         checkpoint, origin = self.start
         if checkpoint:
+            warn_of_edits(manifest)
             return checkpoint.require_vocabulary(), (
                 f"start a run that adds them to the head: model.w2v_path={checkpoint.folder} and a new "
                 "checkpoint.save_dir"
             )
+        orthography = shared_by([orthography_of(part.file) for part in manifest.parts])
         if origin and self._keeps_head(origin):
-            return self._extended_vocabulary(origin, manifest), (
+            return self._extended_vocabulary(origin, manifest, orthography), (
                 "list each as a symbol in the dictionary beside them, or start a new head with model.reset_head=true"
             )
         symbols: list[Sequence[str]] = []
@@ -206,16 +212,20 @@ class CtcTask(Task):
         for part, file in zip(manifest.parts, files, strict=True):
             symbols.append(self._listed_symbols(part) if file.exists() else symbols_of(part, self.labels))
             sources.append(str(file) if file.exists() else f"the training transcripts, as there is no {file}")
-        vocabulary = Vocabulary(tuple(dict.fromkeys([*SPECIALS, *in_one_case(symbols)])))
+        vocabulary = Vocabulary(tuple(dict.fromkeys([*SPECIALS, *in_one_case(symbols)])), orthography=orthography)
         self._head_notice = f"Starting a new head of {len(vocabulary)} symbols, from {' and '.join(sources)}."
         return vocabulary, f"add these symbols to {files[0] if len(files) == 1 else 'the dictionary beside it'}"
 
-    def _extended_vocabulary(self, origin: Pretrained, manifest: Manifest) -> Vocabulary:
+    def _extended_vocabulary(
+        self, origin: Pretrained, manifest: Manifest, orthography: Orthography | None
+    ) -> Vocabulary:
         """Return the vocabulary of the origin's head, with the symbols that the training transcripts add to it."""
         try:
             known = origin.require_vocabulary()
         except UserError as error:
             raise UserError(f"{error} Or start a new head with model.reset_head=true.") from None
+        orthography = orthography or shared_by([known.orthography, None])  # the head still writes its own signs
+        known = replace(known, orthography=orthography)
         corpora = []
         for part in manifest.parts:
             file = self._dictionary(part)
@@ -223,7 +233,7 @@ class CtcTask(Task):
             # Several letters that no dictionary lists are taken for a word that was not spelled out.
             corpora.append([x for x in symbols_of(part, self.labels, known) if is_one_symbol(x, known) or x in listed])
         symbols = in_one_case(corpora)
-        vocabulary = extend_vocabulary(known, symbols)
+        vocabulary = replace(extend_vocabulary(known, symbols), orthography=orthography)
         self.knows_labels = known_share(known, symbols) >= 0.5
         self._head_notice = f"Keeping the head of {origin.source}, which has {len(known)} symbols"
         if vocabulary.symbols[: len(known)] != known.symbols:
@@ -239,7 +249,10 @@ class CtcTask(Task):
         spelled = manifest.labels(self.labels)
         is_corrected = spelled.exists() and label_file(manifest, self.labels) != spelled
         used = symbols_of(manifest, self.labels) if is_corrected else []
-        return [*listed, *(x for x in used if x.isalpha() and x not in listed and x.swapcase() not in listed)]
+        orthography = orthography_in(manifest.file.parent)
+        signs = {*orthography.signs, *orthography.keep_before_letters} if orthography else ()
+        letters = (x for x in used if x[0].isalpha() or x[0] in signs)
+        return [*listed, *(x for x in letters if x not in listed and x.swapcase() not in listed)]
 
     def _dictionary(self, manifest: Manifest) -> Place:
         return manifest.beside(f"dict.{self.labels}.txt")
