@@ -51,16 +51,16 @@ def measured(*arguments: object) -> tuple[float, float, float]:
         with suppress(OSError, ValueError):  # one has just ended
             family = [process.pid]
             for pid in family:
-                peak = max(peak, _gib(f"/proc/{pid}/status", "VmHWM:"))
+                peak = max(peak, gib_of(f"/proc/{pid}/status", "VmHWM:"))
                 for thread in Path(f"/proc/{pid}/task").iterdir():
                     family += map(int, (thread / "children").read_text().split())
-            private = max([private, *(_gib(f"/proc/{pid}/smaps_rollup", "Private_Dirty:") for pid in family[1:])])
+            private = max([private, *(gib_of(f"/proc/{pid}/smaps_rollup", "Private_Dirty:") for pid in family[1:])])
         time.sleep(0.1)
     if process.returncode:
         sys.exit(f"{arguments} failed")
     return time.perf_counter() - began, peak, private
 
 
-def _gib(file: str, key: str) -> float:
+def gib_of(file: str, key: str) -> float:
     fields = Path(file).read_text().split()
     return int(fields[fields.index(key) + 1]) / 2**20

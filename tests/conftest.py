@@ -21,9 +21,15 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("CPU_NUM_DEVICES", None)
 torch.set_num_threads(1)
+torch.backends.cudnn.allow_tf32 = False  # so that a GPU's fp32 is as exact as a CPU's
 
 _BUCKETS = itertools.count()
 REFERENCE_DATA = Path(folder).resolve() if (folder := os.environ.get("SPEECHPT_TEST_DATA")) else None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
 
 
 @pytest.fixture(scope="session")

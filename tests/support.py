@@ -38,7 +38,7 @@ from speechpt.util.paths import locate
 ROOT = Path(__file__).resolve().parent.parent
 
 needs_xla = pytest.mark.skipif(find_spec("torch_xla") is None, reason="torch_xla is not installed")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+needs_cuda = pytest.mark.cuda  # skipped without one
 DEVICES = ["cpu", pytest.param("tpu", marks=needs_xla, id="xla"), pytest.param("cuda", marks=needs_cuda)]
 
 NO_DROPOUT = [

@@ -55,8 +55,6 @@ def test_outputs_losses_statistics_and_gradients_are_fairseqs(style, device, ref
     config = load_config(style, SIZES + NO_DROPOUT)
     assert config.criterion.loss_weights == pytest.approx(golden["loss_weights"])
     backend = open_backend("cpu" if device == "plain" else device)
-    if device == "cuda":
-        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = Wav2Vec2Model(config.model) if device == "plain" else tuned(Wav2Vec2Model(config.model), backend)
     theirs = {name: WAV2VEC2.rename(name, "ours", "fairseq") for name in model.state_dict()}
     if style == "large":  # whose norms sit between two transposes

@@ -56,7 +56,6 @@ class Backend(ABC):
     ranks: Ranks
     share: Share  # which of the job's devices are this process's
     fused_optimizer: bool  # whether torch's fused Adam is faster than the operations written out
-    inference_samples = 40 * SAMPLE_RATE  # that a device takes at once, padding included
 
     @property
     def devices(self) -> int:
@@ -112,6 +111,10 @@ class Backend(ABC):
     def copies_that_fit(self, work: Callable[[], None]) -> int:
         """Return how many times the memory of `work` a device has free, or 1 if it gains nothing from more at once."""
         return 1
+
+    def inference_samples(self) -> int:
+        """Return the samples that a device should take at once without gradients, padding included."""
+        return 40 * SAMPLE_RATE
 
     # Programs and their tensors
 

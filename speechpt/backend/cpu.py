@@ -9,7 +9,6 @@ from torch import nn
 
 from speechpt.backend import cuda
 from speechpt.backend.native import PLAIN, NativeBackend
-from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import CommonConfig
 from speechpt.kernels import Kernels, onednn
 from speechpt.kernels.frame_convolution import Fp32FrameConvolution
@@ -36,7 +35,6 @@ BF16_WIDTH = 512  # a narrower model's matmuls are too small to gain from bf16
 
 class CpuBackend(NativeBackend):
     name = "CPU"
-    inference_samples = 30 * SAMPLE_RATE  # enough for matmuls at full speed
 
     def __init__(self) -> None:
         super().__init__(torch.device("cpu"), "gloo")

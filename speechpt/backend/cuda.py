@@ -27,7 +27,7 @@ KERNELS: Kernels = {
     RelativePositions: ShiftedRelativePositions,
 }
 USED_MEMORY = 0.85  # of what is free; the rest is for fragmentation, validation and the libraries
-INFERENCE_BYTES = 50e6  # of the card, for each second of audio at once. In fp32, activations take about 20 MB.
+INFERENCE_BYTES = 40e6  # of free memory, for each second of audio at once. In fp32, activations take about 20 MB.
 MOST_INFERENCE_SECONDS = 640
 # Estimates, for the choice of whether to compile. SpidR's authors report 1.23 to 1.31 times the speed.
 COMPILE_SAVES = 0.2  # of a run's time
@@ -47,7 +47,8 @@ class CudaBackend(NativeBackend):
         self.rounds_fp32 = torch.cuda.is_bf16_supported(including_emulation=False)  # to TF32, in convolutions
         has_fp16 = self._capability >= (7, 0) or self._capability == (6, 0)  # tensor cores, or a P100
         self.fast_precision = "bf16" if self.rounds_fp32 else "fp16" if has_fp16 else "fp32"
-        self.inference_samples = SAMPLE_RATE * min(MOST_INFERENCE_SECONDS, max(40, int(self._total / INFERENCE_BYTES)))
+        # On an H100, torch prefers cuDNN's attention, which plans anew for each length and has faults with masks.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         super().__init__(device, "nccl")
 
     def kernels(self, common: CommonConfig) -> Kernels:
@@ -62,6 +63,8 @@ class CudaBackend(NativeBackend):
 
     def compiled(self, model: nn.Module, loss: Callable[..., Any], common: CommonConfig) -> Callable[..., Any]:
         compiled = super().compiled(model, loss, common)
+        # With this, a recomputed layer's dropout has a generator of its own, which `seed` does not reach.
+        torch._functorch.config.graphsafe_rng_functionalization = bool(self.compile_mode(common))
 
         def replayed(*arguments: Any) -> Any:
             torch.compiler.cudagraph_mark_step_begin()  # the last call's results have all been added to sums
@@ -82,8 +85,14 @@ class CudaBackend(NativeBackend):
         held = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         work()
-        free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - held
-        return max(1, int(USED_MEMORY * free / max(1, torch.cuda.max_memory_allocated() - held)))
+        return max(1, int(USED_MEMORY * self._free_bytes() / max(1, torch.cuda.max_memory_allocated() - held)))
+
+    def inference_samples(self) -> int:
+        return SAMPLE_RATE * min(MOST_INFERENCE_SECONDS, int(self._free_bytes() / INFERENCE_BYTES))
+
+    def _free_bytes(self) -> int:
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
 
     def upload(self, tensor: Tensor) -> Tensor:
         """Copy on a separate stream, so that the copy overlaps the work that the GPU still has queued."""

@@ -14,6 +14,8 @@ from speechpt.backend.ranks import Ranks
 
 Tensors = dict[str, Tensor]
 
+LARGE = 2**14  # elements in a gradient that is worth a transfer of its own
+
 _reduce_scatter = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)  # renamed in torch 2.13
 
 
@@ -76,6 +78,8 @@ class EagerGradients(Gradients):
         self._parameters, self._sharded = parameters, sharded
         self._ranks, self._group = ranks, group
         self._owns_memory = owns_memory
+        # The small ones travel together at the end. Some, such as WavLM's table, are ready last, and would hold up all.
+        self._large = [name for name, x in parameters.items() if name in sharded or x.numel() >= LARGE]
         self._transfers: list[dist.Work] = []
         self.clear()
 
@@ -91,8 +95,8 @@ class EagerGradients(Gradients):
     def totals(self, statistics: Tensor) -> list[Tensor]:
         self._send(everything=True)
         if self._ranks.count > 1:
-            vectors = [statistics, *(self._sum(name) for name, x in self._parameters.items() if x.ndim < 2)]
-            sum_in_one_transfer(vectors, self._ranks, self._group)
+            small = [self._sum(name) for name in self._parameters if name not in self._large]
+            sum_in_one_transfer([statistics, *small], self._ranks, self._group)
             with self._ranks.communicating():
                 for transfer in self._transfers:
                     transfer.wait()
@@ -103,7 +107,7 @@ class EagerGradients(Gradients):
         self._transfers.clear()
         self._ready: set[str] = set()
         # Every rank sends in this order, from its end, whichever gradients its own pass has.
-        self._unsent = [name for name, x in self._parameters.items() if x.ndim > 1 and self._ranks.count > 1]
+        self._unsent = list(self._large) if self._ranks.count > 1 else []
         self.is_last = False
 
     def _take(self, name: str, parameter: Tensor) -> None:

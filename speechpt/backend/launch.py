@@ -67,6 +67,11 @@ def _slurm_task() -> Launched | None:
         ) from None
 
 
+def has_its_own_cores() -> bool:
+    """Return whether `srun` has bound this process to its share of the machine's cores."""
+    return launched().by_slurm and usable_cores() <= int(os.getenv("SLURM_CPUS_PER_TASK", "0"))
+
+
 def rendezvous() -> str:
     """Return where the job's processes meet. Under `srun` that is its first machine, at a port for this step."""
     if launched().by_slurm:

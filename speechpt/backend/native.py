@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from speechpt.backend.base import Backend
 from speechpt.backend.gradients import EagerGradients, Gradients, sum_in_one_transfer
-from speechpt.backend.launch import end_with_the_launcher, launched, rendezvous
+from speechpt.backend.launch import end_with_the_launcher, has_its_own_cores, launched, rendezvous
 from speechpt.backend.ranks import FOREVER, Ranks, join_ranks
 from speechpt.config.schema import CommonConfig
 from speechpt.data.sampler import Share
@@ -38,7 +38,7 @@ class NativeBackend(Backend):
         job = launched()
         self.device = device
         self.ranks = Ranks()
-        self.share = Share(job.ranks, job.rank, 1, job.local_ranks)
+        self.share = Share(job.ranks, job.rank, 1, 1 if has_its_own_cores() else job.local_ranks)
         self._group = None
         self._earlier_graphs = _compiled_graphs()  # such as a notebook's own
         if job.ranks > 1:

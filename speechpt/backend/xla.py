@@ -70,7 +70,6 @@ class XlaBackend(Backend):
     def _act_as_tpu(self) -> None:
         self._on_tpu = self.rounds_fp32 = True
         self.fast_precision = "bf16"
-        self.inference_samples *= 4
 
     def _take_every_device(self) -> None:
         if not runtime.is_spmd():
@@ -100,6 +99,9 @@ class XlaBackend(Backend):
 
     def kernels(self, common: CommonConfig) -> Kernels:
         return TPU_KERNELS if self._on_tpu or common.kernels == "tpu" else REHEARSAL_KERNELS
+
+    def inference_samples(self) -> int:
+        return super().inference_samples() * (4 if self._on_tpu else 1)
 
     def load(self, program: Program) -> Callable[..., Any]:
         return Replay(program, self._mesh)

@@ -66,6 +66,7 @@ def check_gradient(config: Config, backend: Backend) -> Result:
         step.compile(step.programs[0])
         dummy = map_arrays(torch.zeros_like, _micro_batches(batch, backend.share.first, backend.share.width))
         accumulate_each(step, [dummy] * 3)  # a CUDA graph is replayed only from the third call on
+        step.discard()
     # Weights that bf16 holds exactly: a weight's rounding error is the same in every frame, so it never averages out.
     reference = cpu_task.build_model().bfloat16().float()
     step.model.load_state_dict(reference.state_dict())

@@ -15,6 +15,7 @@ from speechpt.audio.clips import AudioError
 from speechpt.audio.reading import normalized
 from speechpt.backend.base import Backend
 from speechpt.config.geometry import SAMPLE_RATE, Geometry
+from speechpt.errors import UserError
 from speechpt.inference.windows import WHOLE, WINDOW, Window, windows
 
 Recordings = Iterable[Iterable[np.ndarray]]  # each one's samples at 16 kHz, in blocks
@@ -23,9 +24,11 @@ OnProgress = Callable[[float], None]  # called with the seconds of audio that ha
 
 # Where each shape costs a compilation, rows are padded to one of these.
 COMPILED_LENGTHS = (5 * SAMPLE_RATE, 10 * SAMPLE_RATE, 15 * SAMPLE_RATE, WINDOW, WHOLE)
-# Audio is read ahead and sorted in groups of this many samples or this many steps, whichever is more.
+# Audio is sorted by length in groups. One has at least a step and `GROUP_SAMPLES`, and beyond that up to
+# `GROUP_STEPS`, as far as its results fit in `GROUP_BYTES`.
 GROUP_SAMPLES = 600 * SAMPLE_RATE
 GROUP_STEPS = 8
+GROUP_BYTES = 2**30
 
 _xla_lock = threading.Lock()  # XLA records one graph for a whole process, which threads would mix up
 
@@ -52,13 +55,17 @@ class Runner:
     normalize_eps: float | None  # None leaves the audio as it is
     progress: OnProgress | None = None
 
+    def __post_init__(self) -> None:
+        self._at_once = self.backend.inference_samples()  # on one device
+
     def run(self, recordings: Recordings) -> Results:
         """Yield an iterator of parts for each recording, which may raise AudioError. Exhaust it before the next."""
         for _, pieces in itertools.groupby(self._computed(recordings), lambda piece: piece.recording):
             yield map(_result, pieces)
 
     def _computed(self, recordings: Recordings) -> Iterator[_Piece]:
-        limit = max(GROUP_SAMPLES, GROUP_STEPS * self.backend.inference_samples * self.backend.share.width)
+        step = self._at_once * self.backend.share.width
+        limit = least = max(GROUP_SAMPLES, step)
         group = []
         samples = 0
         for piece in self._pieces(recordings):
@@ -66,6 +73,8 @@ class Runner:
             samples += len(piece.window.wave)
             if samples >= limit:
                 yield from self._compute(group)
+                size = sum(piece.result.nbytes for piece in group if isinstance(piece.result, np.ndarray))
+                limit = max(least, min(GROUP_STEPS * step, GROUP_BYTES * samples // max(1, size)))
                 group = []
                 samples = 0
         yield from self._compute(group)
@@ -89,11 +98,20 @@ class Runner:
         running: tuple[list[_Piece], list[Tensor]] | None = None
         while waiting:
             rows, length = self._shape(self._longest_of_all(max(1, len(waiting[0].window.wave))), len(waiting))
-            taken, waiting = waiting[: devices * rows], waiting[devices * rows :]
+            taken = waiting[: devices * rows]
             batch = self._rows([piece.window.wave for piece in taken], rows, length)  # while the device works
             if running:
                 self._finish(*running)
-            running = taken, self._start(batch)
+            running = None
+            try:
+                running, waiting = (taken, self._start(batch)), waiting[len(taken) :]
+            except torch.OutOfMemoryError as error:  # a GPU's
+                if rows == 1:
+                    raise UserError(
+                        f"out of memory on {self.backend.name} ({str(error).partition('. ')[0]}). Give --precision "
+                        f"{self.backend.fast_precision}, end other programs on that card, or give --device cpu."
+                    ) from None
+                self._at_once = rows * length // 2
         if running:
             self._finish(*running)
         return group
@@ -102,9 +120,9 @@ class Runner:
         """Return the number of rows in a micro-batch, and their length."""
         if self.backend.compiles_shapes:
             length = next(length for length in COMPILED_LENGTHS if length >= longest)
-            return self.backend.inference_samples // length, length
+            return self._at_once // length, length
         length = max(longest, self.geometry.window)
-        return min(max(1, self.backend.inference_samples // length), waiting), length
+        return min(max(1, self._at_once // length), waiting), length
 
     def _rows(self, waves: list[np.ndarray], rows: int, length: int) -> Rows:
         share = self.backend.share

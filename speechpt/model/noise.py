@@ -71,6 +71,8 @@ class Noise:
     def _odd_numbers(self, first: int, count: int) -> Tensor:
         """Return [R, count] of each row's stream: a Weyl sequence through MurmurHash3's finaliser."""
         steps = _wide(torch.arange(count, dtype=torch.int32, device=self.seeds.device)) + _int32(first)
+        if torch.compiler.is_compiling():  # it would fold the next product into an index, which has only 32 bits
+            steps = steps + (self.seeds[:, None] & 0)
         x = (self.seeds[:, None] + steps * _int32(0x9E3779B9)).int()
         x = (_wide(_xorshift(x, 16)) * _int32(0x85EBCA6B)).int()
         x = (_wide(_xorshift(x, 13)) * _int32(0xC2B2AE35)).int()

@@ -48,14 +48,17 @@ class Trial:
         task, backend, config = self._task, self._backend, self._task.config
         step, budget = self._model(), 3600 * config.optimization.budget_hours
         buckets = corpus.buckets
-        if backend.compiles_shapes:
+        compiles = backend.compiles_shapes or config.common.compile  # a run that chooses to compile gains by it
+        if compiles:
             buckets = [max(buckets, key=lambda bucket: len(bucket.clips) * bucket.length)]
         targets = task.targets(corpus, training=True)
         dummies = [as_tensors(dummy_batch(config, targets, bucket, backend.share.width)) for bucket in buckets]
-        step.side_by_side = 1
+        step.side_by_side, step.programs[0].compiled_loss = 1, None
         choose_side_by_side(step, dummies)
         if backend.device.type == "cuda":
             until_it_fits(step, partial(accumulate_each, step, dummies + dummies[-1:]))
+        if config.common.compile:
+            step.compile(step.programs[0])
         steps = min(MOST_STEPS, step.share.steps(config.optimization.micro_batches))
         sampler = BatchSampler(buckets, steps * backend.devices * step.side_by_side, config.common.seed)
         loader = Loader.for_training(corpus, targets, config, sampler, step.share, range(1, 10**9))
@@ -75,7 +78,7 @@ class Trial:
             if loader.failure:
                 raise JobError(f"{loader.failure} Nothing was trained: run the same command again.")
 
-        warm_ups = len(task.phases()) * (len(corpus.buckets) + 1) / 2 if backend.compiles_shapes else 1
+        warm_ups = len(task.phases()) * (len(corpus.buckets) + 1) / 2 if compiles else 1
         start_up = self._build_seconds + loader_start + warm_ups * first
         left = budget - (time.monotonic() - self._watchdog.began) - start_up
         pause = loader_start + step.checkpoint_bytes() / SAVED_BYTES_PER_SECOND

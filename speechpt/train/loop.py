@@ -15,6 +15,7 @@ from speechpt.errors import BAD_INPUT, JOB_FAILED, STOPPED, UserError, error_wit
 from speechpt.train.averaging import average_best, wants_average
 from speechpt.train.cadence import Cadence, Requests, StopRequest
 from speechpt.train.health import Health
+from speechpt.train.memory import advice_on_side_by_side
 from speechpt.train.profile import with_one_profiled
 from speechpt.train.ranking import has_plateaued
 from speechpt.train.report import Reporter
@@ -105,7 +106,8 @@ class Trainer:
     def _accumulate(self, update: int, batches: Iterator[Batch]) -> None:
         self.step.begin(update)
         for left in reversed(range(self.step.share.steps(self.sampler.micro_batches))):
-            self.step.accumulate(next(batches), last=not left)
+            with advice_on_side_by_side(self.step):
+                self.step.accumulate(next(batches), last=not left)
             self.watchdog.beat()
 
     def _gather_requests(self, update: int) -> Requests:

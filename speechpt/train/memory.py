@@ -2,12 +2,13 @@
 
 import gc
 import math
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import torch
 
 from speechpt.data.batch import Batch, map_arrays
+from speechpt.errors import UserError
 from speechpt.model.transformer import Transformer
 from speechpt.train.step import TrainStep
 from speechpt.util.console import say
@@ -60,6 +61,20 @@ def until_it_fits(
         gc.collect()  # the failed pass's activations
         if not _use_less_memory(step):
             raise torch.OutOfMemoryError(problem)
+
+
+@contextmanager
+def advice_on_side_by_side(step: TrainStep) -> Iterator[None]:
+    """Name the remedy for running out of memory after start-up, as when another program has taken some."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        if step.side_by_side == 1:
+            raise
+        raise UserError(
+            f"out of memory with {step.side_by_side} micro-batches side by side, which fitted at the start. Run it "
+            f"again with optimization.side_by_side={step.side_by_side // 2}, which changes no batch."
+        ) from None
 
 
 def _use_less_memory(step: TrainStep) -> bool:

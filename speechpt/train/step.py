@@ -54,7 +54,8 @@ def _build(task: Task, backend: Backend, sharded: bool) -> tuple[nn.Module, Weig
 class TrainStep:
     """An update is `begin`, some calls of `accumulate`, and `apply`.
 
-    Each device adds up its own gradients, and they are all-reduced once. Only `totals.drain()` waits for the device.
+    Each device adds up its own gradients, and they are all-reduced once. Only `totals.drain()` waits for the device,
+    and on a GPU torch's CTC kernel, which reads its lengths.
     """
 
     def __init__(self, task: Task, backend: Backend, phases: list[Phase] | None = None, sharded: bool = False) -> None:

@@ -63,7 +63,7 @@ def warm_up(
     began, compiled = time.monotonic(), backend.counters()["compiles"]
     beat = partial(watchdog.beat, starting=True)
 
-    for first_update, shapes in by_phase.items():
+    for first_update, shapes in reversed(by_phase.items()):  # so that no phase is compiled before the memory is settled
         step.begin(first_update)
         # On a GPU, the first shape comes again, now that the gradients' sums take their memory too.
         again = shapes[:1] if backend.device.type == "cuda" else []

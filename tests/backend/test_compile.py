@@ -53,7 +53,7 @@ def test_on_cuda_with_generated_code(objective, options, labelled, origin):
     more = ["--device", "cuda", "optimization.micro_batches=4", "optimization.side_by_side=2"]
     eager = train(objective, "eager", labelled, origin, *more, "common.compile=false")
     compiled = train(objective, "on", labelled, origin, *more, "common.compile=true", f"common.cuda_options={options}")
-    assert_same_training(compiled, eager, 0.01)  # cuDNN rounds to TF32
+    assert_same_training(compiled, eager, 1e-3)
 
 
 def test_a_runs_whole_length_decides_and_a_failed_compiler_does_not_end_it(manifests, monkeypatch, capsys):

@@ -7,9 +7,10 @@ import torch
 
 from speechpt.backend import cards
 from speechpt.backend.choose import open_backend
-from speechpt.backend.launch import Launched, launched, rendezvous
+from speechpt.backend.launch import Launched, has_its_own_cores, launched, rendezvous
 from speechpt.backend.ranks import Ranks
 from speechpt.errors import JobError, UserError
+from speechpt.util.process import usable_cores
 
 TASK = {
     "SLURM_JOB_ID": "4711",
@@ -50,6 +51,13 @@ def test_sruns_tasks_are_ranks_that_meet_at_the_first_machine(variables):
     variables |= {"SLURM_STEP_ID": "1", "MASTER_ADDR": "chosen"}
     rendezvous()
     assert variables["MASTER_ADDR"] == "chosen" and 1024 < int(variables["MASTER_PORT"]) != int(port) < 32768
+
+
+def test_cores_that_srun_has_divided_are_not_divided_again(variables):
+    variables |= TASK
+    assert not has_its_own_cores()
+    variables["SLURM_CPUS_PER_TASK"] = str(usable_cores())
+    assert has_its_own_cores()
 
 
 def test_a_batch_script_a_shell_and_torchrun_are_not_sruns_tasks(variables):

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from speechpt import pretrain
+from speechpt.backend import gradients
 from speechpt.backend.choose import open_backend
 from speechpt.backend.cpu import CpuBackend
 from speechpt.backend.launch import spawn
@@ -15,7 +16,7 @@ from speechpt.tasks import make_task
 from speechpt.train.memory import _evenly
 from speechpt.train.step import TrainStep
 from tests.backend.test_compile import OBJECTIVES, train
-from tests.support import CPU, SHRUNK, arguments, needs_cuda, read_log, tiny, training_batch
+from tests.support import CPU, SHRUNK, arguments, before_update, needs_cuda, read_log, tiny, training_batch
 
 SIX = "optimization.micro_batches=6"
 
@@ -34,7 +35,7 @@ def test_side_by_side_equals_accumulated(objective, where, labelled, origin, cap
         train(objective, f"run{x}", labelled, origin, *flags, f"optimization.side_by_side={x}") for x in (1, 3)
     )
     assert capsys.readouterr().err.count("3 micro-batches side by side") == 1
-    assert_same_log(three, one, 0.005 if where == "cuda" else 1e-5)  # cuDNN rounds to TF32
+    assert_same_log(three, one, 1e-3 if where == "cuda" else 1e-5)
 
 
 def test_ranks_take_every_micro_batch_once():
@@ -76,6 +77,13 @@ def test_a_run_finds_what_fits_and_recomputes_before_it_gives_up(small_card, man
     assert "dataset.max_tokens=16000" in capsys.readouterr().err
 
 
+def test_running_out_later_names_the_key_that_helps(small_card, manifests, monkeypatch, capsys):
+    small_card["rows"] = 12
+    before_update(monkeypatch, {2: lambda: small_card.update(rows=6)})
+    assert pretrain.main(arguments(manifests, "run", *CPU, *SHRUNK, SIX)) == 2
+    assert "optimization.side_by_side=3" in capsys.readouterr().err
+
+
 def test_a_single_micro_batchs_gradients_are_not_copied(manifests):
     config = tiny(*SHRUNK, data=manifests)
     step, made = TrainStep(make_task(config), open_backend("cpu")), []
@@ -92,12 +100,13 @@ def test_a_single_micro_batchs_gradients_are_not_copied(manifests):
 def count_transfers(manifests):
     """On each rank: how many matrices are on their way when the backward pass reaches the first convolution."""
     config, backend, counts = tiny(*SHRUNK, "model.encoder_layerdrop=0", data=manifests), open_backend("cpu"), []
+    gradients.LARGE = 64
     step = TrainStep(make_task(config), backend)
     transfers = step.programs[0].gradients._transfers
     step.model.encoder.feature_encoder.blocks[0].conv.weight.register_hook(lambda _: counts.append(len(transfers)))
     for last in (False, True):
         step.accumulate(training_batch(config, 1, [backend.ranks.index]), last)
-    matrices = sum(x.ndim > 1 for x in step.model.parameters())
+    matrices = sum(x.numel() >= 64 for x in step.model.parameters())
     step.apply(0.0)
     if backend.ranks.leader:
         print(json.dumps([*counts, matrices, step.totals.drain()["sample_size"].item()]))
