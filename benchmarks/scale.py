@@ -1,6 +1,6 @@
 """Time and memory at full scale.
 
-    python benchmarks/scale.py SPEECH [rows transcripts segment vad scan parquet opening]
+    python benchmarks/scale.py SPEECH [rows transcripts segment vad scan annotations parquet opening]
 
 SPEECH is a folder of 16 kHz FLAC files. It needs Linux and 5 GB of disk. The exit status is 1 if a target is missed:
 
@@ -9,6 +9,7 @@ SPEECH is a folder of 16 kHz FLAC files. It needs Linux and 5 GB of disk. The ex
     segment      10 hours are cut in at most 60 s and under 1 GiB, and the clips hold at least 80% of them
     vad          the same with --vad, at 100 times real time or more
     scan         100,000 files are all listed, in at most 60 s and under 1 GiB
+    annotations  100,000 in one file take at most 12 times as long as 10,000, in ELAN's, Praat's and SRT's format
     parquet      ten times the usual 0.3 GB of clips take at most 10% more memory
     opening      a model of a billion random weights is opened in under 6 bytes for each
 """
@@ -115,6 +116,57 @@ def scan(_speech: Path, work: Path) -> bool:
     return listed == FILES and seconds <= 60 and peak < 1
 
 
+def annotations(_speech: Path, work: Path) -> bool:
+    """One recording holds them all, which is the worst case for comparing neighbours. Its low rate keeps it small."""
+    rng, ratios = np.random.default_rng(0), []
+    for kind, write in {"eaf": _as_elan, "TextGrid": _as_textgrid, "srt": _as_srt}.items():
+        seconds = []
+        for size in (10_000, 100_000):
+            (folder := work / f"{kind}{size}").mkdir()
+            soundfile.write(folder / "a.wav", rng.integers(-9000, 9000, 2000 * size, np.int16), 1000)
+            texts = [" ".join(map("".join, words)) for words in rng.choice(list("abdefgikmo"), (size, 4, 4))]
+            (folder / f"a.{kind}").write_text(write(texts))
+            seconds.append(measured(*COMMAND, "manifest", folder, dest := work / f"{kind}{size}_manifests")[0])
+            labels = [line for file in dest.glob("*.wrd") for line in file.read_text().splitlines()]
+            if sorted(labels) != sorted(texts):
+                return False
+            (folder / "a.wav").unlink()
+        ratios.append(seconds[1] / seconds[0])
+        print(
+            f"{kind}: 10,000 annotations in {seconds[0]:.1f} s, 100,000 in {seconds[1]:.1f} s: {ratios[-1]:.1f} times"
+        )
+    return max(ratios) <= 12
+
+
+def _as_elan(texts: list[str]) -> str:
+    """Two speakers take turns, and each has a tier of translations too."""
+    slots = "".join(f'<TIME_SLOT TIME_SLOT_ID="t{n}" TIME_VALUE="{2000 * n}"/>\n' for n in range(len(texts) + 1))
+    tiers = ""
+    for speaker in (0, 1):
+        for name, kind, place in (
+            ("tx", "ALIGNABLE", 'ANNOTATION_ID="a{0}" TIME_SLOT_REF1="t{0}" TIME_SLOT_REF2="t{1}"'),
+            ("ft", "REF", 'ANNOTATION_ID="r{0}" ANNOTATION_REF="a{0}"'),
+        ):
+            lines = (
+                f"<ANNOTATION><{kind}_ANNOTATION {place.format(n, n + 1)}><ANNOTATION_VALUE>{texts[n]}"
+                f"</ANNOTATION_VALUE></{kind}_ANNOTATION></ANNOTATION>\n"
+                for n in range(speaker, len(texts), 2)
+            )
+            tiers += f'<TIER TIER_ID="{name}@{speaker}">{"".join(lines)}</TIER>'
+    return f"<ANNOTATION_DOCUMENT><TIME_ORDER>{slots}</TIME_ORDER>{tiers}</ANNOTATION_DOCUMENT>"
+
+
+def _as_textgrid(texts: list[str]) -> str:
+    end = 2 * len(texts)
+    head = f'"ooTextFile"\n"TextGrid"\n0\n{end}\n<exists>\n1\n"IntervalTier"\n"tx"\n0\n{end}\n{len(texts)}\n'
+    return head + "".join(f'{2 * n}\n{2 * n + 2}\n"{text}"\n' for n, text in enumerate(texts))
+
+
+def _as_srt(texts: list[str]) -> str:
+    times = [f"{x // 3600:02}:{x // 60 % 60:02}:{x % 60:02},000" for x in range(0, 2 * len(texts) + 1, 2)]
+    return "".join(f"{n + 1}\n{times[n]} --> {times[n + 1]}\n{text}\n\n" for n, text in enumerate(texts))
+
+
 def parquet(speech: Path, work: Path) -> bool:
     """Each is one file, in row groups of 100 clips, as Hugging Face writes them."""
     import pyarrow.parquet
@@ -147,6 +199,7 @@ def opening(_speech: Path, work: Path) -> bool:
 
 def main() -> int:
     jobs = {"rows": rows, "transcripts": transcripts, "scan": scan, "parquet": parquet, "opening": opening}
+    jobs["annotations"] = annotations
     jobs |= {"segment": partial(segment, "--segment", 60), "vad": partial(segment, "--vad", HOURS * 36)}
     names = sys.argv[2:] or list(jobs)
     if len(sys.argv) < 2 or not set(names) <= set(jobs):

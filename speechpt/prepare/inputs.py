@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from speechpt.audio.clips import EXTENSIONS, Clip
-from speechpt.audio.scan import extension, find_files
+from speechpt.audio.scan import Found, extension, find_files
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import parse_columns
 from speechpt.prepare.importers.folders import list_folder
 from speechpt.prepare.importers.hub import describe_configs
-from speechpt.prepare.importers.leftovers import OTHER_EXTENSION, reason_for
+from speechpt.prepare.importers.leftovers import OTHER_EXTENSION, name_unlisted_files
 from speechpt.prepare.importers.listing import Listing, without_repeats
 from speechpt.prepare.importers.parquet import read_parquet
 from speechpt.prepare.importers.recognise import read_listing
@@ -29,25 +29,26 @@ def list_source(options: Options, shards: Path) -> tuple[Path, Listing]:
     Audio that is inside parquet files is copied to the folder `shards`.
     """
     source = absolute(options.source)
-    extensions = frozenset(ext.strip(" *.").lower() for ext in options.ext.split(",")) if options.ext else None
+    extensions = options.extensions
+    files = find_files(source, extensions or EXTENSIONS) if source.is_dir() else None
     audio_root = absolute(options.audio_root) if options.audio_root else None
     chosen = parse_columns(options.columns)
     hints = (*(x for x in chosen if x[0] != "text"), ("text", "")) if options.no_labels else chosen
     listing: Listing | None = None
     if options.text_ext:
-        if not source.is_dir():
+        if not files:
             raise UserError(f"--text-ext is for a folder of recordings, and {source} is none. Give their folder.")
-    elif parquet := _parquet_files(source, options):
+    elif parquet := _parquet_files(source, files, options):
         listing = without_repeats(read_parquet(source, parquet, shards, audio_root, hints))
     else:
         listing = read_listing(source, audio_root, hints)
     if listing:
         say(f"Reading {source} as {listing.kind}.")
         root = Path(os.path.commonpath({os.path.dirname(entry.path) for entry in listing.entries} or [source]))
-        if source.is_dir():
-            _name_unlisted_files(source, listing, options)
+        if files:
+            name_unlisted_files(listing, source, files, options.path_must_contain)
     else:
-        root, listing = list_folder(source, extensions or EXTENSIONS, options, chosen)
+        root, listing = list_folder(source, files, options, chosen)
     if chosen and not listing.from_table:
         raise UserError(f"--columns is for a table, and {source} is none. Give the table as the source.")
     if _UNWRITABLE.search(str(root)):
@@ -75,14 +76,14 @@ def name_under(root: Path, path: str) -> str:
     return path[len(str(root)) :].lstrip(os.sep).replace(os.sep, "/")
 
 
-def _parquet_files(source: Path, options: Options) -> list[Path]:
+def _parquet_files(source: Path, found: Found | None, options: Options) -> list[Path]:
     """Return the source if it is a parquet or Arrow file, or such files of a folder whose corpus they are."""
-    if not source.is_dir():
+    if not found:
         return [source] if extension(source.name) in ("parquet", "arrow") else []
-    tables, others, _ = find_files(source, frozenset({"parquet", "arrow"}))
+    tables = [name for name in found.others if extension(name) in ("parquet", "arrow")]
     names = [name for name in tables if extension(name) == "parquet"] or tables
     names = [name for name in names if not os.path.basename(name).startswith("cache-")]  # what `map` computed
-    recordings = sum(extension(name) in EXTENSIONS for name in others)
+    recordings = len(found.audio)
     if recordings:  # a few of them are a repository's samples
         as_the_hub_writes = r"(^|/)metadata\.parquet$" + r"|\d-of-\d" * (recordings < 10)
         names = [name for name in names if re.search(as_the_hub_writes, name)]
@@ -92,26 +93,6 @@ def _parquet_files(source: Path, options: Options) -> list[Path]:
     if names and not files and not recordings:
         raise UserError(f"the path of no file in {source} has {options.path_must_contain!r}. One is {names[0]}.")
     return files
-
-
-def _name_unlisted_files(source: Path, listing: Listing, options: Options) -> None:
-    """Name the files of a folder that its lists do not lead to."""
-    audio, others, unlistable = find_files(source, EXTENSIONS)
-    listing.left_out |= unlistable
-    used = listing.files | {entry.path for entry in listing.entries}
-    used.update(name for names in listing.left_out.values() for name in names)
-    elsewhere = {os.path.realpath(entry.path) for entry in listing.entries} if len(used) < 100_000 else set()
-    for name in audio:
-        if (path := os.path.join(source, name)) not in used and os.path.realpath(path) not in elsewhere:
-            listing.left_out["the corpus's lists do not name it. To take all recordings, give their folder"].append(
-                name
-            )
-    for name in others:
-        if (path := os.path.join(source, name)) not in used:
-            reason = reason_for(path, f"the source is read as {listing.kind}, which does not use it")
-            if options.path_must_contain not in path and extension(name) in ("parquet", "arrow"):
-                reason = f"its path lacks {options.path_must_contain!r}"
-            listing.left_out[reason].append(name)
 
 
 def _cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[float, float]]]) -> None:

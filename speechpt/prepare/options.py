@@ -51,6 +51,10 @@ class Options(NamedTuple):
         return self.segment or self.vad or bool(self.spans)
 
     @property
+    def extensions(self) -> frozenset[str] | None:
+        return frozenset(ext.strip(" *.").lower() for ext in self.ext.split(",")) if self.ext else None
+
+    @property
     def text_ending(self) -> str:
         """Return how the names of transcripts end, such as `.mb.cleaned` or `_text.txt`, or nothing if any may."""
         ending = (self.text_ext or "").strip(" *").lower()

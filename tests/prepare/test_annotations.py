@@ -113,12 +113,13 @@ def test_the_spoken_tiers_are_taken_and_the_others_named(name, content, passed_o
         [{"one": SPOKEN, "two": []}, {"one": [], "two": TRANSLATED}],
         [{"transcription": SPOKEN, "orthography": TRANSLATED}],
         [{"tx": [], "ft": TRANSLATED}],
+        [{"Kisi": SPOKEN, "Text": CHILD}],
         [{"Juma": SPOKEN[:1], "Mosi": SPOKEN[1:]}],
     ],
 )
 def test_where_two_readings_remain_the_command_asks(documents):
-    files = {f"{n}.wav": 9 for n in range(len(documents))} | {f"{n}.eaf": eaf(x) for n, x in enumerate(documents)}
-    result = imported(files)
+    files = {f"{n}.eaf": eaf(tiers, Text='PARENT_REF="Kisi"') for n, tiers in enumerate(documents)}
+    result = imported(files | {f"{n}.wav": 9 for n in range(len(documents))})
     assert result.status == 2 and "--tier" in result.said and "annotation" in result.said
 
 

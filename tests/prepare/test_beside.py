@@ -1,10 +1,12 @@
 """Transcripts and lists that lie among the recordings, and the account of every file."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from tests.prepare.formats import audacity, imported, srt
+from speechpt.manifest import main
+from tests.prepare.formats import audacity, imported, srt, write
 
 ONE, TWO, THREE = "we dug the well", "it rained, and then it froze", "nobody came"
 BOTH = [ONE, "it rained and then it froze"]
@@ -24,6 +26,8 @@ AUDIO = {"u1.wav": 3, "u2.wav": 3}
         {"x/a.txt": "0,100000\t0,500000\tA\n\\\t100.0\t900.0\n0,500000\t1,000000\tcat.\n1,0\t1,0\t\n"},
         {"x/a.txt": "A cat.", "x/a.lab": "0.0 0.1 ah\n0.1 0.2 k"},
         {"x/a.lab": "sil a cat sp sil"},
+        {"x/a.txt": "Anna Li  0:00\nA\n\nSpeaker 2  0:01\ncat."},
+        {"x/transcript.txt": "“A cat.”"},
         {"text/x/a.txt": "A cat.", "translations/x/a.txt": "Un chat."},
     ],
 )
@@ -54,7 +58,7 @@ def test_contradictory_and_unreadable_ones_are_named_and_not_used(files, message
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        *(("Sätze.csv", f"u1{x}{ONE}\nu2{x}{TWO}\n") for x in (";", ",", "\t", "|", " | ", ", ", " ", ": ")),
+        *(("Sätze.csv", f"u1{x}{ONE}\nu2{x}{TWO}\n") for x in (";", ",", "\t", "|", " | ", ", ", " ", ": ", ":")),
         ("labels.txt", f'u1.wav,"{ONE}"\nu2.wav,"{TWO}"\n'),
         ("etc/txt.done.data", f'( u1 "{ONE}" )\n( u2 "{TWO}" )\n'),
         ("etc/an4_train.transcription", f"{ONE} (u1)\n{TWO} (u2)\n"),
@@ -68,6 +72,18 @@ def test_contradictory_and_unreadable_ones_are_named_and_not_used(files, message
 def test_a_list_of_any_name_is_known_by_its_values(name, content):
     result = imported(AUDIO | {name: content})
     assert result.texts == BOTH and "Left out: nothing" in result.said
+
+
+def test_lists_among_the_recordings_keep_their_splits():
+    write(AUDIO | {"text/train.txt": f"u1 {ONE}", "text/dev.txt": f"u2 {TWO}", "text/all.txt": f"u1 {ONE}\nu2 {TWO}"})
+    assert main(["c"]) == 0
+    assert [Path(f"data_manifests/{split}.wrd").read_text().strip() for split in ("train", "valid")] == BOTH
+
+
+def test_two_folders_of_texts_need_a_choice():
+    result = imported(AUDIO | {"sw/u1.txt": ONE, "fr/u1.txt": "on a creusé", "fr/u2.txt": "il a plu"})
+    assert result.status == 2 and "--audio-root" in result.said
+    assert imported({}, "--audio-root", "c", source="sw").texts == [ONE]
 
 
 def test_lists_that_are_not_transcripts_give_no_labels_and_two_that_differ_need_a_choice():

@@ -65,6 +65,14 @@ def test_rows_columns_and_files_that_give_no_clip_are_named():
     assert "gloss of metadata.csv" in result.said and "from the column text of metadata.csv" in result.said
 
 
+def test_numbers_name_recordings_without_their_zeros_and_a_count_of_rows_does_not():
+    audio = {f"00{n}.wav": 2 for n in range(3)}
+    table = f",clip,text\n0,2,{TEXTS[2]}\n1,0,{TEXTS[0]}\n2,1,{TEXTS[1]}"
+    assert imported(audio | {"metadata.csv": table}).texts == TEXTS
+    result = imported({"metadata.csv": f"noisy,clean,text\n000.wav,001.wav,{TEXTS[0]}"})
+    assert result.status == 2 and "path=noisy" in result.said
+
+
 def test_a_missing_file_is_not_replaced_by_a_namesake():
     result = imported({"bo/1.wav": 2, "list.csv": f"anna/1.wav,{TEXTS[0]}\nbo/1.wav,{TEXTS[1]}"}, source="list.csv")
     assert result.texts == TEXTS[1:2] and "anna/1.wav" in result.said

@@ -43,7 +43,9 @@ def test_lingering_lines_end_where_the_next_begins_also_in_a_table():
     assert imported({"list.csv": table}, source="list.csv").lines == PLAIN
 
 
-def test_a_cue_that_a_stream_divided_is_joined():
+def test_a_cue_that_a_stream_divided_or_that_highlights_each_word_is_joined():
+    highlighted = [(1 + n / 2, 1.5 + n / 2, A.replace(word, f"<u>{word}</u>")) for n, word in enumerate(A.split())]
+    assert cues("a.vtt", vtt(*highlighted, *PLAIN[1:])).lines == PLAIN
     assert cues("a.vtt", vtt((1, 2.5, A), (2.5, 4, A), *PLAIN[1:])).lines == PLAIN
 
 
@@ -123,6 +125,17 @@ def test_subtitles_in_two_languages_need_a_choice(files, tier):
 def test_names_and_sounds_are_not_words(prefixes, speakers):
     result = cues("a.vtt", vtt(*((a, b, x + text) for x, (a, b, text) in zip(prefixes, PLAIN, strict=True))))
     assert result.lines == PLAIN and result.speakers == speakers
+
+
+def test_a_language_that_translates_one_recording_labels_no_other():
+    translated = srt((1, 4, "o moinho"))
+    result = imported({"a.wav": 30, "a.srt": srt(*PLAIN), "a.pt.srt": translated, "b.wav": 9, "b.pt.srt": translated})
+    assert result.lines == PLAIN and "b.pt.srt" in result.said
+
+
+def test_a_colon_that_marks_length_makes_no_name():
+    texts = ["ta: ma:ni ko", "ta: wa:li so", "ni: bo:la ta:"]
+    assert cues("a.srt", srt(*((a, b, text) for (a, b, _), text in zip(PLAIN, texts, strict=True)))).texts == texts
 
 
 def test_words_before_a_colon_stay_unless_they_recur_as_a_name():

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from speechpt.audio.scan import extension
+from speechpt.errors import UserError
 from speechpt.prepare.importers.documents import Annotation, Document, Tier
 from speechpt.prepare.importers.listing import Entry, Listing, Stated
 from speechpt.prepare.importers.matching import Match
@@ -13,6 +14,7 @@ from speechpt.prepare.importers.tiers import TierChoice, are_rivals, is_asked_fo
 from speechpt.prepare.importers.transcripts import FORMATS, PLAIN, SUBTITLES
 
 BETTER = "its recording has a better transcript"
+CHOOSE_A_FOLDER = "Give the folder that has the spoken words as the source, and the recordings' with --audio-root."
 
 
 class Annotated(NamedTuple):
@@ -30,8 +32,15 @@ def list_annotations(files: list[Annotated], asked: str | None, longest: float) 
     for file in files:
         by_recording[file.match.recording].append(file)
     by_format = defaultdict(list)
-    for own in by_recording.values():
-        best = _best_files(own, asked)
+    best_files = {recording: _best_files(own, asked) for recording, own in by_recording.items()}
+    # A language that stands beside the original subtitles of one recording is a translation for the others too.
+    originals = [x for x, best in best_files.items() if best[0].document.is_subtitles and _is_original(best[0])]
+    translations = {_language(x) for recording in originals for x in by_recording[recording] if not _is_original(x)}
+    for recording, own in by_recording.items():
+        best = best_files[recording]
+        if not asked and _language(best[0]) in translations:
+            listing.left_out["its language is that of translations (--tier takes it)"] += (x.name for x in own)
+            continue
         by_format["subtitles" if best[0].document.is_subtitles else extension(best[0].name)].append(best)
         for file in own:
             if not any(file is x for x in best):
@@ -46,21 +55,27 @@ def list_annotations(files: list[Annotated], asked: str | None, longest: float) 
     return listing
 
 
+def _language(file: Annotated) -> str:
+    """Return what the name of a file of subtitles has between its recording's and its extension."""
+    return file.match.ending.rpartition(".")[0].strip("._- ") if extension(file.name) in SUBTITLES else ""
+
+
+def _is_original(file: Annotated) -> bool:
+    return not _language(file) or _language(file).endswith("-orig")  # as yt-dlp names the spoken language
+
+
 def _best_files(files: list[Annotated], asked: str | None) -> list[Annotated]:
     """Return a recording's files of the best format. The language in a name such as `a.en.srt` becomes its tier's."""
     for file in files:
-        language = file.match.ending.rpartition(".")[0].strip("._- ")
-        for tier in file.document.tiers if language and extension(file.name) in SUBTITLES else ():
-            tier.name = f"{language} {tier.name}".strip()
+        for tier in file.document.tiers:
+            tier.name = f"{_language(file)} {tier.name}".strip() if _language(file) else tier.name
 
     def rank(file: Annotated) -> tuple:
         names = [tier.name for tier in file.document.tiers if any(x.text.strip() for x in tier.annotations)]
         is_wanted = any(name and is_asked_for(name, asked) for name in names) if asked else bool(names)
-        is_subtitles = extension(file.name) in SUBTITLES
-        is_original = not is_subtitles or file.match.ending.count(".") == 1 or "-orig." in file.match.ending
-        is_translation = is_subtitles and role_of(file.match.ending, abbreviations=False) == OTHER
+        is_translation = role_of(_language(file), abbreviations=False) == OTHER
         format_rank = FORMATS.index(extension(file.name)) if extension(file.name) in FORMATS else len(FORMATS)
-        return not is_wanted, is_translation, not (is_original or asked), format_rank
+        return not is_wanted, is_translation, not (_is_original(file) or asked), format_rank
 
     best = min(map(rank, files))
     return [file for file in files if rank(file) == best]
@@ -87,6 +102,8 @@ def _without_other_versions(group: list[Annotated], choice: TierChoice, listing:
             if other.name in taken and are_rivals(one, two, least=True):
                 is_known = len(first.match.ending) not in (0, len(other.match.ending))
                 is_copy = [x[:3] for x in one.annotations] == [x[:3] for x in two.annotations]
+                if not is_copy and group[0].document.is_subtitles and first.match.ending == other.match.ending:
+                    raise UserError(f"{first.name} and {other.name} are for the same speech. {CHOOSE_A_FOLDER}")
                 for file, rival in [(other, first)] + [(first, other)] * (not is_known and not is_copy):
                     if taken.pop(file.name, None) is not None:
                         reason = "another file annotates the same speech. Keep one, or give it as the source"

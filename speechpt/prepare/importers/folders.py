@@ -7,16 +7,23 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from speechpt.audio.scan import extension, find_files
+from speechpt.audio.clips import EXTENSIONS
+from speechpt.audio.scan import Found, extension, find_files
 from speechpt.errors import UserError
-from speechpt.prepare.importers.annotations import BETTER, Annotated, list_annotations
+from speechpt.prepare.importers.annotations import BETTER, CHOOSE_A_FOLDER, Annotated, list_annotations
 from speechpt.prepare.importers.columns import Chosen
 from speechpt.prepare.importers.documents import Document
-from speechpt.prepare.importers.hub import describe_configs
-from speechpt.prepare.importers.leftovers import NO_RECORDING, UNUSABLE, account_for, is_list_like
+from speechpt.prepare.importers.found_lists import add_lists
+from speechpt.prepare.importers.leftovers import (
+    NO_RECORDING,
+    UNUSABLE,
+    insist_on_labels,
+    is_list_like,
+    name_unread_files,
+)
 from speechpt.prepare.importers.listing import Entry, Listing, without_repeats
-from speechpt.prepare.importers.lists import WORKBOOKS, is_named_as_transcripts, meanings_in, read_list
-from speechpt.prepare.importers.locating import AudioIndex, Finder, stem_of
+from speechpt.prepare.importers.lists import is_named_as_transcripts, meanings_in
+from speechpt.prepare.importers.locating import AudioIndex, Finder, recordings_in, stem_of
 from speechpt.prepare.importers.matching import Match, match_by_link, match_by_name, renamed
 from speechpt.prepare.importers.names import OTHER, SPEECH, role_of
 from speechpt.prepare.importers.tiers import is_of_words
@@ -28,6 +35,7 @@ from speechpt.util.paths import Place
 
 _USUAL_ENDING = re.compile(rf"(\.[\w-]+)*\.({'|'.join(TIMED)})|(\.normalized)?\.({'|'.join(PLAIN + TABLES)})", re.I)
 _NAMES_A_SPEAKER = re.compile(r"([0-9]+)[-_]([0-9]+)[-_][0-9]{4,}\.\w+")  # then a chapter, as in LibriSpeech and MLS
+_ANY_TRANSCRIPT = re.compile("transcript(ion)?|text|subtitles?|captions?|annotations?", re.IGNORECASE)
 _LONGEST_PLAIN = 40  # seconds. An aligner's words are worth cutting a longer recording by.
 
 
@@ -40,26 +48,23 @@ class _Plain(NamedTuple):
     rank: tuple[bool, bool]  # one beside its recording comes first, and then one in a folder of transcripts
 
 
-def list_folder(source: Path, extensions: frozenset[str], options: Options, chosen: Chosen) -> tuple[Path, Listing]:
-    """Return the root folder and its entries. `source` may also be one recording, or one file of annotations."""
-    folder = _Folder(source, extensions, options, chosen)
+def list_folder(source: Path, files: Found | None, options: Options, chosen: Chosen) -> tuple[Path, Listing]:
+    """Return the root folder and its entries. With no `files`, the source is one recording or one transcript."""
+    folder = _Folder(source, files, options, chosen)
     if not options.no_labels:
         folder.read_transcripts()
     listing = folder.listing
     labelled = {entry.path for entry in listing.entries}
-    for path in folder.audio:
-        if path in labelled:
-            continue
-        if path in folder.other_media or not labelled.isdisjoint(folder.index.formats_of(path)):
+    for path in (path for path in folder.audio if path not in labelled):
+        if labelled and not labelled.isdisjoint([folder.linked_with.get(path), *folder.index.formats_of(path)]):
             listing.left_out["it is another take or format of a labelled recording"].append(folder.name(path))
         else:
             listing.entries.append(Entry(path))
     has_librispeech_lists = any(name.endswith(".trans.txt") for name in listing.files)
     listing.entries = [x if x.speaker else _with_speaker(x, has_librispeech_lists) for x in listing.entries]
-    if unusable := listing.left_out.get(UNUSABLE):
-        say(f"Warning: {count(len(unusable), 'transcript')} cannot be used. The first: {unusable[0]}")
-    unread = list(folder.unread) if source.is_dir() or folder.is_asked else []
-    account_for(listing, folder.root, unread, folder.index, len(folder.audio), options, folder.is_asked)
+    name_unread_files(listing, folder.root, folder.unread if files or folder.is_asked else (), folder.index, options)
+    if not options.no_labels:
+        insist_on_labels(listing, len(folder.audio), options, folder.is_asked)
     root = os.path.commonpath([folder.root, *{os.path.dirname(path) for path in labelled}])
     return Path(root), without_repeats(listing) if labelled else listing
 
@@ -67,30 +72,30 @@ def list_folder(source: Path, extensions: frozenset[str], options: Options, chos
 class _Folder:
     """Finds each recording's best transcript. All paths are absolute."""
 
-    def __init__(self, source: Path, extensions: frozenset[str], options: Options, chosen: Chosen) -> None:
+    def __init__(self, source: Path, files: Found | None, options: Options, chosen: Chosen) -> None:
         self._options, self._chosen = options, chosen
         self.listing = Listing("")
-        is_transcript = not source.is_dir() and extension(source.name) in (*FORMATS, *NOT_READ)
-        self._only = str(source) if not source.is_dir() and not is_transcript else None  # a single recording
-        self.root = source if source.is_dir() else source.parent
-        if source.is_dir():
-            audio, others, self.listing.left_out = find_files(source, extensions)
-            known = audio
+        self.root = source if files else source.parent
+        self._is_source = not files and extension(source.name) in (*FORMATS, *NOT_READ)  # a transcript was named
+        self._only = None if files or self._is_source else str(source)  # a single recording was named
+        self.is_asked = self._is_source or bool(options.tier or options.text_ext)
+        if files:
+            audio, others, self.listing.left_out = files
+        elif self._is_source:
+            audio, others = [], [source.name]
         else:
-            neighbours = [name for name in sorted(os.listdir(self.root)) if not name.startswith(".")]
-            audio = [] if is_transcript else [source.name]
-            known = [name for name in neighbours if extension(name) in extensions] if is_transcript else audio
-            others = [source.name] if is_transcript else [x for x in neighbours if extension(x) in (*TIMED, *PLAIN)]
+            neighbours = sorted(name for name in os.listdir(self.root) if not name.startswith("."))
+            audio, others = [source.name], [name for name in neighbours if extension(name) in (*TIMED, *PLAIN)]
         self.audio = [os.path.join(self.root, name) for name in audio]
         self.unread = dict.fromkeys(os.path.join(self.root, name) for name in others)  # neither used nor named yet
-        paths = {os.path.join(self.root, name) for name in known}
+        known = {*self.audio, *(() if files else recordings_in(str(self.root)))}
         if options.audio_root and not self._only:
             elsewhere = absolute(options.audio_root)
-            paths.update(os.path.join(elsewhere, name) for name in find_files(elsewhere, extensions).audio)
-        self.index = AudioIndex(sorted(paths))
-        self.other_media: set[str] = set()  # what ELAN files link besides the recording that is cut
-        self.is_asked = is_transcript or bool(options.tier or options.text_ext)
-        self._is_source = is_transcript
+            known.update(
+                os.path.join(elsewhere, x) for x in find_files(elsewhere, options.extensions or EXTENSIONS).audio
+            )
+        self.index = AudioIndex(sorted(known))
+        self.linked_with: dict[str, str] = {}  # for the other recordings that an ELAN file links, the one that is cut
         self._ledger = cache(lambda folder: Ledger(Place(folder)))
 
     def name(self, path: str) -> str:
@@ -130,38 +135,47 @@ class _Folder:
             return None
         if wanted and (match := match_by_name(path, self.index, wanted)):
             return match
-        match = match_by_name(path, self.index)
+        match = match_by_name(path, self.index) or self._only_recording_beside(path)
         return match if match and (self._is_source or _USUAL_ENDING.fullmatch(match.ending)) else None
+
+    def _only_recording_beside(self, path: str) -> Match | None:
+        """Match a file such as `transcript.txt`, unless it is a list, to the only recording of its folder."""
+        stem, ending = os.path.splitext(os.path.basename(path))
+        if not _ANY_TRANSCRIPT.fullmatch(stem) or len(beside := recordings_in(os.path.dirname(path))) != 1:
+            return None
+        return None if meanings_in(Path(path), Finder(Path(path), None, self.index), ()) else Match(beside[0], ending)
 
     def _read_own_files(self, matches: dict[str, Match | None], by_model: bool) -> set[str]:
         """List what the files for single recordings say. Return the recordings that have such a file."""
         timed, plain = [], defaultdict(list)
         claimed = set()
         by_name = {match.recording for match in matches.values() if match}
+        reads_times = self.is_asked or not self._options.cuts
         for path, match in matches.items():
             kind = extension(path)
-            if not path.lower().endswith(self._options.text_ending):
-                continue
-            if kind not in PLAIN and self._options.cuts and not self.is_asked:
+            if not path.lower().endswith(self._options.text_ending) or not (reads_times or kind in PLAIN):
                 continue
             try:
                 content = read_transcript(Path(path))
                 if isinstance(content, Document) and kind == "eaf":
                     match = self._linked(path, content, match, by_name)
             except UserError as error:
-                if match or not self._only:
+                if self._only in (None, match and match.recording):
                     self._leave_out(path, UNUSABLE, str(error))
                     claimed.add(match.recording if match else "")
                 continue
-            if not match or (self._only and match.recording != self._only):
+            if not match or self._only not in (None, match.recording):
                 continue
             folders = sorted(set(self.name(path).split(os.sep)[:-1]) - set(match.recording.split(os.sep)))
             role = role_of(" ".join(folders), abbreviations=False)
-            if role == OTHER and not by_model and kind not in ("eaf", "textgrid"):
+            if self._options.path_must_contain not in match.recording:
+                self._leave_out(path, f"its recording's path lacks {self._options.path_must_contain!r}")
+            elif role == OTHER and not by_model and kind not in ("eaf", "textgrid"):
                 self._leave_out(path, "its folder is named as one of translations or notes")
             elif isinstance(content, Document):
-                timed.append(Annotated(self.name(path), content, match))
-                del self.unread[path]
+                if reads_times:
+                    timed.append(Annotated(self.name(path), content, match))
+                    del self.unread[path]
             elif content and (kind not in TABLES or self.is_asked):
                 rank = os.path.dirname(path) != os.path.dirname(match.recording), role != SPEECH
                 plain[match.recording].append(_Plain(path, content, match.ending, rank))
@@ -175,14 +189,14 @@ class _Folder:
         if match and by_name and stem_of(match.recording) != stem_of(by_name.recording):
             if match.recording in named:  # the file began as a copy of that recording's
                 match = renamed(path, document.media, by_name)
-            chosen, other = os.path.basename(match.recording), "another recording"
-            say(f"Warning: the name and the link of {self.name(path)} disagree. Taking {chosen}, and not {other}.")
+            taken = self.name(match.recording)
+            say(f"Warning: the name and the link of {self.name(path)} lead to two recordings. Taking {taken}.")
         elif not match and not self._only:
             links = [os.path.basename(link.paths[0]) for link in document.media if link.paths]
             self._leave_out(path, NO_RECORDING, f"{path} (which links {' and '.join(links) or 'nothing'})")
-        for link in document.media if match else ():
-            targets = (os.path.normpath(os.path.join(os.path.dirname(path), x)) for x in link.paths)
-            self.other_media.update(x for x in map(self.index.at, targets) if x and match and x != match.recording)
+        for target in (os.path.join(os.path.dirname(path), x) for link in document.media for x in link.paths):
+            if match and (other := self.index.at(os.path.normpath(target))):
+                self.linked_with[other] = match.recording
         return match
 
     def _list(self, timed: list[Annotated], plain: dict[str, list[_Plain]], by_model: bool) -> None:
@@ -203,6 +217,8 @@ class _Folder:
             best = [] if recording in cut else [x for x in texts if x.rank == min(y.rank for y in texts)]
             if len({tuple(x.text.split()) for x in best}) > 1:
                 problem = f"{recording} has different transcripts in {' and '.join(x.path for x in best)}"
+                if len({os.path.dirname(x.path) for x in best}) > 1:
+                    raise UserError(f"{problem}. {CHOOSE_A_FOLDER}")
                 self._leave_out(best[0].path, UNUSABLE, f"{problem}. Keep one of them, or choose with --text-ext.")
             elif best:
                 part.entries.append(Entry(recording, text=best[0].text, source=f"{best[0].ending} files"))
@@ -216,53 +232,13 @@ class _Folder:
     def _read_lists(self) -> None:
         """Read the files that have a line for each clip. Those that are named as transcripts come first."""
         paths = [path for path in self.unread if is_list_like(path) and role_of(os.path.basename(path)) != OTHER]
-        named = [x for x in paths if is_named_as_transcripts(Path(x))]
-        found = []
-        for group in (named, [] if self._only else sorted(set(paths) - set(named))):
-            known = {entry.path: entry for entry in self.listing.entries}
-            if group is not named and known.keys() >= set(self.audio):
-                break
-            texts: dict[tuple, tuple[str, str]] = {}
-            for path in group:
-                for entry in self._read_list(path):
-                    found.append(self.name(path))
-                    first, text = texts.setdefault(entry[:4], (path, _letters(entry.text)))
-                    if first != path and text != _letters(entry.text):
-                        raise UserError(
-                            f"{first} and {path} have different transcripts of {self.name(entry.path)}. Give the one "
-                            "that has the spoken words as the source."
-                        )
-                    other = known.get(entry.path)
-                    if other is None or (group is named and other.start is None and text != _letters(other.text)):
-                        self.listing.entries.append(entry)  # two that differ are both left out later
-                    elif other.start is not None or text != _letters(other.text):
-                        self.listing.left_out[BETTER].append(f"{self.name(entry.path)} in {self.name(path)}")
-        if configs := describe_configs({name for name in found if re.search("(?i)/(train|test)[^/]*/metadata", name)}):
-            say(f"Warning: {self.root} {configs}")
-
-    def _read_list(self, path: str) -> list[Entry]:
-        """Return the labelled entries of a file that lists this folder's recordings."""
-        finder = Finder(Path(path), None, self.index)
-        is_workbook = extension(path) in WORKBOOKS
-        if not is_workbook and "text" not in meanings_in(Path(path), finder, self._chosen):
-            return []
-        try:
-            part = read_list(Path(path), finder, self._chosen)
-        except UserError as error:
-            if not is_workbook and not self._only and "that is not in" not in str(error):
-                self._leave_out(path, UNUSABLE, str(error))
-                self.listing.has_unread_list = True
-            return []
-        entries = [x for x in part.entries if x.text and (not self._only or x.path == self._only)]
-        if entries:
-            del self.unread[path]
-            part.entries = []
-            self.listing.extend(part)
-        return entries
-
-
-def _letters(text: str | None) -> str:
-    return re.sub(r"[\W_]", "", (text or "").casefold())
+        named = {path for path in paths if is_named_as_transcripts(Path(path))}
+        listing = self.listing
+        add_lists(listing, self.root, sorted(named), self.index, self._chosen, agree=True)
+        if not (self._only or self._options.cuts or {entry.path for entry in listing.entries} >= set(self.audio)):
+            add_lists(listing, self.root, sorted(set(paths) - named), self.index, self._chosen, agree=False)
+        listing.entries = [entry for entry in listing.entries if self._only in (None, entry.path)]
+        self.unread = {path: None for path in self.unread if path not in listing.files}
 
 
 def _is_alignment(document: Document) -> bool:

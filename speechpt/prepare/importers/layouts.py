@@ -52,14 +52,14 @@ def list_header(lines: Sequence[str], finder: Finder, chosen: Chosen = ()) -> He
 
 def _by_values(lines: Sequence[str], finder: Finder, header: Header | None) -> Header | None:
     top = [line[:HEADER_WIDTH] for line in lines[: 4 * HEADER_LINES]]
-    tables = {x: [split_line(line, x) for line in top] for x in (*SEPARATORS, " ") if any(x in line for line in top)}
+    tables = {x: [split_line(line, x) for line in top] for x in (*SEPARATORS, " ") if x == " " or x in "".join(top)}
     cells = {
         (separator, n): [row[n] if n < len(row) and len(row) > 1 else "" for row in rows]
         for separator, rows in tables.items()
         for n in range(1 if separator == " " else min(max(map(len, rows)), _MOST_COLUMNS))
     }
-    if (best := finder.best(list(cells.values()))) is not None:
-        separator, column = list(cells)[best]
+    if best := finder.best(list(cells.values())):
+        separator, column = list(cells)[best[0]]
         found = finder.found(cells[separator, column])
     elif place := next((x for x, own in cells.items() if 2 * sum(map(_is_audio, own)) > sum(map(bool, own))), None):
         (separator, column), found = place, set(filter(_is_audio, cells[place]))  # so that the error says what is lost

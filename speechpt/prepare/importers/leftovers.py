@@ -4,11 +4,13 @@ import os
 import re
 import shlex
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from speechpt.audio.clips import EXTENSIONS, VIDEO_EXTENSIONS
-from speechpt.audio.scan import LeftOut, extension
+from speechpt.audio.scan import Found, LeftOut, extension
 from speechpt.errors import UserError
 from speechpt.prepare.importers.documents import Document
 from speechpt.prepare.importers.hub import POINTER, is_pointer
@@ -19,13 +21,15 @@ from speechpt.prepare.importers.matching import match_by_name
 from speechpt.prepare.importers.names import OTHER, role_of
 from speechpt.prepare.importers.transcripts import NOT_READ, PLAIN, TIMED, read_transcript
 from speechpt.prepare.options import Options
-from speechpt.util.console import say, some
+from speechpt.util.console import count, say, some
 
 OTHER_EXTENSION = "it has another extension than --ext names"
 UNUSABLE = "its transcript or its annotations cannot be used"
-NO_RECORDING = "it looks like a transcript, but no one recording has its name. Rename it, or give --audio-root"
+UNUSABLE_LIST = "it lists transcripts, and cannot be read as it is"
+_PASSED_OVER = "it looks like a transcript"
+NO_RECORDING = f"{_PASSED_OVER}, but no one recording has its name. Rename it, or give --audio-root"
 LIST_EXTENSIONS = ("csv", "tsv", "psv", "tab", "txt", "json", "jsonl", "ndjson", "manifest")
-_TABLE = "it is not known to list transcripts. If it does, give it as the source"
+_TABLE = "it is not known to list these recordings' transcripts. If it does, give it as the source, with --columns"
 _ARCHIVES = ("tar", "tgz", "zip", "gz", "bz2", "xz", "7z", "rar")
 _LARGEST_TRANSCRIPT = 10_000_000  # bytes
 
@@ -49,68 +53,75 @@ def reason_for(path: str, otherwise: str = "it is neither a recording nor a tran
     return "it is a data set of its own. Give it as the source" if kind in ("parquet", "arrow") else otherwise
 
 
-def account_for(
-    listing: Listing,
-    root: Path,
-    unread: list[str],
-    index: AudioIndex,
-    recordings: int,
-    options: Options,
-    is_asked: bool,
-) -> None:
-    """Name the files that were not read. Stop, rather than write no labels, if the recordings seem to have some."""
+def name_unread_files(listing: Listing, root: Path, unread: Iterable[str], index: AudioIndex, options: Options) -> None:
+    """Name the files of a plain folder that were neither read nor named."""
     by_ending: dict[str, list[str]] = defaultdict(list)
     reasons: LeftOut = defaultdict(list)
     for path in unread:
         kind, name = extension(path), os.path.basename(path)
-        match = None if kind in EXTENSIONS or options.no_labels else match_by_name(path, index)
+        match = None if kind in EXTENSIONS else match_by_name(path, index)
         if options.no_labels and kind in (*TIMED, *PLAIN):
             reasons["--no-labels reads no transcript"].append(path)
-        elif match and kind in NOT_READ:
-            reasons[f"it looks like a transcript, in a format that is not read: {NOT_READ[kind]}"].append(path)
-        elif options.cuts and kind in TIMED and not is_asked:
+        elif kind in NOT_READ and (match or not kind.startswith(("doc", "odt", "rtf"))):
+            reasons[f"{_PASSED_OVER}, in a format that is not read ({NOT_READ[kind]})"].append(path)
+        elif options.cuts and kind in TIMED and not options.tier:
             reasons["all the speech is cut, unlabelled, unless --tier names annotations"].append(path)
         elif match:
             by_ending[match.ending].append(path)
         elif kind in (*TIMED, "lab") or (options.text_ending and name.lower().endswith(options.text_ending)):
             reasons[NO_RECORDING].append(path)
-        elif kind in (*LIST_EXTENSIONS, *WORKBOOKS, "xls", "ods") and not re.match("(?i)readme|licen[cs]e", name):
-            is_text = kind == "txt" and role_of(name) != OTHER and "\n" not in _first_words(path)
-            reasons[reason_for(path, NO_RECORDING if is_text else _TABLE)].append(path)
+        elif (is_list_like(path) or kind in ("xls", "ods")) and not re.match("(?i)readme|licen[cs]e|copying", name):
+            words = _first_words(path) if kind == "txt" and role_of(name) != OTHER else ""
+            reasons[reason_for(path, NO_RECORDING if words and "\n" not in words else _TABLE)].append(path)
         else:
             reasons[reason_for(path)].append(path)
     for ending, paths in sorted(by_ending.items()):
-        words = (
-            next(filter(None, map(_first_words, paths[:3])), "")
-            if role_of(ending, abbreviations=False) != OTHER
-            else ""
-        )
-        advice = (
-            f"it looks like a transcript ({words[:40]!r}), which --text-ext {shlex.quote(ending.lstrip('.'))} reads"
-        )
+        samples = paths[:3] if role_of(ending, abbreviations=False) != OTHER else []
+        words, option = next(filter(None, map(_first_words, samples)), ""), shlex.quote(ending.lstrip("."))
+        advice = f"{_PASSED_OVER} ({words[:40]!r}), which --text-ext {option} reads"
         for path in paths:
             reasons[advice if words else reason_for(path)].append(path)
     for reason, paths in reasons.items():
         listing.left_out[reason] += (path.removeprefix(os.path.join(root, "")) for path in paths)
-    if not options.no_labels and not any(entry.text for entry in listing.entries):
-        _refuse_to_end_unlabelled(listing, recordings, options, is_asked)
 
 
-def _refuse_to_end_unlabelled(listing: Listing, recordings: int, options: Options, is_asked: bool) -> None:
+def name_unlisted_files(listing: Listing, source: Path, files: Found, must_contain: str) -> None:
+    """Name the files of a folder that its lists do not lead to."""
+    real = cache(os.path.realpath)
+    named = (name for names in listing.left_out.values() for name in names if os.path.isabs(name))
+    used = {(real(x), y) for x, y in map(os.path.split, (*listing.files, *(x.path for x in listing.entries), *named))}
+    listing.left_out |= files.left_out
+    for name in (*files.audio, *files.others):
+        folder, file = os.path.split(path := os.path.join(source, name))
+        if (real(folder), file) in used:
+            continue
+        if extension(name) in EXTENSIONS:
+            reason = "no list of the corpus names it. To take all recordings, give their own folder"
+        elif must_contain not in path and extension(name) in ("parquet", "arrow"):
+            reason = f"its path lacks {must_contain!r}"
+        else:
+            reason = reason_for(path, f"the source is read as {listing.kind}, which does not use it")
+        listing.left_out[reason].append(name)
+
+
+def insist_on_labels(listing: Listing, recordings: int, options: Options, is_asked: bool) -> None:
+    """Stop, rather than write no labels, if a tenth of the recordings seem to have a transcript. Otherwise warn."""
     left_out = listing.left_out
-    passed_over = {
-        x: names for x, names in left_out.items() if x.startswith("it looks like a transcript") or x == UNUSABLE
-    }
-    files = sum(map(len, passed_over.values())) - sum(
-        x.lower().endswith(".txt") for x in left_out.get(NO_RECORDING, ())
-    )
-    if is_asked or (recordings and not options.cuts and (listing.has_unread_list or 10 * files >= recordings)):
-        lines = [f"\n  {some(names, 3)}: {reason}" for reason, names in (passed_over or left_out).items()]
+    unusable = left_out.get(UNUSABLE, []) + left_out.get(UNUSABLE_LIST, [])
+    unread = {x: y for x, y in left_out.items() if x.startswith(_PASSED_OVER) or x in (UNUSABLE, UNUSABLE_LIST)}
+    is_labelled = any(entry.text for entry in listing.entries)
+    stray = sum(name.lower().endswith(".txt") for name in left_out.get(NO_RECORDING, ()))  # notes, if there are few
+    files = sum(map(len, unread.values())) - (stray if stray < max(2, recordings / 2) else 0)
+    are_many = bool(recordings) and not options.cuts and (UNUSABLE_LIST in unread or 10 * files >= recordings)
+    if not is_labelled and (is_asked or are_many):
+        lines = [f"\nLeft out because {reason}: {some(names, 3)}" for reason, names in (unread or left_out).items()]
         asked = f" with --text-ext {options.text_ext}" if options.text_ext else " for --tier" if options.tier else ""
         advice = "--no-labels lists the recordings alone."
         raise UserError(f"no transcript in {options.source} was read{asked}. {advice}{''.join(lines)}")
-    if recordings and not options.cuts and (names := next(iter(passed_over.values()), left_out.get(_TABLE))):
-        say(f"No transcript was read, so this writes no labels. The summary says what would read {names[0]}.")
+    if unusable:
+        say(f"Warning: {count(len(unusable), 'transcript')} cannot be used. The first: {unusable[0]}")
+    elif not is_labelled and not options.cuts and (names := left_out.get(_TABLE) or next(iter(unread.values()), [])):
+        say(f"No transcript was read, so this writes no labels. The summary says how to read {some(names, 3)}.")
 
 
 def _first_words(path: str) -> str:
@@ -122,9 +133,6 @@ def _first_words(path: str) -> str:
             if isinstance(content, Document):
                 return next((x.text for tier in content.tiers for x in tier.filled), "")
             text = content[:1000]
-    signs = len(re.findall(r"[\d={}<>/\\_\x00-\x08]", text))
-    return (
-        text
-        if re.search(r"[^\W\d_]{2}", text) and 5 * signs < len(text) and not re.match(r"\w+: .*\n\w+: ", text)
-        else ""
-    )
+    is_mostly_letters = 5 * len(re.findall(r"[\d={}<>/\\_\x00-\x08]", text)) < len(text)
+    has_words = re.search(r"[^\W\d_]{2}", text) and not re.match(r"[a-z_]+: .*\n[a-z_]+: ", text)
+    return text if is_mostly_letters and has_words else ""

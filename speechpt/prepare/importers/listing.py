@@ -48,7 +48,6 @@ class Listing:
     from_table: bool = False  # so `--columns` can change what it means
     packed: bool = False  # its paths name members of shards
     files: set[str] = field(default_factory=set)  # the lists that were read
-    has_unread_list: bool = False  # one that has transcripts could not be read
     other_speech: list[Entry] = field(default_factory=list)  # it gives no clip, but may be heard in one
 
     def extend(self, part: "Listing", split: str | None = None) -> None:

@@ -58,7 +58,7 @@ def meanings_in(path: Path, finder: Finder, chosen: Chosen) -> set[str]:
     if "text" in named and names_files(cells.get(UNUSED + header.names[named["text"]], [])):
         return set()
     at = finder.best(list(cells.values()))
-    paths = [] if at is None else cells.pop(list(cells)[at])
+    paths = cells.pop(list(cells)[at[0]]) if at else []
     is_sure = is_named_as_transcripts(path) or ("path" in named and len(named) > 1)
     if not is_sure and 2 * len(finder.found(paths)) <= len(set(paths)):
         return set()

@@ -1,10 +1,11 @@
 """Find the recording that a list, a transcript's name or a link stands for."""
 
+import itertools
 import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ from speechpt.util.console import say
 MEDIA = EXTENSIONS | VIDEO_EXTENSIONS
 _VIDEO = VIDEO_EXTENSIONS | {"mp4", "mov", "mkv", "webm"}
 _SAMPLE = 50  # how many of a list's files to look for
-_NAMESAKES = 100  # with more recordings of one name, only their own folder's name tells them apart
+_OPTIONAL = re.compile(r"^0+(?=\d+$)|_mic\d$")  # a spreadsheet drops leading zeros, and VCTK's texts the microphone
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
@@ -40,45 +41,45 @@ class AudioIndex:
     """Finds recordings by their names, in any case and format. All paths are absolute."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._by_folder: dict[tuple[str, str], list[str]] = defaultdict(list)  # by its last name, and the stem
+        self._by_stem: dict[str, dict[str, list[str]]] = defaultdict(dict)  # and then by folder
         folders = set()
         for path in paths:
             folders.add(folder := os.path.dirname(path))
-            self._by_stem[stem := stem_of(path)].append(path)
-            self._by_folder[os.path.basename(folder), stem].append(path)
-        self._folder_names = {name for folder in folders for name in folder.split(os.sep)}
+            for name in {stem := stem_of(path), _OPTIONAL.sub("", stem)}:
+                self._by_stem[name].setdefault(folder, []).append(path)
+        self._folders_through: dict[str, list[str]] = defaultdict(list)  # by each name in their path
+        for folder in folders:
+            for name in folder.split(os.sep):
+                self._folders_through[name].append(folder)
+
+    def _namesakes(self, path: str) -> dict[str, list[str]]:
+        return self._by_stem.get(stem_of(path)) or self._by_stem.get(_folded(os.path.basename(path)), {})
 
     def formats_of(self, path: str) -> list[str]:
         """Return the recordings of this name in this folder."""
-        folder = os.path.dirname(path)
-        return [
-            x
-            for x in self._by_folder.get((os.path.basename(folder), stem_of(path)), ())
-            if os.path.dirname(x) == folder
-        ]
+        return self._namesakes(path).get(os.path.dirname(path), [])
 
     def at(self, path: str) -> str | None:
         """Return the recording at this path, or else that of the same name there: a WAV first, and a video last."""
-        found = self.formats_of(path)
-        return min(
-            found,
-            key=lambda x: (x != path, not x.startswith(path), extension(x) != "wav", extension(x) in _VIDEO, x),
-            default=None,
-        )
+
+        def rank(x: str) -> tuple:
+            return x != path, not x.startswith(f"{path}."), extension(x) != "wav", extension(x) in _VIDEO, x
+
+        return min(self.formats_of(path), key=rank, default=None)
 
     def near(self, path: str) -> str | None:
-        """Return the one recording of this name, in any folder, that shares the most folders' names with the path.
+        """Return the recording of this name in another folder, if just one fits the names of the path's folders.
 
         A path through `anna/` never finds `bo/1.wav` if `anna` is the name of a folder of recordings too.
         """
+        if not (namesakes := self._namesakes(path)):
+            return None
         folder, name = os.path.split(path)
-        namesakes = self._by_stem.get(stem_of(name), [])
-        if len(namesakes) > _NAMESAKES:
-            namesakes = self._by_folder.get((os.path.basename(folder), stem_of(name)), [])[:_NAMESAKES]
-        needed = self._folder_names.intersection(folder.split(os.sep)) if namesakes else set()
-        places = {place for x in namesakes if needed <= set((place := os.path.dirname(x)).split(os.sep))}
-        return self.at(os.path.join(places.pop(), name)) if len(places) == 1 else None
+        needed = self._folders_through.keys() & set(folder.split(os.sep))
+        places: list[Collection[str]] = [namesakes, *(self._folders_through[x] for x in needed)]
+        fitting = (x for x in min(places, key=len) if x in namesakes and needed <= set(x.split(os.sep)))
+        found = list(itertools.islice(fitting, 2))
+        return self.at(os.path.join(found[0], name)) if len(found) == 1 else None
 
     def find(self, path: str) -> str | None:
         return self.at(path) or self.near(path)
@@ -92,15 +93,19 @@ class Finder:
         self._base = audio_root or source.parent
         self._folders: dict[str, AudioIndex] = {}
 
-    def best(self, columns: Sequence[Sequence[str]]) -> int | None:
-        """Return the index of the column that names the most recordings, if any names one."""
+    def best(self, columns: Sequence[Sequence[str]]) -> list[int]:
+        """Return the indices of the columns that name the most recordings. Several name different ones."""
         samples = [_sample([_as_posix(cell) for cell in cells if 0 < len(cell) < 1000]) for cells in columns]
         for find in (self._in_one_folder, self._anywhere):
-            found = [find(names) for names in samples]
-            scores = [(len(set(x.values())), any(extension(name) in MEDIA for name in x)) for x in found]
-            if any(found):
-                return scores.index(max(scores))
-        return None
+            if not any(found := [find(names) for names in samples]):
+                continue
+            scores = [
+                (len(set(paths.values())), any(extension(name) in MEDIA for name in paths), not _counts_rows(cells))
+                for paths, cells in zip(found, columns, strict=True)
+            ]
+            ties = {tuple(found[n].values()): n for n in reversed(range(len(found))) if scores[n] == max(scores)}
+            return sorted(ties.values())
+        return []
 
     def found(self, cells: Sequence[str]) -> set[str]:
         """Return those of the cells that name a recording."""
@@ -197,6 +202,11 @@ def recordings_in(folder: str) -> list[str]:
     with suppress(OSError, ValueError):
         return [os.path.join(folder, name) for name in os.listdir(folder) if extension(name) in EXTENSIONS]
     return []
+
+
+def _counts_rows(cells: Sequence[str]) -> bool:
+    numbers = list(filter(str.isdecimal, cells))
+    return any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1)) and bool(numbers)
 
 
 def _as_posix(name: str) -> str:

@@ -14,7 +14,8 @@ _WORDS = {
         msa morph\w* mb lemma\w* gest\w* gaze actions? noises? events? tones? phones? phonemes? phon syll\w* kan
         signs? karaoke readme licen[cs]e speakers hyp hypothes[ie]s pred predict\w* errors report results?""",
     LANGUAGE: """english eng en french francais fra fre fr spanish espanol castellano spa es portugues portuguese por pt
-        german deutsch deu russian rus ru indonesian indonesia chinese mandarin zh arabic dutch pisin bislama""",
+        german deutsch deu russian rus ru indonesian indonesia chinese mandarin zh arabic dutch pisin bislama
+        caption""",
     SPEECH: r"""trans[ck]ri\w* trascri\w* trs tx txt te?xte?s? texto orth?\w* utt utts utterances? speech spch spoken
         sentences? phrases? words? wrd interviewe[er] (speaker|spk|participant)(\d+|[a-z]) \w*(转写|書き起こし)\w*""",
 }
@@ -23,7 +24,7 @@ _ROLES = {role: re.compile(unicodedata.normalize("NFKD", "|".join(words.split())
 
 @lru_cache(maxsize=4096)
 def role_of(name: str, abbreviations: bool = True) -> str | None:
-    """Return SPEECH, OTHER, LANGUAGE for one that translations are often in, or None if the name does not say.
+    """Return SPEECH, OTHER, LANGUAGE for what is often a translation, or None if the name does not say.
 
     Without `abbreviations`, a short word such as `mb` or `id` is taken for a language's code.
     """

@@ -22,6 +22,7 @@ _PREFIX = re.compile(r"^[-\u2013*> \t]*([^:\uff1a\n]{1,60}?) ?(?::\s+|\uff1a\s*|
 _ASIDE = re.compile(
     r"(?<![a-z])[(\uff08\uff3b\u3014\[]([^()\uff08\uff09\[\]]{1,200}?)[)\uff09\uff3d\u3015\]]|^\*(.+)\*$"
 )
+_LENGTH_MARK = re.compile(r"[^\W\d_\u3040-\u9fff]:[^\W\d_]")
 _LONGEST_TAG = 40
 
 
@@ -87,8 +88,18 @@ def _without_names(entries: list[Entry], raw: bool, removed: Counter[str]) -> li
         if entries[n].is_cue or "\n" in texts[n]:
             by_recording[entries[n].path].append(n)
     times = Counter(prefix for n, found in prefixes.items() if entries[n].is_cue for prefix in found)
-    recurring = _names(f"{x}: {n}" for x in times if times[x] > 1 and not x.rpartition(" ")[2].islower() for n in "ab")
-    in_corpus = _names(texts.values()) if 2 * len(prefixes) > len(texts) else set()
+    # Where a colon marks a long vowel, any first word may end in one.
+    marks_length = 5 * sum(len(_LENGTH_MARK.findall(text)) for text in texts.values()) > len(prefixes) + 4
+
+    def find_names(lines: Iterable[str]) -> set[str]:
+        found: Counter[str] = Counter()
+        without_speaker_tags(list(lines), found, colon_is_letter=marks_length)
+        return {_bare(name[:-1]) for name in found}
+
+    recurring = find_names(
+        f"{x}: {n}" for x in times if times[x] > 1 and not x.rpartition(" ")[2].islower() for n in "ab"
+    )
+    in_corpus = find_names(texts.values()) if 2 * len(prefixes) > len(texts) else set()
     entries = list(entries)
 
     def take(n: int, names: set[str] | None, remove: bool) -> None:
@@ -105,17 +116,15 @@ def _without_names(entries: list[Entry], raw: bool, removed: Counter[str]) -> li
         take(n, in_corpus, remove=False)
     for own in by_recording.values():
         firsts = [match[1] for n in own if (match := _PREFIX.match(texts[n]))]
-        names_every_cue = len(firsts) >= 0.9 * len(own) and len(set(firsts)) < len(firsts)  # as people typed them
-        names = recurring | _names(line for n in own for line in texts[n].split("\n")) | _names(texts[n] for n in own)
+        names_every_cue = len(firsts) >= 0.9 * len(own) and len(set(firsts)) < len(firsts) and not marks_length
+        names = (
+            recurring
+            | find_names(line for n in own for line in texts[n].split("\n"))
+            | find_names(texts[n] for n in own)
+        )
         for n in filter(prefixes.__contains__, own):
             take(n, None if names_every_cue and entries[n].is_cue else names, remove=True)
     return entries
-
-
-def _names(lines: Iterable[str]) -> set[str]:
-    found: Counter[str] = Counter()
-    without_speaker_tags(list(lines), found)
-    return {_bare(name[:-1]) for name in found}
 
 
 def _bare(prefix: str) -> str:

@@ -129,7 +129,7 @@ def _without_carried_text(cues: list[Annotation]) -> list[Annotation]:
     """In captions that roll up or grow, keep only what each cue adds."""
     shown = [n for n, cue in enumerate(cues) if cue.text]
     carried = {n: size for m, n in itertools.pairwise(shown) if (size := repeated_start(cues[m].text, cues[n].text))}
-    rolls = any(size < len(cues[n].text) or cues[n].end - cues[n].start < _TOUCHING for n, size in carried.items())
+    rolls = any(size < len(cues[n].text) for n, size in carried.items())
     if rolls and 3 * len(carried) >= len(shown):
         for n, size in carried.items():
             rest = cues[n].text[size:].strip()
@@ -138,11 +138,12 @@ def _without_carried_text(cues: list[Annotation]) -> list[Annotation]:
 
 
 def _joined_if_divided(cues: list[Annotation]) -> Iterator[Annotation]:
-    """Join the pieces of a cue that was divided, as streams do where their segments end."""
+    """Join the pieces of a cue that was divided, where a stream's segment ends or to highlight each word."""
     for _, same in itertools.groupby(cues, lambda cue: (cue.text, cue.speaker, cue.fault)):
         first, *rest = run = list(same)
         touching = all(abs(b.start - a.end) <= _TOUCHING for a, b in itertools.pairwise(run))
-        if len(run) == 2 and touching and not first.fault and run[-1].end - first.start <= _LONGEST_CUE:
+        seconds = run[-1].end - first.start
+        if touching and not first.fault and (seconds < len(run) or (len(run) == 2 and seconds <= _LONGEST_CUE)):
             run = [first._replace(end=run[-1].end), *(cue._replace(fault=CARRIED_OVER) for cue in rest)]
         yield from run
 

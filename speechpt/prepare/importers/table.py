@@ -59,7 +59,7 @@ def numbered_header(lines: Sequence[str]) -> Header:
 def split_line(line: str, separator: str) -> list[str]:
     """A space as the separator divides an id from the rest of the line."""
     if separator == " ":
-        return re.split(r":?\s+", line.strip(), maxsplit=1)
+        return re.split(r"(?<=\w\w)[:=]\s*|\s+", line.strip(), maxsplit=1)
     return [cell.strip() for cell in _unquote([line], separator) or line.split(separator)]
 
 

@@ -57,7 +57,9 @@ class TierChoice:
     def why_not(self, tier: Tier) -> str:
         if self._asked:
             return "--tier does not name the tier"
-        if self._roles[tier.name] == OTHER or tier.name in self._names:
+        if tier.name in self._names:
+            return "the tier divides another into words (--tier takes it)"
+        if self._roles[tier.name] == OTHER:
             return "the tier holds translations, analysis or notes (--tier takes it)"
         return "the tier is not known to hold the spoken words (--tier takes it)"
 
@@ -81,6 +83,9 @@ class TierChoice:
         # What depends on a transcript is its translation or analysis, also where that transcript is still empty.
         parents = {name for name in possible if self._roles[name] is None}
         possible = {name for name in possible if not any(tier.parent in parents for tier in self._by_name[name])}
+        for child, parent in {(x, tier.parent) for x in named & self._filled for tier in self._by_name[x]}:
+            if parent in parents and _shared_words(self._by_name[child], self._by_name[parent]) < 0.3:
+                raise self.ask(f"{child} and its parent {parent} could both be the transcript")
         if named:  # and the tiers that stand in for those in other files, if they are in the same language
             for names in ({tier.name for tier in document.tiers} for document in self._documents.values()):
                 possible -= names if names & named else set()
@@ -161,7 +166,9 @@ def is_of_words(tier: Tier) -> bool:
     """Return whether a tier has an annotation for each word, which is too short a clip."""
     if len(sample := _spoken(tier)) < 2 or _median_words(sample) > 1:
         return False
-    return len({x[:2] for x in sample}) < len(sample) or statistics.median(x.end - x.start for x in sample) < 1
+    follow_closely = statistics.median(b.start - a.end for a, b in itertools.pairwise(sample)) < 0.1
+    seconds = statistics.median(x.end - x.start for x in sample)
+    return len({x[:2] for x in sample}) < len(sample) or seconds < (1.5 if follow_closely else 1)
 
 
 def _shared_words(tiers: Sequence[Tier], others: Sequence[Tier]) -> float:
@@ -209,7 +216,8 @@ def utterances(tier: Tier, document: Document, longest: float) -> Iterator[Annot
         yield from whole
         return
     parent = next((x for x in document.tiers if x.name == tier.parent and tier.parent), Tier(""))
-    parents = sorted(x[:2] for x in parent.annotations if not x.fault) if not is_of_words(parent) else []
+    has_utterances = not is_of_words(parent) or _are_numbers(_spoken(parent))
+    parents = sorted(x[:2] for x in parent.annotations if has_utterances and not x.fault)
     runs: list[list[Annotation]] = [[]]
     for word in whole:
         if word.fault or not has_words(word.text):

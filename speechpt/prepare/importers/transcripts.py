@@ -30,6 +30,10 @@ NOT_READ |= dict.fromkeys(("stm", "ctm", "mlf"), "convert it to a table of path,
 NOT_READ |= dict.fromkeys(("doc", "docx", "odt", "rtf"), "save it as .txt")
 
 _TWO_TIMES = re.compile(r"(\d+(?:[.,]\d+)?)\s+(\d+(?:[.,]\d+)?)(?:\s+(.*))?")
+_CLOCK = r"\(?\d+:\d\d(?::\d\d)?\)?"
+_STAMP = re.compile(
+    rf"^(?:(?:[A-Z]\S*\s+(?:\d+\s+)?){{1,4}}{_CLOCK}:?$|{_CLOCK}(?:\s+|$))"
+)  # `Anna Li  0:05`, or `0:05`
 _TIME_CELL = re.compile(r"(?:\d+:){1,2}\d\d[.,]\d+|\d+[.,]\d+")
 
 
@@ -47,6 +51,8 @@ def read_transcript(path: Path) -> Document | str:
         return _from_json(path, text)
     if re.match(r"\s*(<\?xml|<!DOCTYPE|<html|\{\\rtf)", text, re.IGNORECASE):
         raise UserError(f"{path} is XML, HTML or RTF. Save it as plain text, or as .eaf or .srt to keep its times.")
+    if re.match(r'\s*(File type ?= ?"ooTextFile|"Praat chronological)', text):
+        return read_textgrid(path)
     if kind in ("ass", "ssa"):
         return read_ass(lines)
     if kind in SUBTITLES or has_cues(lines):
@@ -133,7 +139,7 @@ def _timed_row(cells: list[str]) -> dict[str, str]:
 
 
 def _untimed(lines: Sequence[str]) -> str:
-    """Return the text, without the counts of samples or of 100 ns that TIMIT and HTK put before it."""
+    """Return the text, without the counts of samples or of 100 ns that TIMIT and HTK put before it, or time stamps."""
     lines = [line.strip() for line in lines if line.strip()]
     timed = [match for line in lines if (match := _TWO_TIMES.fullmatch(line))]
     if timed and len(timed) == len(lines):
@@ -142,4 +148,6 @@ def _untimed(lines: Sequence[str]) -> str:
         if first < last and (in_seconds or last >= (1000 if first == 0 else 10_000)):  # and not spoken numbers
             labels = (re.sub(r"\s-\d+\.\d+$", "", match[3] or "") for match in timed)  # HTK adds a log likelihood
             return " ".join(label.strip() for label in labels if not is_pause(label))
-    return "\n".join(lines)
+    if sum(bool(_STAMP.match(line)) for line in lines) >= max(2, len(lines) / 4):
+        lines = [_STAMP.sub("", line) for line in lines]
+    return "\n".join(filter(None, lines))

@@ -52,11 +52,15 @@ def title(key: str) -> str:
 
 
 def _path_column(path: Path | str, cells: Columns, finder: Finder) -> str:
-    if "path" in cells and finder.best([cells["path"]]) is not None:
+    if "path" in cells and finder.best([cells["path"]]):
         return "path"
     keys = sorted((key for key in cells if key == "recording" or key.startswith(UNUSED)), key="recording".__ne__)
-    if (best := finder.best([cells[key] for key in keys])) is not None:
-        return keys[best]
+    best = [keys[n] for n in finder.best([cells[key] for key in keys])]
+    if len(best) > 1:
+        one, other = map(title, best[:2])
+        raise UserError(f"{path}: the columns {one} and {other} both name recordings. Add --columns 'path={one}'.")
+    if best:
+        return best[0]
     likely = ["path", *(key for key in keys if any(map(mentions_audio, cells[key]))), "recording"]
     if key := next((key for key in likely if key in cells), None):
         return key
@@ -115,7 +119,7 @@ def _text_column(path: Path | str, cells: Columns, named: str | None) -> str | N
             if _repeats(cells[keys[0]]) and title(keys[0]).isdecimal():
                 raise _ask(path, "repeats a few single words, which could be the transcripts or names", keys[:1], cells)
         if len(keys) == 1 and role_of(title(keys[0])) == LANGUAGE:
-            raise _ask(path, "could be the transcript or a translation", keys, cells)
+            raise _ask(path, "could be the transcript, a translation or a description", keys, cells)
     if others := [key for key in keys[1:] if not are_one_text(cells[keys[0]], cells[key])]:
         raise _ask(
             path, "could each be the transcript, and they differ", [x for x in cells if x in (keys[0], *others)], cells
@@ -147,7 +151,7 @@ def _speaker_column(cells: Columns, width: int) -> dict[str, str]:
     short = [key for key, own in cells.items() if any(own) and max(map(len, own)) < 40 and role_of(title(key)) != OTHER]
     keys = [key for key in short if not all(map(_NO_SPEAKER.fullmatch, filter(None, cells[key])))]
     is_third = width == 3 and all(len(cells[key]) < 12 and " " not in "".join(cells[key]) for key in keys)
-    keys = [key for key in keys if _repeats(cells[key]) or (is_third and not "".join(cells[key]).isdecimal())]
+    keys = [key for key in keys if _repeats(cells[key]) or (is_third and not re.search(r"\d\d|^\d", cells[key][0]))]
     return {"speaker": max(keys, key=lambda key: len(set(cells[key])))} if keys else {}
 
 
