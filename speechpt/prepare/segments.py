@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from speechpt.audio.clips import AudioError
-from speechpt.audio.decoder import Decoder
+from speechpt.audio.decoder import OpenAudio
 from speechpt.audio.reading import at_16k, mono
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.prepare.options import SILENCE_FLOOR
@@ -38,7 +38,7 @@ class Analysis(NamedTuple):
     speech: np.ndarray | None = None  # [steps] what the voice activity detector says, if it ran
 
 
-def analyse(decoder: Decoder, channel: int | None, vad: bool = False) -> Analysis:
+def analyse(decoder: OpenAudio, channel: int | None, vad: bool = False) -> Analysis:
     """Measure a recording's length, loudness, clipping and digest, in one pass."""
     hop = decoder.rate // STEPS_PER_SECOND
     digest = hashlib.sha256()
