@@ -41,9 +41,6 @@ class OpenAudio(ABC):
         return self.frames or sum(map(len, self.blocks()))
 
 
-Decoder = OpenAudio  # until opening.py, identity.py and prepare/segments.py use the new name
-
-
 def check_values(block: np.ndarray) -> np.ndarray:
     if not -_LOUDEST < block.min(initial=0) <= block.max(initial=0) < _LOUDEST:
         raise AudioError("it holds NaN, infinite or absurdly large samples")

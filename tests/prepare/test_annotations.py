@@ -144,6 +144,18 @@ def test_an_aligners_words_are_joined_between_pauses_and_unknown_speech():
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "tiers"),
+    [
+        ({"1-2.trans.txt": "a IT FROZE"}, {"words": words((1, 0, "it froze"))}),
+        ({"a.txt": "it froze"}, {"notes": TRANSLATED}),
+    ],
+)
+def test_a_transcript_is_not_displaced_by_what_was_made_from_it(text, tiers):
+    result = imported({"a.wav": 5, "a.TextGrid": textgrid(tiers)} | text, "--text-case", "lower")
+    assert result.lines == [(0, 5, "it froze")] and "better transcript: a.TextGrid" in result.said
+
+
 def test_speech_with_no_pause_is_cut_at_its_widest_gap():
     said = words((0, 0, "one two three four five six"), (3.2, 0, "seven eight nine ten"))
     result = imported({"a.wav": 9, "a.TextGrid": textgrid({"ORT-MAU": said})}, "--max-seconds", "4")

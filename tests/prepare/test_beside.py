@@ -159,6 +159,7 @@ def test_a_partly_transcribed_folder_is_labelled_unless_hardly_any_of_it_is():
             f"tx\tAl\t50.0\t54.0\t{TWO}",
         ),
         ("talk.tsv", f"start\tend\ttext\n1000\t4000\t{ONE}\n50000\t54000\t{TWO}\n"),
+        ("talk.csv", f'"1.0E+00";"4,0";"{ONE}"\n50.0;54.0;{TWO}\n'),
         ("talk.csv", f"Start;Duration;Text\n1;3;{ONE}\n0:50;4,0;{TWO}\n"),
         (
             "talk.json",

@@ -14,6 +14,7 @@ from speechpt.prepare.importers.tiers import TierChoice, are_rivals, is_asked_fo
 from speechpt.prepare.importers.transcripts import FORMATS, PLAIN, SUBTITLES
 
 BETTER = "its recording has a better transcript"
+TWO_VERSIONS = "another file annotates the same speech. Keep one, or give it as the source"
 CHOOSE_A_FOLDER = "Give the folder that has the spoken words as the source, and the recordings' with --audio-root."
 
 
@@ -45,8 +46,12 @@ def list_annotations(files: list[Annotated], asked: str | None, longest: float) 
         for file in own:
             if not any(file is x for x in best):
                 listing.left_out[BETTER].append(file.name)
-    for groups in by_format.values():
-        choice = TierChoice({file.name: file.document for group in groups for file in group}, asked)
+    choices = [TierChoice({x.name: x.document for own in groups for x in own}, asked) for groups in by_format.values()]
+    if choices and all(choice.finds_nothing for choice in choices):
+        raise choices[0].ask(
+            f"no tier with text is named {asked}" if asked else "no tier is known to be the transcript"
+        )
+    for choice, groups in zip(choices, by_format.values(), strict=True):
         for group in groups:
             taken = _without_other_versions(group, choice, listing)
             for file in group:
@@ -106,8 +111,7 @@ def _without_other_versions(group: list[Annotated], choice: TierChoice, listing:
                     raise UserError(f"{first.name} and {other.name} are for the same speech. {CHOOSE_A_FOLDER}")
                 for file, rival in [(other, first)] + [(first, other)] * (not is_known and not is_copy):
                     if taken.pop(file.name, None) is not None:
-                        reason = "another file annotates the same speech. Keep one, or give it as the source"
-                        listing.left_out[reason].append(f"{file.name} (and {rival.name})")
+                        listing.left_out[TWO_VERSIONS].append(f"{file.name} (and {rival.name})")
     return taken
 
 

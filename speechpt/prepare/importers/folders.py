@@ -200,13 +200,18 @@ class _Folder:
         return match
 
     def _list(self, timed: list[Annotated], plain: dict[str, list[_Plain]], by_model: bool) -> None:
-        kept = []
-        for file in timed:  # an aligner's words and phones come from the plain transcript, which stays the better one
-            if file.match.recording in plain and not self._options.tier and _is_alignment(file.document):
-                self.listing.left_out[BETTER].append(file.name)
-            else:
-                kept.append(file)
-        part = list_annotations(kept, self._options.tier, self._options.max_seconds)
+        tier, longest = self._options.tier, self._options.max_seconds
+        # An aligner's words and phones come from the plain transcript, which stays the better one.
+        has_text = set() if tier or not timed else plain.keys() | self._in_lists()
+        kept = [x for x in timed if not (x.match.recording in has_text and _is_alignment(x.document))]
+        try:
+            part = list_annotations(kept, tier, longest)
+        except UserError:
+            if not has_text.issuperset(file.match.recording for file in kept):
+                raise
+            part, kept = Listing(""), []  # no tier has to be chosen, since each recording has a plain transcript
+        for name in sorted({file.name for file in timed} - {file.name for file in kept}):
+            part.left_out[BETTER].append(name)
         cut = {entry.path for entry in part.entries}
         if cut and not by_model:
             say(
@@ -228,6 +233,14 @@ class _Folder:
                 self.unread.pop(text.path, None)
         part.entries = [entry._replace(by_model=by_model) for entry in part.entries]
         self.listing.extend(part)
+
+    def _in_lists(self) -> set[str]:
+        """Return the recordings that LibriSpeech's lists, which aligners start from, have a line for."""
+        lists = Listing("")
+        if not (self._options.text_ext or self._is_source):
+            paths = [path for path in self.unread if path.endswith(".trans.txt")]
+            add_lists(lists, self.root, paths, self.index, (), agree=True)
+        return {entry.path for entry in lists.entries}
 
     def _read_lists(self) -> None:
         """Read the files that have a line for each clip. Those that are named as transcripts come first."""

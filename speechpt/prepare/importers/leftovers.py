@@ -12,7 +12,9 @@ from pathlib import Path
 from speechpt.audio.clips import EXTENSIONS, VIDEO_EXTENSIONS
 from speechpt.audio.scan import Found, LeftOut, extension
 from speechpt.errors import UserError
-from speechpt.prepare.importers.documents import Document
+from speechpt.prepare.importers.annotations import TWO_VERSIONS
+from speechpt.prepare.importers.documents import BAD_TIMES, Document
+from speechpt.prepare.importers.elan import UNALIGNED
 from speechpt.prepare.importers.hub import POINTER, is_pointer
 from speechpt.prepare.importers.listing import Listing
 from speechpt.prepare.importers.lists import WORKBOOKS
@@ -108,7 +110,8 @@ def insist_on_labels(listing: Listing, recordings: int, options: Options, is_ask
     """Stop, rather than write no labels, if a tenth of the recordings seem to have a transcript. Otherwise warn."""
     left_out = listing.left_out
     unusable = left_out.get(UNUSABLE, []) + left_out.get(UNUSABLE_LIST, [])
-    unread = {x: y for x, y in left_out.items() if x.startswith(_PASSED_OVER) or x in (UNUSABLE, UNUSABLE_LIST)}
+    failures = UNUSABLE, UNUSABLE_LIST, BAD_TIMES, UNALIGNED, TWO_VERSIONS
+    unread = {x: names for x, names in left_out.items() if x.startswith(_PASSED_OVER) or x in failures}
     is_labelled = any(entry.text for entry in listing.entries)
     stray = sum(name.lower().endswith(".txt") for name in left_out.get(NO_RECORDING, ()))  # notes, if there are few
     files = sum(map(len, unread.values())) - (stray if stray < max(2, recordings / 2) else 0)

@@ -33,9 +33,11 @@ def listing_of_rows(
     titles = {key: named.get(key, title(key)) for key in cells}
     file = re.sub(r"[\d-]*\d", "*", os.path.basename(path))
     source = file if kind.startswith("transcripts") else f"the column {titles.get(keys.get('text', ''))} of {file}"
-    if unused := [key for key in cells if key not in keys.values() and (key.startswith(UNUSED) or key == "text")]:
+    unused = [key for key in cells if key not in keys.values() and (key.startswith(UNUSED) or key == "text")]
+    if unused or keys.get("speaker", "").startswith(UNUSED):
         used = ", ".join(f"{titles[key]} as the {meaning}" for meaning, key in keys.items() if meaning != "recording")
-        say(f"{path}: using the columns {used}, and not {', '.join(titles[key] for key in unused)[:200]}.")
+        others = f", and not {', '.join(titles[key] for key in unused)[:200]}" if unused else ""
+        say(f"{path}: using the columns {used}{others}.")
     for key in unused:
         if are_sentences(cells[key]) and not ("text" in keys and are_one_text(cells[keys["text"]], cells[key])):
             reason = "the column was not taken for the spoken words (--columns text=NAME takes it)"

@@ -40,8 +40,11 @@ class TierChoice:
                 if self._roles[tier.name] is None and not is_of_words(tier) and _shared_words([tier], [words]) > 0.7:
                     self._roles[tier.name] = SPEECH
         self._names = {name for name in self._by_name if is_asked_for(name, asked)} if asked else self._choose()
-        if self._filled and not self._names & self._filled:
-            raise self.ask(f"no tier with text is named {asked}" if asked else "no tier is known to be the transcript")
+
+    @property
+    def finds_nothing(self) -> bool:
+        """Return whether there are tiers with text, and none of them is taken."""
+        return bool(self._filled) and not self._names & self._filled
 
     def taken(self, file: str) -> list[Tier]:
         tiers = [tier for tier in self._documents[file].tiers if tier.name in self._names]

@@ -10,7 +10,7 @@ _TIME = re.compile(r"\+?(?:(?:(\d{1,4}):)?(\d{1,4}):)?((?:\d{1,20}(?:\.\d{0,30})
 
 def seconds_or_none(text: str) -> float | None:
     """Parse `62.5`, `62,5`, `1:02.5` or `0:01:02.5`."""
-    if match := _TIME.fullmatch(text.replace(",", ".")):
+    if match := _TIME.fullmatch(text.replace(",", ".").replace("\uff0e", ".")):
         hours, minutes, rest = (float(part or 0) for part in match.groups())
         total = 3600 * hours + 60 * minutes + rest
         if total <= MAX_SECONDS and (match[2] is None or rest < 60):

@@ -14,7 +14,7 @@ from speechpt.prepare.importers.elan import read_elan
 from speechpt.prepare.importers.hub import refuse_pointer
 from speechpt.prepare.importers.notation import is_pause
 from speechpt.prepare.importers.subtitles import has_cues, read_ass, read_cues
-from speechpt.prepare.importers.table import find_header, read_rows
+from speechpt.prepare.importers.table import find_header, read_rows, split_line
 from speechpt.prepare.importers.textgrid import read_textgrid
 from speechpt.prepare.importers.times import seconds_or_none
 from speechpt.util.text_files import read_text
@@ -34,7 +34,7 @@ _CLOCK = r"\(?\d+:\d\d(?::\d\d)?\)?"
 _STAMP = re.compile(
     rf"^(?:(?:[A-Z]\S*\s+(?:\d+\s+)?){{1,4}}{_CLOCK}:?$|{_CLOCK}(?:\s+|$))"
 )  # `Anna Li  0:05`, or `0:05`
-_TIME_CELL = re.compile(r"(?:\d+:){1,2}\d\d[.,]\d+|\d+[.,]\d+")
+_TIME_CELL = re.compile(r"(?:\d+:){1,2}\d\d[.,]\d+|\d+[.,\uff0e]\d+(?:[eE][-+]?\d+)?")
 
 
 def read_transcript(path: Path) -> Document | str:
@@ -71,11 +71,11 @@ def _from_json(path: Path, text: str) -> Document | str:
     whole = content if isinstance(content, dict) else {"segments": content}
     rows = []
     for segment in found if isinstance(found := whole.get("segments") or whole.get("chunks"), list) else ():
-        if isinstance(segment, dict) and "text" in segment:
+        if isinstance(segment, dict):
             times = segment["timestamp"] if isinstance(segment.get("timestamp"), list) else ()
             segment = dict(zip(("start", "end"), times, strict=False)) | segment
             rows.append((0, {key: value for key, value in segment.items() if isinstance(value, str)}))
-    if any("start" in row for _, row in rows):
+    if any("start" in row and "text" in row for _, row in rows):
         return _of_rows(rows)
     words = list(whole.values())[at] if (at := columns(tuple(whole)).get("text")) is not None else ""
     return words if isinstance(words, str) else ""
@@ -110,15 +110,22 @@ def _from_timed_lines(lines: Sequence[str]) -> Document | None:
     rows = []
     for number, line in enumerate(lines, 1):
         if line.strip() and not line.startswith("\\\t"):  # Audacity's frequency ranges
-            cells = re.sub(r"^\[([\d.]+), ?([\d.]+)\]", r"\1\t\2", line.strip()).split("\t")
-            if len(cells) == 1 and (match := _TWO_TIMES.fullmatch(cells[0])) and len(list(filter(None, lines[:4]))) > 1:
-                cells = list(match.groups(""))
-            rows.append((number, _timed_row(cells)))
+            rows.append((number, _timed_row(_cells(line.strip(), is_one_of_several=sum(map(bool, lines[:4])) > 1))))
     if 3 * sum("start" in row for _, row in rows) <= len(rows):
         return None
     return _of_rows(
         [(number, row) for number, row in rows if "start" in row or number > 1 or re.search(r"\d", row["text"])]
     )
+
+
+def _cells(line: str, is_one_of_several: bool) -> list[str]:
+    if "\t" in line:
+        return split_line(re.sub(r"^\[([\d.]+), ?([\d.]+)\]", r"\1\t\2", line), "\t")
+    for separator in ";|,":
+        if len(cells := split_line(line, separator)) > 2 and all(map(_TIME_CELL.fullmatch, cells[:2])):
+            return [*cells[:2], f"{separator} ".join(cells[2:])]
+    match = _TWO_TIMES.fullmatch(line)
+    return list(match.groups("")) if match and is_one_of_several else [line]
 
 
 def _timed_row(cells: list[str]) -> dict[str, str]:
@@ -133,6 +140,8 @@ def _timed_row(cells: list[str]) -> dict[str, str]:
     clocks = [n for n in times if ":" in cells[n]]  # ELAN may give each time in both forms
     start, end = clocks[:2] if len(clocks) > 1 else times[:2]
     before, after = cells[: times[0]], cells[times[-1] + 1 :]
+    if after[1:] and " " in after[0]:  # a tab within the words
+        after = [" ".join(after)]
     speaker = before[1] if len(before) > 1 else after[0] if len(after) > 1 else ""
     row = {"tier": "".join(before[:1]), "speaker": speaker, "text": "".join(after[-1:])}
     return row | {"start": cells[start].strip(), "end": cells[end].strip()}
