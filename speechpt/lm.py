@@ -43,7 +43,7 @@ def _estimate(args: argparse.Namespace) -> int:
     from speechpt.data.held_out_text import held_out_sentences
     from speechpt.text.kneser_ney import arpa, estimate
     from speechpt.text.lm_text import HeldOutText, sentences_of
-    from speechpt.text.orthography import orthography_in, shared_by
+    from speechpt.text.orthography import Orthography, orthography_in, shared_by
 
     if args.order not in ORDERS:
         raise UserError(
@@ -65,7 +65,10 @@ def _estimate(args: argparse.Namespace) -> int:
     folders = list(dict.fromkeys(folders))
     orthographies = list(dict.fromkeys(filter(None, map(orthography_in, folders))))
     held_out = HeldOutText(held_out_sentences(folders), orthographies)
-    model = estimate(sentences_of(_read(files), vocabulary, shared_by(orthographies), held_out), args.order)
+    orthography = shared_by(orthographies)
+    if not orthography and any(file.name.endswith(".wrd") for file in files):
+        orthography = Orthography()  # labels that were made without one get no proposal
+    model = estimate(sentences_of(_read(files), vocabulary, orthography, held_out), args.order)
     if len(model.orders) < args.order:
         say(f"The text's lines are too short for order {args.order}, so the model has order {len(model.orders)}.")
     with (

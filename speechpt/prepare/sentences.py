@@ -306,7 +306,7 @@ def _keyed(lines: Sequence[str]) -> Taken | None:
     has_words = [n for n in coded if any(x.isalpha() for line in top for x in _after(line, n + 1))]
     is_timed = has_words and _most(fields, lambda row: any(re.fullmatch(r"\d+[.:]\d+", x) for x in row[:4]))
     keys = has_words[-1] + 1 if has_words and (0 in coded or is_timed) else 0
-    is_counted = len(top) > 1 and _most(top, lambda line: re.search(r"\D\s+-?[\d.]+$", line))
+    is_counted = len(top) > 1 and _most(top, lambda line: re.search(r"\D\s+-?\d[\d.]*$", line))
     if len(top) == 1 and keys and not re.search(r"\w[_.-]\w|[^\W\d]\d\d", fields[0][0]):  # one line is little evidence
         return None
     rest = [word for line in top for word in _after(line, keys).split()]
@@ -314,7 +314,7 @@ def _keyed(lines: Sequence[str]) -> Taken | None:
         return None
     rows = [line for line in lines if line.strip() and not line.startswith((";;", "#"))]
     texts = [_after(x, keys) if keys and any(map(is_code, _FIELD.findall(x[:500])[:keys])) else x for x in rows]
-    texts = [re.sub(r"(?<=\S)\s+-?[\d.]+\s*$", "", x) for x in texts] if is_counted else texts
+    texts = [re.sub(r"(?<=\S)\s+-?\d[\d.]*\s*$", "", x) for x in texts] if is_counted else texts
     if keys > 2 and _most(texts[:_JUDGED], lambda text: len(text.split()) == 1):  # a word on each line, with its time
         groups = itertools.groupby(zip(rows, texts, strict=True), lambda pair: pair[0].split()[0])
         texts = [" ".join(text for _, text in group) for _, group in groups]

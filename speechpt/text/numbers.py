@@ -76,6 +76,8 @@ def languages() -> list[str]:
 
 def counting_language(words: Collection[str]) -> str:
     """Return the language whose words for 2 to 10 are nearly all among these, if only one language is such."""
+    if len(words) < _LEAST_COUNTED:  # loading every language takes a second
+        return ""
     found = {
         code: sum(_spelled(number, code).lower() in words for number in _COUNTED)
         for code in languages()

@@ -82,6 +82,7 @@ def test_a_transcript_tier_is_taken_and_its_translation_is_not():
         "Text, he said\nWords, she said",
         "\tan indented line\n\tand another",
         "1984 was a year",
+        "we go .\nthey stay .",
         "3 men came\nthey left\nwe slept",
         "ni3 hao3 ma5\nwo3 hen3 hao3",
         "[noise] we go\n{cough} on",
