@@ -125,6 +125,7 @@ _ACROSS_SCRIPTS = (
     ],
 )
 _SHAPES = set("".join(_ACROSS_SCRIPTS))
+_OWN_LETTER = 0.005  # times for each word, under which a letter such as the okina is a slip for a keyboard's sign
 _OUTWEIGHS = 4  # times as often, and the other form is the corpus's own
 
 
@@ -136,7 +137,9 @@ def folds(words: Counter[str]) -> dict[str, str]:
         found |= {old: new for old, new in _IMITATIONS.items() if old.endswith("\u0d4d\u200d")}
     for usual, other, unless in _PAIRS:
         if text.times(usual) and text.times(other) and not text.has_any(unless):
-            old, new = (usual, other) if text.times(other) > _OUTWEIGHS * text.times(usual) else (other, usual)
+            is_a_slip = other.isascii() and text.times(usual) < _OWN_LETTER * words.total()
+            is_outweighed = text.times(other) > _OUTWEIGHS * text.times(usual)
+            old, new = (usual, other) if is_a_slip or is_outweighed else (other, usual)
             if old not in found and usual not in found:
                 found[old] = new
     found = _across_scripts(words) | found

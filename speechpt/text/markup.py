@@ -20,6 +20,7 @@ _TIME_CODE = re.compile(
     rf"[\[<]\|?{_TIME}(?: ?(?:-{{1,2}}>|[-,]) ?{_TIME})?\|?[\]>]|\({_CLOCK}(?: ?- ?{_CLOCK})?\)|{_CLOCK} ?--> ?{_CLOCK}"
     r"|\b\d\d:\d\d:\d\d[.,]\d{1,6}|^\s*\d\d:\d\d:\d\d\b|\x15\d+_\d+\x15|#\d\d:\d\d:\d\d-\d#"
 )
+_IN_ALL_MARKUP = re.compile(r"[\d&<\[(]")  # one of these, so a line without any is passed over quickly
 _HTML_TAG = re.compile(r"</?(?:[biup]|br|em|strong|font|span)(?: [^<>]{0,200}|/)?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:amp;)*(#?\w{1,12};)")
 # A terminal's escape sequences, also as logs and editors show them, or with their first character lost.
@@ -52,6 +53,8 @@ def blank(text: str) -> str:
 
 def without_markup(line: str, removed: Counter[str]) -> str:
     """Decode HTML entities, and remove colour codes, HTML tags, time codes and CHAT's marks on spoken words."""
+    if not _IN_ALL_MARKUP.search(line):
+        return line
     line = _ENTITY.sub(lambda match: html.unescape(f"&{match[1]}").replace(" ", BREAK), line)
     line, times = _COLOUR.subn("", line)  # a colour may change within a word
     removed["colour codes"] += times
@@ -67,7 +70,8 @@ def with_asides_as_tags(lines: Sequence[str]) -> list[str]:
 
     Other parentheses stay, since a reader speaks what they hold.
     """
-    lines = [_EVENT.sub(_as_tag, line.replace("【", "[").replace("】", "]")) for line in lines]
+    lines = [line.replace("【", "[").replace("】", "]") for line in lines]
+    lines = [_EVENT.sub(_as_tag, x) if "(" in x or "&=" in x or "xxx" in x or "yyy" in x else x for x in lines]
     bodies = {line: [_inside(x) for x in _ASIDE.finditer(line)] for line in lines if "(" in line or "*" in line}
     times = Counter(body for own in bodies.values() for body in set(own))  # a prompt that many read counts once
 

@@ -96,6 +96,10 @@ def test_look_alikes_that_are_two_letters_stay(text):
     assert labels(text) == text
 
 
+def test_a_stray_okina_does_not_replace_the_apostrophe():
+    assert propose(["wir gehen heute nach hause"] * 100 + ["geht's", "gibtʻs"]).map == (("ʻ", "'"),)
+
+
 def test_a_doubtful_pair_is_found_by_a_word_with_both_spellings():
     assert list(doubts(Counter(["ǃnona", "!nona", "ʔa"]))) == [("!nona", "ǃnona")]
     assert not list(doubts(Counter(["ǃnona", "!gai"])))
