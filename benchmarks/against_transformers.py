@@ -11,8 +11,9 @@ into clips of one length. In fine-tuning, transformers gets its Trainer's own gr
 
 Both sides have the same audio in an update, the same masks and dropouts, and no LayerDrop. A CPU computes in fp32, and
 a GPU in its 16 bits. transformers gets the fastest of several batch sizes, and on a GPU also runs under torch.compile.
-The sides take turns, each time in a new process with the same threads and allocator. Memory is the process's peak on a
-CPU, and the allocator's on a GPU. The exit status is 1 if a median misses its target.
+Each side is a process, with the same threads and allocator. On a CPU, whose speed may drift, they take turns update by
+update, and the other is paused. Memory is the process's peak on a CPU, and the allocator's on a GPU. The exit status
+is 1 if a median misses its target.
 """
 
 import argparse
@@ -23,6 +24,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +33,7 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 import torch
-from support import RATE, exit_status, measured, read_clips, speechpt, spread
+from support import RATE, Side, exit_status, read_clips, speechpt, spread
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from speechpt.backend.choose import open_backend
@@ -53,18 +56,19 @@ class Row(NamedTuple):
     micro_batches: int  # of ours, in an update
     samples: int  # in a clip, or 0 in fine-tuning
     peer_rows: tuple[int, ...]  # the batch sizes that transformers may choose from
-    untimed: int  # updates
-    timed: int
+    interval: int  # updates between two lines of the log.
+    lines: int  # in a round, which has one ratio
     target: float
 
 
 ROWS = {
-    ("cpu", "pretrain"): Row("base", 2, 1, 160_000, (2, 1), 1, 2, 1.5),
-    ("cpu", "finetune"): Row("base", 4, 1, 0, (4, 2), 1, 6, 1.4),
-    ("cuda", "pretrain"): Row("base", 40, 8, 250_000, (40, 20, 10, 5), 6, 30, 2),
-    ("cuda", "continue"): Row("large", 32, 8, 250_000, (32, 16, 8, 2), 6, 12, 2),
-    ("cuda", "finetune"): Row("large", 32, 8, 0, (32, 16, 8, 2), 6, 24, 2),
+    ("cpu", "pretrain"): Row("base", 2, 1, 160_000, (2, 1), 1, 1, 1.5),
+    ("cpu", "finetune"): Row("base", 4, 1, 0, (4, 2), 1, 6, 1.4),  # one update from each of our buckets
+    ("cuda", "pretrain"): Row("base", 40, 8, 250_000, (40, 20, 10, 5), 6, 1, 2),
+    ("cuda", "continue"): Row("large", 32, 8, 250_000, (32, 16, 8, 2), 4, 1, 2),
+    ("cuda", "finetune"): Row("large", 32, 8, 0, (32, 16, 8, 2), 6, 1, 2),
 }
+UNTIMED = 2  # lines of the log
 AGAINST_COMPILED = 1.3
 H100_BASE = 6000  # seconds of audio a second
 FINE_TUNING = """optimization.auto_size=false model.freeze_finetune_updates=0 model.mask_prob=0.3
@@ -86,8 +90,11 @@ SAME = {  # their setting, and our key
 
 
 class Result(NamedTuple):
-    speed: float  # seconds of audio a second
+    speeds: list[float]  # seconds of audio a second, in each round; none if the batch did not fit
     gib: float
+
+
+Entry = tuple[Side, Callable[[], tuple[list[float], float]]]  # and what gives its timed lines' audio, and its GPU's GiB
 
 
 @dataclass
@@ -115,7 +122,7 @@ class Contest:
         rows = row.clips // row.micro_batches
         self.settings = f"""task.data={data} dataset.max_tokens={rows * max(self.manifest.lengths)}
             dataset.batch_size={rows} optimization.micro_batches={row.micro_batches}
-            optimization.max_update={row.untimed + row.timed} common.log_interval={row.untimed}
+            common.log_interval={row.interval}
             model.encoder_layerdrop=0 common.precision={self.precision}
             dataset.disable_validation=true checkpoint.no_save=true""".split()
         self.settings += ["dataset.num_workers=0"] * (self.device == "cpu")  # so that one process has all the memory
@@ -132,23 +139,27 @@ class Contest:
         else:
             self.settings += [f"checkpoint.finetune_from_model={folder}", "optimization.auto_size=false"]
 
-    def ours(self, *more: str) -> Result:
-        run = tempfile.mkdtemp(dir=self.work)
+    def ours(self, rounds: int, *more: str) -> Entry:
+        run, updates = tempfile.mkdtemp(dir=self.work), self.row.interval * (UNTIMED + rounds * self.row.lines)
         flags = ["--device", self.device, "--config", self.recipe, f"checkpoint.save_dir={run}"]
-        _, gib, _ = measured("-m", "speechpt", self.command, *flags, *self.settings, *self.overrides, *more)
-        lines = [json.loads(line) for line in Path(run, "log.jsonl").read_text().splitlines()][1:]
-        speed = sum(x["audio_per_s"] * x["train_wall"] for x in lines) / sum(x["train_wall"] for x in lines)
-        return Result(speed, gib if self.device == "cpu" else lines[-1]["gb_total"] - lines[-1]["gb_free"])
+        flags += [f"optimization.max_update={updates}", *self.settings, *self.overrides, *more]
 
-    def theirs(self, rows: int, compiled: bool = False) -> Result:
-        """The speed is 0 if the batch does not fit."""
+        def audio_and_memory() -> tuple[list[float], float]:
+            lines = [json.loads(line) for line in Path(run, "log.jsonl").read_text().splitlines()]
+            allocated = lines[-1].get("gb_total", 0) - lines[-1].get("gb_free", 0)
+            return np.diff([3600 * line["hours_seen"] for line in lines[UNTIMED - 1 :]]).tolist(), allocated
+
+        return Side("-m", "speechpt", self.command, *flags), audio_and_memory
+
+    def theirs(self, rounds: int, rows: int, compiled: bool = False) -> Entry:
         config: Config = load_config(self.recipe, self.settings + self.overrides, self.command, self.origin)
+        updates = self._updates(rounds)
         same = {name: getattr(config.model, key) for name, key in SAME.items() if hasattr(config.model, key)}
         job = {
             "settings": architecture_settings(config) | same | {"vocab_size": 32, "ctc_zero_infinity": True},
             "labelled": self.name == "finetune",
-            "updates": self._updates(),
-            "untimed": self.row.untimed,
+            "updates": updates,
+            "interval": self.row.interval,
             "rows": rows,
             "compile": compiled,
             "device": self.device,
@@ -156,53 +167,73 @@ class Contest:
             "weight_decay": config.optimizer.weight_decay,
             "clip_norm": config.optimization.clip_norm,
         }
-        (self.work / "job.pickle").write_bytes(pickle.dumps(job))
-        _, gib, _ = measured(HERE / "peer.py", self.work / "job.pickle")
-        speed, allocated = json.loads((self.work / "job.json").read_text())
-        return Result(speed, gib if self.device == "cpu" else allocated)
+        (file := Path(tempfile.mkdtemp(dir=self.work), "job.pickle")).write_bytes(pickle.dumps(job))
+        side, seconds = Side(HERE / "peer.py", file), [sum(clip[1] for clip in clips) / RATE for clips in updates]
+        audio = np.reshape(seconds, (-1, self.row.interval)).sum(1)[UNTIMED:].tolist()
+        return side, lambda: (audio, int(side.last_line.partition("|")[2] or 0) / 2**30)
 
-    def _updates(self) -> list[list[tuple[str, int, list[int]]]]:
+    def _updates(self, rounds: int) -> list[list[tuple[str, int, list[int]]]]:
         """Return transformers' updates: the longest, then others from evenly over one pass of its grouped batches."""
         row, lengths = self.row, self.manifest.lengths.tolist()
         texts = [""] * len(lengths) if row.samples else (self.work / "data/train.wrd").read_text().splitlines()
         order = get_length_grouped_indices(lengths, row.clips, generator=torch.Generator().manual_seed(0))
         batches = [order[first : first + row.clips] for first in range(0, len(order) - row.clips + 1, row.clips)]
         by_length = sorted(batches, key=lambda batch: -sum(lengths[index] for index in batch))
-        chosen = [by_length[len(batches) * n // row.untimed] for n in range(row.untimed)]
-        chosen += [by_length[int(len(batches) * (n + 0.5) / row.timed)] for n in range(row.timed)]
+        untimed, timed = row.interval * UNTIMED, row.interval * row.lines
+        chosen = [by_length[len(batches) * n // untimed] for n in range(untimed)]
+        for shift in np.arange(1, rounds + 1) / (rounds + 1):
+            chosen += [by_length[int(len(batches) * (n + shift) / timed)] for n in range(timed)]
         return [
             [(self.manifest.clip(i).file, lengths[i], [1 + ord(x) % 31 for x in texts[i]]) for i in batch]
             for batch in chosen
         ]
 
-    def run(self, turns: int) -> dict[str, bool]:
-        tried: dict[int, Result] = {}
-        for rows in self.row.peer_rows:  # the two largest that fit
-            if len(tried) < 2 and (result := self.theirs(rows)).speed:
-                tried[rows] = result
-        rows = max(tried, key=lambda rows: tried[rows].speed)
-        print(
-            f"{self.name}: transformers takes batches of {rows}: { ({n: round(x.speed, 2) for n, x in tried.items()}) }"
-        )
-        ours, peers = [], {"transformers": [], **({"compiled transformers": []} if self.device == "cuda" else {})}
-        for turn in range(turns):
-            ours.append(self.ours())
-            for name, results in peers.items():
-                is_eager = name == "transformers"
-                results.append(tried[rows] if is_eager and not turn else self.theirs(rows, not is_eager))
-            sides = {"speechpt": ours, **peers}
-            print("; ".join(f"{name} {x[-1].speed:,.2f} s/s, {x[-1].gib:.2f} GiB" for name, x in sides.items()))
-        targets = {}
-        for (name, results), target in zip(peers.items(), (self.row.target, AGAINST_COMPILED), strict=False):
-            ratios = [a.speed / (b.speed or np.nan) for a, b in zip(ours, results, strict=True)]
-            targets[f"{self.name}: {spread(ratios)} times {name}, of {target}"] = statistics.median(ratios) >= target
-        mine, theirs = (statistics.median(x.gib for x in side) for side in (ours, peers["transformers"]))
-        targets[f"{self.name}: a peak of {mine:.2f} GiB, against {theirs:.2f}"] = mine <= theirs
+    def race(self, rounds: int, *entries: Entry) -> list[Result]:
+        lines = UNTIMED + rounds * self.row.lines
+        for sides in [[x for x, _ in entries]] if self.device == "cpu" else [[x] for x, _ in entries]:
+            with ExitStack() as stack:
+                for side in [stack.enter_context(closing(side)) for side in sides] * lines:
+                    side.run_to_next_line()
+        results = []
+        for side, audio_and_memory in entries:
+            audio, allocated = audio_and_memory()
+            speeds = []
+            if len(side.seconds) == lines:
+                speeds = (
+                    np.reshape(audio, (rounds, -1)).sum(1) / np.reshape(side.seconds[UNTIMED:], (rounds, -1)).sum(1)
+                ).tolist()
+            results.append(Result(speeds, side.gib if self.device == "cpu" else allocated))
+        return results
+
+    def run(self, rounds: int) -> dict[str, bool]:
+        tried: dict[int, float] = {}
+        for first in range(0, len(self.row.peer_rows), 2):  # the two largest sizes, unless neither fits
+            if not any(tried.values()):
+                sizes = self.row.peer_rows[first : first + 2]
+                results = self.race(1, *(self.theirs(1, rows) for rows in sizes))
+                tried |= {rows: round(sum(result.speeds), 2) for rows, result in zip(sizes, results, strict=True)}
+        rows = max(tried, key=tried.__getitem__)
+        print(f"{self.name}: transformers takes batches of {rows}; its speed by size: {tried}")
+        entries = {"speechpt": self.ours(rounds), "transformers": self.theirs(rounds, rows)}
+        if self.device == "cuda":
+            entries["compiled transformers"] = self.theirs(rounds, rows, compiled=True)
         if self.device == "cuda" and self.name == "pretrain":  # a run this short does not compile by itself
-            speed = self.ours("common.compile=true").speed
-            print(f"speechpt with common.compile=true: {speed:,.0f} s/s")
-            if "H100" in torch.cuda.get_device_name():
-                targets[f"{self.name}: {speed:,.0f} s of audio a second, of {H100_BASE:,}"] = speed >= H100_BASE
+            entries["compiled speechpt"] = self.ours(rounds, "common.compile=true")
+        results = dict(zip(entries, self.race(rounds, *entries.values()), strict=True))
+        for name, (speeds, gib) in results.items():
+            print(f"{self.name}, {name}: {spread(speeds or [0])} s of audio a second, {gib:.2f} GiB")
+
+        ours, targets = results.get("compiled speechpt", results["speechpt"]), {}
+        for name, target in (("transformers", self.row.target), ("compiled transformers", AGAINST_COMPILED)):
+            if name in results and results[name].speeds:
+                ratios = np.divide(ours.speeds, results[name].speeds).tolist()
+                targets[f"{self.name}: {spread(ratios)} times {name}, of {target}"] = (
+                    statistics.median(ratios) >= target
+                )
+        peak = results["transformers"].gib
+        targets[f"{self.name}: a peak of {ours.gib:.2f} GiB, against {peak:.2f}"] = ours.gib <= peak
+        if "compiled speechpt" in results and "H100" in torch.cuda.get_device_name():
+            targets[f"{self.name}: {H100_BASE:,} s of audio a second"] = statistics.median(ours.speeds) >= H100_BASE
         return targets
 
 
@@ -211,7 +242,7 @@ def main() -> int:
     parser.add_argument("words", nargs="*", metavar="ROW or section.key=value")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--speech", type=Path)
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_intermixed_args()
     known = [name for device, name in ROWS if device == args.device]
     names = [word for word in args.words if "=" not in word] or known
@@ -230,7 +261,7 @@ def main() -> int:
             (work := Path(scratch, name)).mkdir()
             contest = Contest(name, ROWS[args.device, name], args.device, work, [x for x in args.words if "=" in x])
             contest.prepare(speech.resolve())
-            targets |= contest.run(args.turns)
+            targets |= contest.run(args.rounds)
     return exit_status(targets)
 
 

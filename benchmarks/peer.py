@@ -1,12 +1,12 @@
 """The transformers side of `against_transformers.py`, in a process of its own: `python peer.py JOB.pickle`.
 
-It has fused attention and a fused optimizer. Its audio, masks and negatives are on the device before the clock starts.
+It has fused attention and a fused optimizer. Its audio, masks and negatives are on the device before the first update.
+Like speechpt, it prints a line after every few updates.
 """
 
-import json
 import pickle
 import sys
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +31,7 @@ def micro_batch(model: torch.nn.Module, clips: list[tuple[str, int, list[int]]])
     return inputs | {"mask_time_indices": torch.from_numpy(mask), "sampled_negative_indices": torch.tensor(negatives)}
 
 
-def audio_per_second(job: dict) -> float:
+def train(job: dict) -> None:
     device, rows, dtype = job["device"], job["rows"], getattr(torch, job["dtype"])
     torch.manual_seed(0)
     np.random.seed(0)
@@ -53,10 +53,7 @@ def audio_per_second(job: dict) -> float:
         ]
         for clips in job["updates"]
     ]
-    for number, update in enumerate(updates):
-        if number == job["untimed"]:
-            torch.get_device_module(device).synchronize()
-            began = time.perf_counter()
+    for number, update in enumerate(updates, 1):
         for inputs in update:
             with torch.autocast(device, dtype, enabled=dtype != torch.float32):
                 loss = model(**inputs).loss
@@ -67,15 +64,11 @@ def audio_per_second(job: dict) -> float:
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
-    torch.get_device_module(device).synchronize()
-    samples = sum(samples for clips in job["updates"][job["untimed"] :] for _, samples, _ in clips)
-    return samples / 16000 / (time.perf_counter() - began)
+        if number % job["interval"] == 0:
+            torch.get_device_module(device).synchronize()
+            print(f"train {number} | {torch.cuda.max_memory_allocated()}", flush=True)
 
 
 if __name__ == "__main__":
-    file = Path(sys.argv[1])
-    try:
-        speed = audio_per_second(pickle.loads(file.read_bytes()))
-    except torch.OutOfMemoryError:
-        speed = 0.0
-    file.with_suffix(".json").write_text(json.dumps([speed, torch.cuda.max_memory_allocated() / 2**30]))
+    with suppress(torch.OutOfMemoryError):  # it then prints too few lines
+        train(pickle.loads(Path(sys.argv[1]).read_bytes()))

@@ -1,5 +1,6 @@
 """What several benchmarks use."""
 
+import signal
 import statistics
 import subprocess
 import sys
@@ -64,3 +65,35 @@ def measured(*arguments: object) -> tuple[float, float, float]:
 def gib_of(file: str, key: str) -> float:
     fields = Path(file).read_text().split()
     return int(fields[fields.index(key) + 1]) / 2**20
+
+
+class Side:
+    """A Python process that prints `train N | ...` after every few updates, and runs only while it is timed."""
+
+    def __init__(self, *arguments: object) -> None:
+        self._arguments, self._process, self._said = [sys.executable, *map(str, arguments)], None, ""
+        self.seconds: list[float] = []  # that each line took
+        self.last_line, self.gib = "", 0.0
+
+    def run_to_next_line(self) -> None:
+        began = time.perf_counter()
+        if self._process:
+            self._process.send_signal(signal.SIGCONT)
+        else:
+            self._process = subprocess.Popen(
+                self._arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            )
+        for line in self._process.stdout:
+            self._said += line
+            if line.startswith("train "):
+                self.seconds.append(time.perf_counter() - began)
+                self._process.send_signal(signal.SIGSTOP)
+                self.last_line, self.gib = line, gib_of(f"/proc/{self._process.pid}/status", "VmHWM:")
+                return
+
+    def close(self) -> None:
+        if self._process:
+            self._process.send_signal(signal.SIGCONT)
+            self._said += self._process.stdout.read()
+            if self._process.wait():
+                sys.exit(f"{self._said}{self._arguments} failed")

@@ -18,6 +18,6 @@ sys.exit(exit_status('check_gpu.sh', lambda: print(open_backend('cuda').name, 'w
 
 status=0
 "$python" -m pytest -m cuda --numprocesses auto --maxprocesses 6 --quiet || status=1
-"$python" benchmarks/against_transformers.py --device cuda --turns 1 ${speech:+--speech "$speech"} || status=1
+"$python" benchmarks/against_transformers.py --device cuda ${speech:+--speech "$speech"} || status=1
 "$python" benchmarks/transcribing.py --device cuda --turns 3 ${speech:+"$speech"} || status=1
 exit $status

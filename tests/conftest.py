@@ -17,11 +17,11 @@ os.environ["PJRT_DEVICE"] = "CPU"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # the same programs, compiled three times as fast
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 os.environ["OMP_NUM_THREADS"] = "1"  # small models gain nothing from threads, which crawl on a busy machine
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # so that a GPU's fp32 is as exact as a CPU's
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("CPU_NUM_DEVICES", None)
 torch.set_num_threads(1)
-torch.backends.cudnn.allow_tf32 = False  # so that a GPU's fp32 is as exact as a CPU's
 
 _BUCKETS = itertools.count()
 REFERENCE_DATA = Path(folder).resolve() if (folder := os.environ.get("SPEECHPT_TEST_DATA")) else None

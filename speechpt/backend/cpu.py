@@ -1,18 +1,17 @@
 """A CPU. Its matmuls are the bound, so its kernels do fewer of them."""
 
 import os
-from collections.abc import Callable
-from typing import Any
 
 import torch
-from torch import nn
 
 from speechpt.backend import cuda
 from speechpt.backend.native import PLAIN, NativeBackend
 from speechpt.config.schema import CommonConfig
 from speechpt.kernels import Kernels, onednn
-from speechpt.kernels.frame_convolution import Fp32FrameConvolution
-from speechpt.kernels.packed import PackedAttention, PackedTransformer
+from speechpt.kernels.channels_last import MatmulEncoder
+from speechpt.kernels.frame_convolution import FourierFrameConvolution, Fp32FrameConvolution
+from speechpt.kernels.packed import PackedTransformer
+from speechpt.kernels.packed_attention import PackedAttention
 from speechpt.kernels.relative_positions import ShiftedRelativePositions
 from speechpt.kernels.unpadded_encoder import UnpaddedEncoder
 from speechpt.model.attention import Attention
@@ -26,10 +25,13 @@ KERNELS: Kernels = {
     FeatureEncoder: UnpaddedEncoder,
     Transformer: PackedTransformer,
     Attention: PackedAttention,
+    FrameConvolution: FourierFrameConvolution,
     Linear: onednn.OneDnnLinear,
     BertLinear: onednn.OneDnnBertLinear,
     RelativePositions: ShiftedRelativePositions,
 }
+# The forms above read the lengths, so a compiled step has these. It is slower, and no run chooses it by itself.
+COMPILED: Kernels = {**PLAIN, FeatureEncoder: MatmulEncoder, RelativePositions: ShiftedRelativePositions}
 BF16_WIDTH = 512  # a narrower model's matmuls are too small to gain from bf16
 
 
@@ -44,18 +46,13 @@ class CpuBackend(NativeBackend):
         return "fp32" if wanted == "auto" and width < BF16_WIDTH else super().precision(wanted, width)
 
     def kernels(self, common: CommonConfig) -> Kernels:
-        tables = {"plain": PLAIN, "gpu": cuda.KERNELS}
-        return {**tables.get(common.kernels, KERNELS), FrameConvolution: Fp32FrameConvolution}
+        tables, own = {"plain": PLAIN, "gpu": cuda.KERNELS}, COMPILED if common.compile else KERNELS
+        return {FrameConvolution: Fp32FrameConvolution, **tables.get(common.kernels, own)}
 
     def freeze(self, matrix: BertLinear, dtype: torch.dtype) -> None:
         super().freeze(matrix, dtype)
         if dtype == torch.float32:  # oneDNN reads a matrix faster by columns
             matrix.weight.data = matrix.weight.data.T.contiguous().T
-
-    def compiled(self, model: nn.Module, loss: Callable[..., Any], common: CommonConfig) -> Callable[..., Any]:
-        if common.kernels in ("plain", "gpu"):
-            return super().compiled(model, loss, common)
-        return loss
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed % 2**32)

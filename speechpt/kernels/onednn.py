@@ -11,6 +11,7 @@ from speechpt.model.layers import BertLinear, Linear
 
 SMALLEST = 2**22  # multiply-adds; below this, the call costs more than it saves
 AVAILABLE = platform.machine().lower() in ("x86_64", "amd64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 HAS_BF16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
@@ -31,6 +32,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return linear(x.float(), weight.float(), None if bias is None else bias.float()).to(x.dtype)
     if not AVAILABLE or x.numel() * len(weight) < SMALLEST:
         return F.linear(x, weight, bias)
+    if not torch.is_grad_enabled():
+        return _product(x.contiguous(), weight, bias)
     return _Linear.apply(x.reshape(-1, x.shape[-1]).contiguous(), weight, bias).unflatten(0, x.shape[:-1])
 
 
@@ -46,9 +49,14 @@ class _Linear(torch.autograd.Function):
         gradient = gradients[0].contiguous()
         return (
             _product(gradient, weight.contiguous().T) if ctx.needs_input_grad[0] else None,
-            _product(gradient.T, x.T) if ctx.needs_input_grad[1] else None,
+            _outer_products(gradient, x) if ctx.needs_input_grad[1] else None,
             gradient.sum(0) if ctx.needs_input_grad[2] else None,
         )
+
+
+def _outer_products(gradient: Tensor, x: Tensor) -> Tensor:
+    """Return gradient.T @ x. oneDNN copies to transpose, so without AVX-512 it loses to MKL here."""
+    return _product(gradient.T, x.T) if HAS_AVX512 else gradient.T @ x
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

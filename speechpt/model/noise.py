@@ -49,7 +49,8 @@ class Noise:
 
     def bits(self, shape: torch.Size) -> Tensor:
         """Return uniform int32 of the shape [R, ..., last]."""
-        return wrapping_product(*self.factors(shape))
+        down, across = self.factors(shape)
+        return (_wide(down) * across).int()
 
     def below(self, prob: float, shape: torch.Size) -> Tensor:
         """Return booleans that are true with this probability."""
@@ -87,11 +88,6 @@ def dropout(x: Tensor, prob: float, noise: Noise | None, site: int) -> Tensor:
 def threshold(prob: float) -> int:
     """Return the int32 that this share of all others is below."""
     return round(prob * (2**32 - 1)) - 2**31
-
-
-def wrapping_product(a: Tensor, b: Tensor) -> Tensor:
-    """Multiply int32 modulo 2**32."""
-    return (_wide(a) * b).int()
 
 
 def _wide(x: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ def warm_up(
     if backend.compiles_shapes:
         _announce(sum(map(len, by_phase.values())), len(by_phase), len(valid_shapes))
     elif compiling:
-        say("Compiling the step, which may take minutes. common.compile=false starts sooner, and runs slower.")
+        say("Compiling the step, which may take minutes. common.compile=false starts at once.")
     began, compiled = time.monotonic(), backend.counters()["compiles"]
     beat = partial(watchdog.beat, starting=True)
 

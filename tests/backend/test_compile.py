@@ -41,7 +41,9 @@ def assert_same_training(compiled, eager, tolerance):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_the_compiled_step_is_one_graph_and_equals_the_eager_one(objective, labelled, origin, no_code_generation):
     breaks = sum(counters["graph_break"].values())
-    eager, compiled = (train(objective, x, labelled, origin, *CPU, f"common.compile={x}") for x in ("false", "true"))
+    own = ["common.kernels=auto", "model.attention_dropout=0.1"] if objective == "wav2vec2" else []  # a CPU's forms
+    runs = (train(objective, x, labelled, origin, *CPU, *own, f"common.compile={x}") for x in ("false", "true"))
+    eager, compiled = runs
     assert_same_training(compiled, eager, 1e-5)
     assert sum(counters["graph_break"].values()) == breaks
 

@@ -26,7 +26,7 @@ from speechpt.diagnostics.objectives import for_ctc, for_pretraining
 from speechpt.diagnostics.report import without_private_names
 from speechpt.diagnostics.speed import SpeedChecks
 from speechpt.kernels.fused_attention import FusedAttention
-from speechpt.kernels.packed import _unpacked
+from speechpt.kernels.packed import unpack
 from speechpt.model import noise
 from speechpt.model.layers import ScaleGradient
 from speechpt.train.step import TrainStep
@@ -239,7 +239,7 @@ def other_dropout(patch):
 
 
 def nan_from_dummy_rows(patch):
-    patch.setattr("speechpt.kernels.packed._unpacked", lambda *x: _unpacked(*x) / x[1][..., None])
+    patch.setattr("speechpt.kernels.packed.unpack", lambda *x: unpack(*x) / x[1][..., None])
 
 
 def other_codes(patch):

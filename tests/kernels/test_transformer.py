@@ -9,8 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from speechpt.backend import cpu, cuda
 from speechpt.config.schema import EncoderConfig
-from speechpt.kernels import fused_attention, onednn, packed
-from speechpt.kernels.frame_convolution import ConvolutionByGroup, Fp32FrameConvolution
+from speechpt.kernels import fused_attention, onednn, packed_attention
+from speechpt.kernels.frame_convolution import ConvolutionByGroup, FourierFrameConvolution, Fp32FrameConvolution
 from speechpt.kernels.fused_attention import FlashAttention
 from speechpt.kernels.relative_positions import ShiftedRelativePositions
 from speechpt.model.attention import Attention
@@ -36,7 +36,7 @@ NOISE = Noise(torch.tensor([4, 5, 6, 7], dtype=torch.int32))
 @pytest.fixture(autouse=True)
 def _seed_and_small_chunks(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(packed, "CHUNK", 1)
+    monkeypatch.setattr(packed_attention, "CHUNK", 1)
 
 
 def transformer_of(**settings):
@@ -143,7 +143,15 @@ def test_positional_convolution(kernel, form):
     assert_same_function(conv, {FrameConvolution: form}, lambda module: module(x, None), x)
 
 
-def test_onednns_linear_layer_on_a_slice():
+@pytest.mark.parametrize(("kernel", "frames"), [(128, 128), (128, 333), (66, 131), (65, 131)])
+def test_a_long_convolution_as_a_product_of_spectra(kernel, frames):
+    conv, x = shaken(PositionalConv(12, kernel, 3)), torch.randn(2, frames, 12, requires_grad=True)
+    assert_same_function(conv, {FrameConvolution: FourierFrameConvolution}, lambda module: module(x, None), x)
+
+
+@pytest.mark.parametrize("avx512", [False, True])
+def test_onednns_linear_layer_on_a_slice(avx512, monkeypatch):
+    monkeypatch.setattr(onednn, "HAS_AVX512", avx512)
     x = torch.randn(3, 101, 300, requires_grad=True)
     assert x[..., :200].numel() * 130 > onednn.SMALLEST
     assert_same_function(Linear(200, 130), {Linear: onednn.OneDnnLinear}, lambda module: module(x[..., :200]), x)
