@@ -1,10 +1,13 @@
 """The training loop. Every rank runs it in step; the leader alone has a log and a saver."""
 
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
+from speechpt.backend.base import Backend
 from speechpt.checkpoint.run_folder import RunFolder
 from speechpt.config.schema import Config
 from speechpt.data.bad_files import BadFileList
@@ -16,7 +19,6 @@ from speechpt.train.averaging import average_best, wants_average
 from speechpt.train.cadence import Cadence, Requests, StopRequest
 from speechpt.train.health import Health
 from speechpt.train.memory import advice_on_side_by_side
-from speechpt.train.profile import with_one_profiled
 from speechpt.train.ranking import has_plateaued
 from speechpt.train.report import Reporter
 from speechpt.train.saver import SUSPECT_SKIPS, Saver
@@ -26,10 +28,11 @@ from speechpt.train.task import Values
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
 from speechpt.util.console import count, progress_bar, say
-from speechpt.util.paths import locate
+from speechpt.util.paths import Place, locate
 from speechpt.util.process import on_stop_signals
 
 MOST_SKIPS_IN_A_ROW = 10
+SETTLED = 3  # updates pass before one is profiled, while the loader's workers start
 
 
 @dataclass
@@ -100,7 +103,7 @@ class Trainer:
         config = self.config
         updates = range(0) if self._plateaued else range(self.start + 1, config.optimization.max_update + 1)
         if config.common.profile:
-            return with_one_profiled(updates, self.step.backend, locate(config.checkpoint.save_dir))
+            return _with_one_profiled(updates, self.step.backend, locate(config.checkpoint.save_dir))
         return updates
 
     def _accumulate(self, update: int, batches: Iterator[Batch]) -> None:
@@ -224,3 +227,21 @@ class Trainer:
             f"the last {skips} updates were all skipped, so training has stopped without saving. The likely cause is "
             f"a loss that diverged: lower optimization.lr or set optimization.clip_norm, and run it again. {good}"
         )
+
+
+def _with_one_profiled(updates: range, backend: Backend, run: Place) -> Iterator[int]:
+    """Yield the updates, and write a trace of one in the run folder."""
+    chosen = updates[: SETTLED + 1][-1:] if backend.ranks.leader else ()
+    for update in updates:
+        if update not in chosen:
+            yield update
+            continue
+        with tempfile.TemporaryDirectory(prefix="speechpt_") as scratch:
+            with backend.profiling(Path(scratch)):
+                yield update
+            try:
+                for file in filter(Path.is_file, Path(scratch).rglob("*")):
+                    (run / "profile" / file.relative_to(scratch).as_posix()).write(file.read_bytes())
+                say(f"Wrote a trace of update {update} in {run / 'profile'}.")
+            except OSError as error:
+                say(f"Warning: cannot write the trace: {error}.")

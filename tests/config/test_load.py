@@ -150,3 +150,18 @@ def test_a_config_past_the_limits_is_refused(text, message, tmp_path):
     (tmp_path / "big.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
         load_config("big.yaml")
+
+
+def test_a_retired_key_still_opens_and_an_unknown_one_does_not(monkeypatch):
+    monkeypatch.setattr("speechpt.config.load.RETIRED_KEYS", {"common.gone"})
+    stored = flatten(load_config("tiny"))
+    assert build_config(stored | {"common.gone": 1}) == load_config("tiny", ["common.gone=1"]) == load_config("tiny")
+    with pytest.raises(KeyError):
+        build_config(stored | {"common.never": 1})
+
+
+def test_auto_leaves_compiling_and_side_by_side_to_the_run():
+    config = load_config("tiny", ["common.compile=auto", "optimization.side_by_side=auto"])
+    assert config.common.compile is config.optimization.side_by_side is None
+    with pytest.raises(UserError, match="any of flash,autotune,graphs"):
+        load_config("tiny", ["common.cuda_options=flash,fast"])
