@@ -70,7 +70,7 @@ def test_text_stays_text(text, tmp_path):
         ("optimization.max_update=1.5", "whole number"),
         ("optimization.max_update=", "needs a plain value"),
         ("task.normalize=maybe", "true or false"),
-        ("common.precision=fp16", "one of auto, bf16, fp32"),
+        ("common.precision=fp8", "one of auto, bf16, fp16, fp32"),
         ("model.latent_temp=[2,0.5]", "[start, floor, decay]"),
         ("model.encoder_attention_heads=5", "not a multiple of model.encoder_attention_heads=5"),
         ("model.final_dim=15", "model.final_dim=15 is not a multiple of model.latent_groups"),
