@@ -14,6 +14,7 @@ COMMANDS = {
     "finetune": "fine-tune a pretrained model into a speech recogniser",
     "evaluate": "score a checkpoint on a split",
     "transcribe": "turn recordings into text with a CTC model",
+    "align": "align long recordings with their texts, for training, subtitles, ELAN or Praat",
     "lm": "estimate an n-gram language model from text",
     "label": "transcribe a manifest, and keep the most confident clips as training data",
     "extract": "write a model's features of recordings",

@@ -1,36 +1,33 @@
-"""Transcribe recordings with a CTC model: as lines of path, tab and text, as JSON, or as subtitles."""
+"""Transcribe recordings with a CTC model: as lines of path, tab and text, or as JSON, subtitles or annotations."""
 
 import argparse
-import json
 import sys
-from functools import partial
-from typing import BinaryIO
 
 from speechpt.cli.args import add_checkpoint_flags, new_parser, run_command
-from speechpt.cli.decoding import (
-    add_decoding_flags,
-    add_input_flags,
-    decoding_from_flags,
-    inputs_from_flags,
-)
+from speechpt.cli.decoding import add_decoding_flags, add_input_flags, decoding_from_flags, inputs_from_flags
+from speechpt.cli.formats import add_format_flags, format_from_flags
 from speechpt.cli.jobs import add_job_flags, open_job, start
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError, without_secrets
-from speechpt.inference.inputs import Flaw, Inputs, as_field, is_intact
+from speechpt.inference.filling import filled, find_blanks
+from speechpt.inference.formats import ANNOTATIONS, SUBTITLES, SUFFIXES, Format, deliver, json_line
+from speechpt.inference.inputs import Inputs, as_field
+from speechpt.inference.result_files import ResultFiles
+from speechpt.prepare.vad import load_model
 from speechpt.text.decoder import Decoder
 from speechpt.text.decoding import Word, text_of, timed
-from speechpt.text.subtitles import subtitles
+from speechpt.text.timed import TimedText, line_of, utterances
 from speechpt.util.console import count, say
+from speechpt.util.ledger import file_digest
 from speechpt.util.outputs import check_destination
 from speechpt.util.paths import Place
 from speechpt.util.text_files import user_path
 
 EXAMPLES = [
     "runs/finetune_auto interview.mp3",
-    "facebook/wav2vec2-base-960h recordings --json",
     "runs/finetune_auto recordings --lm lm.arpa --format srt --dest subtitles",
+    "runs/finetune_auto recordings --fill --dest drafts",
 ]
-SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}  # by format
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -44,58 +41,70 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--dest", type=user_path, metavar="DIR", help="write a file for each recording that lacks this one"
     )
+    parser.add_argument(
+        "--fill", action="store_true", help="fill the empty annotations of each .eaf or TextGrid, in a copy"
+    )
+    parser.add_argument("--vad", action="store_true", help="skip what a neural model does not find to be speech")
+    add_format_flags(parser)
     return run_command(parser, _transcribe, argv)
 
 
 def _transcribe(args: argparse.Namespace) -> int:
     start(args)
-    kind, decoding = args.format or "text", decoding_from_flags(args)
+    decoding = decoding_from_flags(args)
+    if args.fill and (args.data or not args.dest or args.format not in (None, *ANNOTATIONS)):
+        raise UserError("--fill copies the .eaf or TextGrid beside each recording. Give recordings and --dest DIR.")
     if args.dest:
         check_destination(Place(str(args.dest)), "--dest")
+    if args.vad:
+        load_model()  # fails now if the extra is missing
     inputs = inputs_from_flags(args)
-    if kind in ("srt", "vtt") and len(inputs.clips) > 1 and not args.dest:
-        raise UserError(f"each of the {len(inputs.clips):,} recordings needs a file of subtitles. Add --dest DIR.")
+    kind, blanks = find_blanks(inputs, args.format, args.tier) if args.fill else (args.format or "text", {})
+    form = format_from_flags(args, kind, args.fill)
+    form.check_destination(inputs, args.dest)
 
     from speechpt.inference.recognition import recognise
 
     job = open_job(args, inputs)
+    job.only_speech = args.vad
     with job.ranks.sync_errors():
         decoder = Decoder(job.model.require_vocabulary(), decoding)
-    files, finished = job.result_files(args.dest, SUFFIXES[kind], decoder.method()) if args.dest else (None, {})
-    if finished:
-        say(f"Skipping {count(len(finished), 'recording')} whose result by this model and decoding is in {args.dest}.")
+    originals = []
+    if args.fill:
+        originals = [(x := blanks.get(row)) and (file_digest(Place(str(x.path))), x.tiers) for row in job.rows]
+        job.leave_out(set(job.rows) - blanks.keys())
+    files = None
+    if args.dest:
+        options = decoder.method(), *form.options()
+        sources = [blank.path for blank in blanks.values()]
+        files, done = job.result_files(args.dest, SUFFIXES[kind], *options, besides_audio=originals, keep=sources)
+        if done:
+            say(f"Skipping {count(len(done), 'recording')} whose result by this model and decoding is in {args.dest}.")
     job.announce("Transcribing")
     for row, words in recognise(job, decoder):
         if not job.ranks.leader:
             continue
-        flaw = inputs.flaws.get(row)
-        result = _result(inputs, row, words, flaw, job.engine.frame_seconds, kind, to_file=bool(files))
-        if files:
-            file = files.write(row, partial(_fill, result, flaw))
-            result = f"{as_field(inputs.clips[row].name)}\t{as_field(str(file))}\n"
-        print(result, end="", flush=True)
+        if files and args.fill:
+            result = filled(blanks[row], words, job.frame_seconds, files.folder(row))
+        else:
+            result = _result(inputs, row, words, job.frame_seconds, form, files)
+        deliver(result, inputs, row, files, is_utf8=kind in ANNOTATIONS)
     inputs.check_all_were_read()
     return 0
 
 
-def _fill(result: str, flaw: Flaw | None, file: BinaryIO) -> bool:
-    file.write(result.encode("utf-8", "backslashreplace"))
-    return is_intact(flaw)
-
-
 def _result(
-    inputs: Inputs, row: int, words: list[Word], flaw: Flaw | None, frame_seconds: float, kind: str, to_file: bool
+    inputs: Inputs, row: int, words: list[Word], frame_seconds: float, form: Format, files: ResultFiles | None
 ) -> str:
-    path, text = without_secrets(inputs.clips[row].name), text_of(words)
-    if kind == "text":
-        return f"{text}\n" if to_file else f"{as_field(path)}\t{text}\n"
-    if kind == "json":
+    path, text, flaw = without_secrets(inputs.clips[row].name), text_of(words), inputs.flaws.get(row)
+    if form.kind == "text":
+        return f"{text}\n" if files else f"{as_field(path)}\t{text}\n"
+    if form.kind == "json":
         result = {"path": path, "text": text, "words": timed(words, frame_seconds)}
-        escape = not to_file and (sys.stdout.encoding or "").lower() != "utf-8"
-        return json.dumps(result | ({"damage": flaw.cause} if flaw else {}), ensure_ascii=escape) + "\n"
-    shifts = [hole for hole in flaw.holes if hole.shifts] if flaw and flaw.loses_words else []
-    notices = [(hole.at, "[Damaged audio: the times\nafter this are too early]") for hole in shifts[:1]]
-    return subtitles(words, frame_seconds, kind, inputs.lengths[row] / SAMPLE_RATE, notices)
+        return json_line(result | ({"damage": flaw.cause} if flaw else {}), bool(files))
+    runs = [words] if form.kind in SUBTITLES else utterances(words, frame_seconds)  # cues have their own pauses
+    lines = [line_of(run) for run in runs if run]
+    return form.timed_text(TimedText(lines, frame_seconds, inputs.lengths[row] / SAMPLE_RATE), inputs, row, files)
 
 
 if __name__ == "__main__":

@@ -60,6 +60,7 @@ class Inputs:
         self.root: str | None = None  # the folder whose subfolders the results mirror
         self.flaws: dict[int, Flaw] = {}  # by row, of the recordings that this process has read
         self._failures = 0
+        self._refusals = 0
         self._fingerprint: object = None  # of the manifest
 
     @classmethod
@@ -103,8 +104,14 @@ class Inputs:
         return map(self._stream, rows)
 
     @contextmanager
-    def read_ahead(self, rows: Sequence[int], cores: int, samples: int) -> Iterator[Iterator[Iterable[np.ndarray]]]:
-        """Yield the equal of `recordings(rows)`, while `cores` decode about `samples` ahead of their use."""
+    def read_ahead(
+        self,
+        rows: Sequence[int],
+        cores: int,
+        samples: int,
+        change: Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]] = iter,
+    ) -> Iterator[Iterator[Iterable[np.ndarray]]]:
+        """Yield the equal of `map(change, recordings(rows))`, while `cores` work about `samples` ahead of their use."""
         short = sum(self.lengths[row] for row in rows if self.lengths[row] <= _DECODED_WHOLE)
         with closing(Workers(_decode_whole, cores)) as workers:  # whose processes start when they are first needed
 
@@ -113,8 +120,8 @@ class Inputs:
                 if is_for_a_process and (decoded := workers.submit((self.clips[row], _DECODED_WHOLE)).result()):
                     blocks, holes = decoded
                     self._note_flaw(row, sum(map(len, blocks)), holes)
-                    return blocks
-                return self._stream(row)
+                    return change(blocks)
+                return change(self._stream(row))
 
             with read_ahead(read, rows, self.lengths, cores, samples) as recordings:
                 yield recordings
@@ -138,6 +145,11 @@ class Inputs:
         """Name a recording that gets no result. That is a failure, unless it is cut off, as `manifest` has said."""
         self._fail(self.clips[row].name, flaw.cause, fails=not (flaw.holes and flaw.holes[0].is_cut))
 
+    def refuse(self, row: int, cause: str) -> None:
+        """Name a recording that can be read, but that the command cannot use."""
+        self._refusals += 1
+        self._fail(self.clips[row].name, cause, fails=False)
+
     def report(self, row: int, flaw: Flaw | None) -> None:
         """Name a recording that has a result in spite of its flaw. Damage that loses words counts as a failure."""
         if flaw:
@@ -145,6 +157,11 @@ class Inputs:
             self._failures += flaw.loses_words and any(not hole.is_cut for hole in flaw.holes)
 
     def check_all_were_read(self) -> None:
+        if self._refusals:
+            rest = " The rest are done." if self._refusals < len(self.clips) else ""
+            raise UserError(
+                f"{count(self._refusals + self._failures, 'input')} could not be used, as named above.{rest}"
+            )
         if self._failures:
             raise UserError(
                 f"{count(self._failures, 'input')} could not be read whole, as named above. The rest are done."
@@ -235,15 +252,15 @@ def as_field(path: str) -> str:
 def audio_progress(samples: int, ranks: int = 1) -> Iterator[Callable[[float], None]]:
     """Yield a function that marks more seconds of audio as done. Each of the other ranks is taken to do as much."""
     total = math.ceil(samples / SAMPLE_RATE)
-    done = 0.0
+    done, shown = 0.0, 0
     with progress_bar("Seconds of audio", total) as advance:
 
         def advance_by(seconds: float) -> None:
-            nonlocal done
-            seconds *= ranks
-            for _ in range(int(done), min(total, int(done + seconds))):
+            nonlocal done, shown
+            done += seconds * ranks  # a correction may take some back
+            while shown < min(total, int(done)):
                 advance()
-            done += seconds
+                shown += 1
 
         yield advance_by
         advance_by(total)  # the last samples of each recording make no frame

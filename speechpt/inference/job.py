@@ -12,11 +12,11 @@ import numpy as np
 from speechpt.audio.clips import AudioError
 from speechpt.backend.base import Backend
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.inference.engine import Engine
 from speechpt.inference.inputs import Flaw, Inputs, audio_progress, is_intact
 from speechpt.inference.ranks import on_all_ranks, own_rows
 from speechpt.inference.result_files import ResultFiles
 from speechpt.inference.runner import OnProgress, Recordings, Results
+from speechpt.inference.silences import SpeechEngine, only_speech
 from speechpt.interop.pretrained import Pretrained
 from speechpt.util.console import count, say
 from speechpt.util.ledger import digest_of
@@ -43,12 +43,17 @@ class Job:
         self.ranks = backend.ranks
         self.inputs = inputs
         self.rows = list(range(len(inputs.clips)))  # those that are still to do
+        self.only_speech = False  # have a detector silence all else
         self._precision = precision
         self._kernels = kernels
 
     @cached_property
-    def engine(self) -> Engine:
-        return Engine(self.model, self.backend, self._precision, self._kernels)
+    def engine(self) -> SpeechEngine:
+        return SpeechEngine(self.model, self.backend, self._precision, self._kernels)
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.model.config.model.geometry.hop / SAMPLE_RATE
 
     @cached_property
     def digests(self) -> list[str]:
@@ -57,7 +62,7 @@ class Job:
 
     def method(self, *options: object) -> tuple[object, ...]:
         """Return all that decides a result, apart from the audio."""
-        return self.model.digest(), self._precision, *options
+        return self.model.digest(), self._precision, *options, *["vad"] * self.only_speech
 
     def leave_out(self, rows: Iterable[int]) -> None:
         """Leave out the rows that the leader names, which alone knows what is finished."""
@@ -65,11 +70,11 @@ class Job:
         self.rows = [row for row in self.rows if row not in unwanted]
 
     def result_files(
-        self, dest: Path, suffix: str, *options: object, besides_audio: Sequence[object] = ()
+        self, dest: Path, suffix: str, *options: object, besides_audio: Sequence[object] = (), keep: Iterable[Path] = ()
     ) -> tuple[ResultFiles | None, dict[int, Path]]:
         """Leave out the rows whose file is in `dest`. Return, on the leader, the writer of files and the finished ones.
 
-        `besides_audio` has what else each row's result is made from, such as its text.
+        `besides_audio` has what else each row's result is made from, such as its text. No file in `keep` is replaced.
         """
         audio = self.digests
         if besides_audio:
@@ -77,10 +82,14 @@ class Job:
         files, finished = None, {}
         with self.ranks.sync_errors():
             if self.ranks.leader:
-                files = ResultFiles(self.inputs, audio, dest, suffix, self.method(*options))
+                files = ResultFiles(self.inputs, audio, dest, suffix, self.method(*options), keep)
                 finished = {row: file for row in self.rows if (file := files.finished(row))}
         self.leave_out(finished)
         return files, finished
+
+    def own_rows(self) -> Sequence[int]:
+        """Return the rows that this rank will work on, in its order."""
+        return own_rows(self.backend, self.rows, self.inputs.lengths)
 
     def announce(self, doing: str, noun: str = "file") -> None:
         say(f"{doing} {count(len(self.rows), noun)} with {self.model.source} on {self.backend.name}.")
@@ -104,7 +113,8 @@ class Job:
         ahead = AHEAD_OF_A_CPU if self.backend.device.type == "cpu" else min(cores * AHEAD_FOR_EACH_CORE, MOST_AHEAD)
         with ExitStack() as stack:
             progress = stack.enter_context(audio_progress(sum(inputs.lengths[row] for row in rows), self.ranks.count))
-            audio = stack.enter_context(inputs.read_ahead(own_rows(self.backend, rows, inputs.lengths), cores, ahead))
+            change = only_speech if self.only_speech else iter
+            audio = stack.enter_context(inputs.read_ahead(self.own_rows(), cores, ahead, change))
 
             def on_this_rank(own: Sequence[int]) -> Iterator[tuple[T | AudioError, Flaw | None]]:
                 outputs = network(itertools.islice(audio, len(own)), progress)

@@ -1,4 +1,4 @@
-"""The files that `extract` and `transcribe` write, one for each recording, in folders that mirror the recordings'."""
+"""The files that commands write, one for each recording, in folders that mirror the recordings'."""
 
 import itertools
 import os
@@ -26,8 +26,11 @@ class ResultFiles:
     Its name is chosen when it is whole, under the folder's lock, so several commands can share a destination.
     """
 
-    def __init__(self, inputs: Inputs, audio: list[str], dest: Path, suffix: str, method: object) -> None:
-        """`audio` has each row's digest, and `method` all else that a result depends on."""
+    def __init__(
+        self, inputs: Inputs, audio: list[str], dest: Path, suffix: str, method: object, keep: Iterable[Path] = ()
+    ) -> None:
+        """`audio` has each row's digest, and `method` all else that a result depends on. Files in `keep` stay."""
+        self._kept = set(map(os.path.realpath, keep))
         self._clips, self._audio, self._suffix = inputs.clips, audio, suffix
         self._method = digest_of(method)
         self._folders = [dest / _subfolder(clip, inputs.root) for clip in inputs.clips]
@@ -41,6 +44,9 @@ class ResultFiles:
             if folder.exists():
                 with self._outputs(folder).locked():  # which removes what a kill left
                     pass
+
+    def folder(self, row: int) -> Path:
+        return self._folders[row]
 
     def finished(self, row: int) -> Path | None:
         """Return the file that has this audio's result by this method, with any corrections that a person made."""
@@ -64,8 +70,10 @@ class ResultFiles:
 
     def _facts(self, row: int, name: str) -> Written:
         clip = self._clips[row]
-        method = digest_of(self._method, clip.name) if self._suffix == ".json" else self._method  # which has the path
-        return Written(name, "", digest_of(_source(clip)), self._audio[row], method, self._suffix != ".npy")
+        path = {".json": clip.name, ".eaf": _source(clip)}.get(self._suffix)  # as these files have it
+        method = digest_of(self._method, path) if path else self._method
+        by_model = self._suffix not in (".npy", ".eaf", ".TextGrid")  # the last two mark each draft themselves
+        return Written(name, "", digest_of(_source(clip)), self._audio[row], method, by_model)
 
     def _names(self, row: int) -> Iterator[str]:
         """Yield the names that the row may have."""
@@ -86,6 +94,7 @@ class ResultFiles:
                 latest
                 and (latest.recording == own.recording or latest.audio == own.audio)
                 and (folder / name).is_file()
+                and not (self._kept and os.path.realpath(folder / name) in self._kept)
             ):
                 untouched = ledger.untouched(name)
                 yield name, untouched or latest, bool(untouched)

@@ -1,12 +1,15 @@
 """Timed words as SRT or WebVTT subtitles."""
 
 import html
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+from speechpt.errors import UserError
 from speechpt.text.decoding import Word, text_of
+from speechpt.text.timed import TimedText, split_at_pauses
 
 LONGEST_CUE = 7.0  # seconds
 PAUSE = 0.7  # seconds of silence that always end a cue
@@ -16,55 +19,55 @@ NOTICE = 3.0  # seconds that a notice is shown
 _SRT_MARKUP = str.maketrans("<>{}", "[][]")  # players hide what these enclose, and SRT has no escapes
 
 
-def subtitles(
-    words: Sequence[Word], frame_seconds: float, kind: str, duration: float, notices: Iterable[tuple[float, str]] = ()
-) -> str:
-    """Return the content of an `srt` or `vtt` file, for a recording of `duration` seconds.
+@dataclass(frozen=True)
+class Cues:
+    """How large a cue may be. It has one or two lines."""
+
+    line_width: int = LINE_WIDTH
+    longest: float = LONGEST_CUE
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.line_width <= 1000:
+            raise UserError(f"--line-width {self.line_width} must be from 1 to 1000 columns, such as {LINE_WIDTH}.")
+        if not (math.isfinite(self.longest) and 0.5 <= self.longest <= 60):
+            raise UserError(f"--longest-cue {self.longest:g} must be from 0.5 to 60 seconds, such as {LONGEST_CUE:g}.")
+
+
+def subtitles(text: TimedText, kind: str, size: Cues, notices: Iterable[tuple[float, str]] = ()) -> str:
+    """Return the content of an `srt` or `vtt` file. A cue ends where one of the text's lines does.
 
     Each of the `notices` is a time and a text that is shown then.
     """
-    spoken = list(_cues(words, frame_seconds))
+    frame_seconds = text.frame_seconds
+
+    def fits(cue: Sequence[Word]) -> bool:
+        is_brief = (cue[-1].end - cue[0].start) * frame_seconds <= size.longest
+        return is_brief and max(map(cell_len, _lines(cue, size.line_width))) <= size.line_width
+
+    spoken = [cue for line in text.lines for cue in split_at_pauses(line.words, PAUSE / frame_seconds, fits)]
     starts = [cue[0].start * frame_seconds for cue in spoken]
-    cues = [(time, time + NOTICE, text) for time, text in notices]
-    for cue, start, following in zip(spoken, starts, [*starts[1:], duration], strict=False):
+    cues = [(time, time + NOTICE, notice) for time, notice in notices]
+    for cue, start, following in zip(spoken, starts, [*starts[1:], text.duration], strict=False):
         said = cue[-1].end * frame_seconds
-        cues.append((start, min(max(said, min(said + LINGER, following)), start + LONGEST_CUE), "\n".join(_lines(cue))))
+        end = min(max(said, min(said + LINGER, following)), start + size.longest)
+        cues.append((start, end, "\n".join(_lines(cue, size.line_width))))
     blocks = ["WEBVTT\n\n"] if kind == "vtt" else []
-    for number, (start, end, text) in enumerate(sorted(cues), 1):
+    for number, (start, end, shown) in enumerate(sorted(cues), 1):
         if kind == "vtt":
-            blocks.append(f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(text, quote=False)}\n\n")
+            blocks.append(f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(shown, quote=False)}\n\n")
         else:
-            text = text.replace("-->", "\N{RIGHTWARDS ARROW}").translate(_SRT_MARKUP)
-            blocks.append(f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{text}\n\n")
+            shown = shown.replace("-->", "\N{RIGHTWARDS ARROW}").translate(_SRT_MARKUP)
+            blocks.append(f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{shown}\n\n")
     return "".join(blocks)
 
 
-def _cues(words: Sequence[Word], frame_seconds: float) -> Iterator[Sequence[Word]]:
-    """Break at every long pause, and break what is then too long at its best pause."""
-    pauses = [n for n in range(1, len(words)) if (words[n].start - words[n - 1].end) * frame_seconds >= PAUSE]
-    for first, end in itertools.pairwise([0, *pauses, len(words)]):
-        while first < end:
-            most = first + 1
-            while most < end and _fits(words[first : most + 1], frame_seconds):
-                most += 1
-            if most < end:  # the longest gap in the later two thirds, so that no cue is a scrap
-                places = range(first + 1 + (most - first - 1) // 3, most + 1)
-                most = max(places, key=lambda n: (words[n].start - words[n - 1].end, n))
-            yield words[first:most]
-            first = most
-
-
-def _fits(cue: Sequence[Word], frame_seconds: float) -> bool:
-    return (cue[-1].end - cue[0].start) * frame_seconds <= LONGEST_CUE and max(map(cell_len, _lines(cue))) <= LINE_WIDTH
-
-
-def _lines(cue: Sequence[Word]) -> list[str]:
+def _lines(cue: Sequence[Word], width: int) -> list[str]:
     """Return one line, or the two that are nearest in length."""
 
     def line(words: Sequence[Word]) -> str:
         return " ".join(text_of(words).split())
 
-    if len(cue) == 1 or cell_len(line(cue)) <= LINE_WIDTH:
+    if len(cue) == 1 or cell_len(line(cue)) <= width:
         return [line(cue)]
     return min(([line(cue[:n]), line(cue[n:])] for n in range(1, len(cue))), key=lambda x: max(map(cell_len, x)))
 

@@ -10,7 +10,8 @@ import soundfile
 
 import speechpt
 from speechpt.text.decoding import Word
-from speechpt.text.subtitles import subtitles
+from speechpt.text.subtitles import Cues, subtitles
+from speechpt.text.timed import TimedText, line_of
 from tests.support import command, encode, finetuning, listed, voice, write_audio, write_eaf, write_spoken_folder
 
 
@@ -208,7 +209,10 @@ def test_running_out_of_memory_is_said_in_words(monkeypatch, capsys):
 
 def test_a_models_tags_are_no_markup_in_srt():
     words = [Word(text, index, index + 1) for index, text in enumerate(["<laugh>", "{COUGH}", "-->"])]
-    assert subtitles(words, 0.02, "srt", 1).splitlines()[2] == "[laugh] [COUGH] \N{RIGHTWARDS ARROW}"
+    assert (
+        subtitles(TimedText([line_of(words)], 0.02, 1), "srt", Cues()).splitlines()[2]
+        == "[laugh] [COUGH] \N{RIGHTWARDS ARROW}"
+    )
 
 
 def test_corrections_hold_as_the_corpus_grows(corpus):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from speechpt.audio.scan import extension
 from speechpt.errors import UserError
 from speechpt.prepare.importers.documents import Annotation, Document, Tier
+from speechpt.prepare.importers.drafts import DRAFT
 from speechpt.prepare.importers.listing import Entry, Listing, Stated
 from speechpt.prepare.importers.matching import Match
 from speechpt.prepare.importers.names import OTHER, role_of
@@ -76,7 +77,7 @@ def _best_files(files: list[Annotated], asked: str | None) -> list[Annotated]:
             tier.name = f"{_language(file)} {tier.name}".strip() if _language(file) else tier.name
 
     def rank(file: Annotated) -> tuple:
-        names = [tier.name for tier in file.document.tiers if any(x.text.strip() for x in tier.annotations)]
+        names = [x.name for x in file.document.tiers if any(y.text.strip() and not y.is_draft for y in x.annotations)]
         is_wanted = any(name and is_asked_for(name, asked) for name in names) if asked else bool(names)
         is_translation = role_of(_language(file), abbreviations=False) == OTHER
         format_rank = FORMATS.index(extension(file.name)) if extension(file.name) in FORMATS else len(FORMATS)
@@ -144,7 +145,7 @@ def _list_file(file: Annotated, taken: list[Tier], choice: TierChoice, longest: 
                 made = entry(annotation, speaker, source)
                 empty = "" if annotation.text.strip() else "its annotation is empty"
                 early = "it starts before its recording" if (made.start or 0) < 0 else ""
-                if reason := annotation.fault or empty or early:
+                if reason := annotation.fault or empty or early or DRAFT * annotation.is_draft:
                     listing.left_out[reason].append(made.name)
                     listing.other_speech += [made] * (not annotation.fault and not document.is_subtitles)
                 else:

@@ -20,6 +20,7 @@ class Annotation(NamedTuple):
     speaker: str | None = None
     fault: str = ""  # why it cannot become a clip
     key: str = ""  # ELAN's ANNOTATION_ID
+    is_draft: bool = False  # a model wrote it, and no person has changed or approved it
 
 
 @dataclass(eq=False)

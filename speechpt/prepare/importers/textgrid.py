@@ -14,7 +14,7 @@ from speechpt.prepare.importers.trigraphs import decode_trigraphs
 from speechpt.util.text_files import read_text
 
 _BINARY = b"ooBinaryFile\x08TextGrid"
-_INTERVALS, _POINTS = "IntervalTier", "TextTier"
+INTERVALS, POINTS = "IntervalTier", "TextTier"
 # A string may run over lines, but not into the next interval, so that a lost quote costs one interval.
 _NEXT_INTERVAL = r'[ \t]*(?:(?:intervals|points|item) ?\[|xmin ?=|! |[\d.]+(?: [\d.]+)* *$|")'
 _TOKEN = re.compile(
@@ -36,9 +36,9 @@ class _Item(NamedTuple):
 
 def read_textgrid(path: Path) -> Document:
     """Return every tier. Empty intervals are pauses, and are omitted. Stated counts are not relied on."""
-    items = _items(path)
+    items = read_items(path)
     is_chronological = bool(items) and "chronological" in items[0].text
-    names = {n + 1 for n, x in enumerate(items[:-1]) if x.text in (_INTERVALS, _POINTS) and not items[n + 1].numbers}
+    names = {n + 1 for n, x in enumerate(items[:-1]) if x.text in (INTERVALS, POINTS) and not items[n + 1].numbers}
     if not names:
         raise UserError(f"{path} is not a TextGrid with tiers. Open it in Praat, and save it as a text file.")
     tiers: list[Tier] = []
@@ -46,7 +46,7 @@ def read_textgrid(path: Path) -> Document:
     for index, (numbers, text, line, is_whole) in enumerate(items):
         if index in names:
             tiers.append(Tier(decode_trigraphs(text)))
-            if items[index - 1].text == _POINTS:
+            if items[index - 1].text == POINTS:
                 of_points.add(tiers[-1])
         elif tiers and index + 1 not in names:
             if index - 1 in names:  # the tier's own start and end come first, and then its size
@@ -65,7 +65,8 @@ def read_textgrid(path: Path) -> Document:
     return Document(tiers, extent=(extent[0], extent[1]) if len(extent) > 1 else None)
 
 
-def _items(path: Path) -> list[_Item]:
+def read_items(path: Path) -> list[_Item]:
+    """Return the file's strings as Praat stores them, each with the numbers before it."""
     with suppress(OSError), path.open("rb") as file:  # `read_text` reports the error
         if file.read(len(_BINARY)) == _BINARY:
             try:
@@ -108,5 +109,5 @@ def _binary_items(data: io.BytesIO) -> Iterator[_Item]:
         yield from (_Item(numbers, kind, 0), _Item([], string(), 0))
         before = read("ddi")
         for _ in range(before[2]):
-            yield _Item(before + read("dd" if kind == _INTERVALS else "d"), string(), 0)
+            yield _Item(before + read("dd" if kind == INTERVALS else "d"), string(), 0)
             before = []

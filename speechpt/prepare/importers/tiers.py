@@ -223,7 +223,7 @@ def utterances(tier: Tier, document: Document, longest: float) -> Iterator[Annot
     parents = sorted(x[:2] for x in parent.annotations if has_utterances and not x.fault)
     runs: list[list[Annotation]] = [[]]
     for word in whole:
-        if word.fault or not has_words(word.text):
+        if word.fault or word.is_draft or not has_words(word.text):
             yield word
             if word.fault or not word.text.strip() or not is_pause(word.text):  # what is said here is not known
                 runs.append([])

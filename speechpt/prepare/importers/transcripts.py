@@ -10,6 +10,7 @@ from speechpt.audio.scan import extension
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import columns
 from speechpt.prepare.importers.documents import Document, Tier, annotation
+from speechpt.prepare.importers.drafts import with_drafts_marked
 from speechpt.prepare.importers.elan import read_elan
 from speechpt.prepare.importers.hub import refuse_pointer
 from speechpt.prepare.importers.notation import is_pause
@@ -44,7 +45,7 @@ def read_transcript(path: Path) -> Document | str:
     if kind in NOT_READ:
         raise UserError(f"{path} is in a format that is not read: {NOT_READ[kind]}.")
     if kind in ("eaf", "textgrid"):
-        return read_elan(path) if kind == "eaf" else read_textgrid(path)
+        return with_drafts_marked(read_elan(path) if kind == "eaf" else read_textgrid(path))
     text = read_text(path)
     lines = text.split("\n")
     if kind == "json":
@@ -52,7 +53,7 @@ def read_transcript(path: Path) -> Document | str:
     if re.match(r"\s*(<\?xml|<!DOCTYPE|<html|\{\\rtf)", text, re.IGNORECASE):
         raise UserError(f"{path} is XML, HTML or RTF. Save it as plain text, or as .eaf or .srt to keep its times.")
     if re.match(r'\s*(File type ?= ?"ooTextFile|"Praat chronological)', text):
-        return read_textgrid(path)
+        return with_drafts_marked(read_textgrid(path))
     if kind in ("ass", "ssa"):
         return read_ass(lines)
     if kind in SUBTITLES or has_cues(lines):
