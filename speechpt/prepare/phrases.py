@@ -11,7 +11,7 @@ from speechpt.util.text_files import read_lines, unquote
 
 _NUMBER = r"[-+\u2212]?\d{1,9}(?:[.,]\d{1,9})?"
 _WEIGHT = re.compile(rf"(.*?\S)\s?(?:[:=\uff1a|/^]\s?({_NUMBER})|\(({_NUMBER})\)|\s({_NUMBER}))")
-_SHERPAS = re.compile(r"\s+(?:#[\d.]+|@\S+)")  # a threshold, and the text to show
+_SETTINGS = re.compile(r"\s+(?:#[\d.]+|/[\d.e+-]+/|@\S+)")  # sherpa's or Sphinx's threshold, and the text to show
 _BULLET = re.compile(r"^(?:[-*\u2022]|\d{1,4}[.)])\s+")
 _PHRASE_NAME = re.compile(r"(?:hot|key|boosted)?[ _-]?(?:word|phrase|term|name|text|value|content|vocabulary)s?", re.I)
 _WEIGHT_NAME = re.compile(r"(?:boost|weight|score|bias|intensifier)\w*", re.IGNORECASE)
@@ -66,6 +66,7 @@ def _number(value: Any) -> float | None:
 
 
 def _of_lines(lines: Sequence[str]) -> list[Entry]:
+    lines = [re.sub(r"^\['|'\]$|(?<=, )'|'(?=, ')", "", x) if x.startswith("['") else x for x in lines]  # Python's list
     lines = [line.strip(" ") for line in lines if line.strip() and not re.match(r"\s*(?:#|//|---|```)", line)]
     if any(_BULLET.match(line) for line in lines):  # YAML, with its key above
         lines = [_BULLET.sub("", line) for line in lines if not line.endswith(":")]
@@ -76,7 +77,7 @@ def _of_lines(lines: Sequence[str]) -> list[Entry]:
             return entries
     if len(lines) > 1 and _PHRASE_NAME.fullmatch(unquote(lines[0])) and re.search("word|phrase", lines[0], re.I):
         lines = lines[1:]
-    parts = [x.strip() for line in lines for x in re.split(r"[,;](?!\d)|[\t|\uff0c\u3001]", _SHERPAS.sub("", line))]
+    parts = [x.strip() for line in lines for x in re.split(r"[,;](?!\d)|[\t|\uff0c\u3001]", _SETTINGS.sub("", line))]
     matches = [(x, _WEIGHT.fullmatch(" ".join(x[:500].split()))) for x in parts if x]
     # A whole number after a space may be part of a name, as in Apollo 11. It is a weight if every line has one.
     all_weighted = all(match for _, match in matches)

@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import columns
+from speechpt.prepare.importers.documents import Document
 from speechpt.prepare.importers.listing import Entry, Listing
+from speechpt.prepare.importers.names import OTHER, role_of
 from speechpt.prepare.importers.notation import read_notation
 from speechpt.prepare.importers.subtitles import CARRIED_OVER, has_cues
 from speechpt.prepare.importers.tiers import TierChoice, utterances
+from speechpt.prepare.importers.timed_tables import read_timed_lines
 from speechpt.prepare.importers.transcripts import TIMED, read_transcript
-from speechpt.text.lm_text import letters_of
-from speechpt.text.vocabulary import split_unspaced
+from speechpt.prepare.importers.values import are_one_text, text_columns
 from speechpt.util.console import count, say
 from speechpt.util.paths import Place
 from speechpt.util.text_files import read_lines
@@ -30,7 +32,7 @@ _LONGEST_SENTENCE = 30  # seconds, in a tier of single words
 _MOST_KEYS = 7  # fields before the words, as an STM file has
 _FILE_NAME = re.compile(r"\S+\.(?:wav|flac|mp3|ogg|opus|m4a|sph)(?:#\S*)?", re.IGNORECASE)
 _CODE = re.compile(rf"(?!</s>)\S*[\d_/\\]\S*|{_FILE_NAME.pattern}", re.IGNORECASE)
-_TONED = re.compile(r"(?:[^\W\d_]+\d{1,2})+\W*")  # a word with tone numbers
+_TONED = re.compile(r"(?![A-Z]{2}\d$)(?:[^\W\d_]+\d{1,2})+\W*")  # a word with tone numbers, and no phone such as AH0
 _FIELD = re.compile(r"\s*(<[^\s<>]+>|[^\s|;,]+(?:,\d+)?)[\s|;,]*")
 _COMMENT = re.compile(r"\s*(?:#|//|```)")
 _WRAPPED = (  # Festival's prompts, Sphinx's and sclite's transcripts, and lyrics
@@ -68,7 +70,7 @@ def read_sentences(file: Place) -> list[str]:
         return lines
     if values := json_values(lines, str(file)):
         return _reported(file, _of_json(values))
-    readers = (_markup, _tiered, _wrapped, _table, _keyed)
+    readers = (_markup, _tiered, _wrapped, _table, _keyed, _pieces)
     if taken := next(filter(None, (read(lines) for read in readers)), None):
         return _reported(file, taken)
     words = [word for line in top for word in line.split()]
@@ -102,15 +104,17 @@ def read_timed(file: Place) -> Taken | None:
     kind = file.name.lower().removesuffix(".gz").rpartition(".")[2]
     if kind not in TIMED:
         top = list(itertools.islice(read_lines(file), 50))
-        if not has_cues(top):
+        table = read_timed_lines(top) or Document([])  # ELAN's export has the translations' lines too
+        if not (has_cues(top) or any(role_of(tier.name) == OTHER for tier in table.tiers)):
             return None
-        kind = "srt"
+        kind = "txt"
     with tempfile.TemporaryDirectory() as folder:
         path = file.on_disk
         if not path or path.suffix.lower() != f".{kind}":
             (path := Path(folder, f"{file.name[:100]}.{kind}")).write_text("\n".join(read_lines(file)), "utf-8")
         document = read_transcript(path)
-    assert not isinstance(document, str)
+    if isinstance(document, str):
+        return None
     try:
         tiers = TierChoice({str(file): document}, None).taken(str(file))
     except UserError:
@@ -214,6 +218,14 @@ def _wrapped(lines: Sequence[str]) -> Taken | None:
     return None
 
 
+def _pieces(lines: Sequence[str]) -> Taken | None:
+    if not _most(_sample(lines), lambda line: line.startswith("\u2581")):
+        return None
+    return Taken(
+        [line.replace(" ", "").replace("\u2581", " ") for line in lines], "the words of SentencePiece's pieces"
+    )
+
+
 def split_rows(lines: Sequence[str], separator: str) -> list[list[str]]:
     """Split a table into its cells. Quotes matter only where the separator is also punctuation."""
     if separator in ",;":
@@ -264,24 +276,14 @@ def _is_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
 
 
 def _text_column(cells: Sequence[Sequence[str]], names: Sequence[str]) -> tuple[int, str]:
-    """Return the column that is named as text or else has the most of it, and any doubt about that choice."""
+    """Return the column that is named as text or else looks like it, and any doubt about that choice."""
     if (named := columns(tuple(names)).get("text")) is not None:
         return named, ""
-    sizes = [sum(len(x) for x in set(column[:_JUDGED]) if not _CODE.fullmatch(x)) for column in cells]
-    rivals = [n for n, size in enumerate(sizes) if size > 0.25 * max(sizes) and _has_sentences(cells[n][:_JUDGED])]
-    if len(rivals) < 2:
-        return (rivals[0] if rivals else sizes.index(max(sizes)) if sizes else 0), ""
-    first, second = rivals[:2]
-    pairs = list(zip(cells[first][:_JUDGED], cells[second], strict=False))
-    if sum(letters_of(a) == letters_of(b) for a, b in pairs) >= len(pairs) / 2:  # LJSpeech's second has no digits
-        return second, ""
-    return first, f"{names[first]} and {names[second]} are both columns of text"
-
-
-def _has_sentences(column: Sequence[str]) -> bool:
-    """Names of speakers and of languages are short, and repeat."""
-    words = sum(len(split_unspaced(cell)) for cell in set(column))
-    return words > 1.5 * len(set(column)) and len(set(column)) > len(column) / 2
+    sample = {name: list(column[:_JUDGED]) for name, column in zip(names, cells, strict=True)}
+    first, *others = text_columns(sample) or list(sample) or [""]
+    if rival := next((x for x in others if not are_one_text(sample[first], sample[x])), None):
+        return names.index(first), f"{first} and {rival} are both columns of text"
+    return names.index([first, *others][-1]) if names else 0, ""  # LJSpeech's last has no digits
 
 
 def _keyed(lines: Sequence[str]) -> Taken | None:

@@ -2,6 +2,7 @@
 
 import math
 
+from speechpt.audio.clips import Clip
 from speechpt.audio.reading import AudioInfo
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
@@ -27,13 +28,8 @@ def fit_to_recording(entry: Entry, info: AudioInfo, alone: bool) -> Entry:
     if stated.extent and entry.end and abs(stated.extent[1] - stated.extent[0] - length) <= _SAME_LENGTH:
         first = stated.extent[0]  # Praat keeps the times of a part that was extracted
         return entry._replace(start=max((entry.start or 0) - first, 0), end=entry.end - first)
-    if (
-        alone
-        and not entry.place
-        and entry.end
-        and abs(entry.end - (entry.start or 0) - length) <= _SAME_LENGTH
-        and entry.start
-    ):
+    is_a_row = not entry.place or Clip.named(entry.path, 0).member  # of a table, and no annotation
+    if alone and is_a_row and entry.start and entry.end and abs(entry.end - entry.start - length) <= _SAME_LENGTH:
         return entry._replace(start=None, end=None)  # already cut: the times are those of its source
     if not stated.seconds:
         return entry

@@ -70,60 +70,9 @@ _DOUBTFUL = (
     *("ǃ!", "ʔ?", "ǂ≠", "aɑ", "ʻʼ", "ʻ'", "ʼ'", "ʿʻ", "ʾʼ", "ӏ1", "ဝ၀", "ー一", "カ力", "ニ二", "ロ口", "へヘ", "エ工"),
 )
 # Each group is one shape in several scripts.
-_ACROSS_SCRIPTS = (
-    *[
-        "aа",
-        "cсϲ",
-        "eе",
-        "iі",
-        "jј",
-        "oоο",
-        "pрρ",
-        "sѕ",
-        "xхχ",
-        "yу",
-        "hһ",
-        "qԛ",
-        "wԝ",
-        "æӕ",
-        "çҫ",
-        "əә",
-        "ɛεԑє",
-        "ɔͻ",
-        "ɣγ",
-        "ɵө",
-        "ßβ",
-        "ɩι",
-        "ʊυ",
-        "vν",
-        "kκ",
-        "ɸφ",
-        "ŋη",
-        "ӏl",
-        "ӏI",
-    ],
-    *[
-        "AАΑ",
-        "BВΒ",
-        "CС",
-        "EЕΕ",
-        "HНΗ",
-        "IІΙ",
-        "JЈ",
-        "KКΚ",
-        "MМΜ",
-        "NΝ",
-        "OОΟ",
-        "PРΡ",
-        "SЅ",
-        "TТΤ",
-        "XХΧ",
-        "YУΥ",
-        "ZΖ",
-        "ӀI",
-        "ӏi",
-    ],
-)
+_SMALL = "aа cсϲ eе iі jј oоο pрρ sѕ xхχ yу hһ qԛ wԝ æӕ çҫ əә ɛεԑє ɔͻ ɣγ ɵө ßβ ɩι ʊυ vν kκ ɸφ ŋη ӏl ӏI"
+_CAPITALS = "AАΑ BВΒ CС EЕΕ HНΗ IІΙ JЈ KКΚ MМΜ NΝ OОΟ PРΡ SЅ TТΤ XХΧ YУΥ ZΖ ӀI ӏi"
+_ACROSS_SCRIPTS = (*_SMALL.split(), *_CAPITALS.split())
 _SHAPES = set("".join(_ACROSS_SCRIPTS))
 _OWN_LETTER = 0.005  # times for each word, under which a letter such as the okina is a slip for a keyboard's sign
 _OUTWEIGHS = 4  # times as often, and the other form is the corpus's own

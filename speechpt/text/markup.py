@@ -30,7 +30,9 @@ _COLOUR = re.compile(
 # CHAT brackets spoken words that a code such as `[//]` refers to, and marks fillers and fragments.
 _CHAT_SCOPE = re.compile(r"<([^<>]{1,500})>(?=\s*\[(?:[/?!<>*]|[=:%]\S?\s))")
 _CHAT_MARKS = re.compile(r"(?<!\S)&[-+~](?=\w)")
-_EVENT = re.compile(r"(?<!\S)&=[\w:]{1,40}|(?<!\S)(?:xxx|yyy)(?!\w)|\(\([^()]{0,80}\)\)|\(\d{0,2}\.{1,3}\d{0,2}\)")
+_EVENT = re.compile(
+    r"(?<!\S)&=[\w:]{1,40}|(?<!\S)(?:xxx|yyy)(?!\w)|\(\([^()]{0,80}\)\)|\(\d{0,2}\.{1,3}\d{0,2}\)|\[[^\[\]]{41,200}\]"
+)
 _ASIDE = re.compile(r"\([^()]{1,40}\)|\*\w[\w ]{2,38}\*")
 _SOUNDS = re.compile(
     r"(?:\w+ )?(?:laugh|chuckl|giggl|cough|sigh|sneez|sniff|applause|inaudible|unintelligible|indistinct|crosstalk"
@@ -38,9 +40,11 @@ _SOUNDS = re.compile(
     r"(?:s|e|es|ed|ing|ter)?(?: \w+| [\d:]+)?",
     re.IGNORECASE,
 )
+# Sounds that were swallowed, as in `(be)cause`, and Sphinx's numbers of pronunciations, as in `the(2)`.
+_WITHIN_A_WORD = re.compile(rf"(?<=[^\W\d_{UNSPACED}])\((?:[a-z]{{1,4}}|\d)\)|\([a-z]{{1,4}}\)(?=[a-z])")
 _RECURS = 3
 _NAME_FIRST = re.compile(
-    rf"[-*>\s]*([^\W\d_][\w.'\u2019 -]{{0,39}}?)\s?(?:\([^()]{{1,30}}\)\s?)?:(?:\s+(?=\S)|(?=[{UNSPACED}]))"
+    rf"[-*>\s]*([^\W\d_][\w.'\u2019# -]{{0,39}}?)\s?(?:[(\[][^()\[\]]{{1,30}}[)\]]\s?)?:(?:\s+(?=\S)|(?=[{UNSPACED}]))"
 )
 _SAYS = re.compile(r"^[A-Z]\S* .*\b[a-z]+$|\b(?:said|says|asked)$")  # a sentence that leads up to a quotation
 _ROLE = re.compile(r"(speaker|spk|interviewer|interviewee|participant)[ _]?(\d+|[a-z])?|[a-z]\d{1,2}", re.IGNORECASE)
@@ -71,7 +75,9 @@ def with_asides_as_tags(lines: Sequence[str]) -> list[str]:
     Other parentheses stay, since a reader speaks what they hold.
     """
     lines = [line.replace("【", "[").replace("】", "]") for line in lines]
-    lines = [_EVENT.sub(_as_tag, x) if "(" in x or "&=" in x or "xxx" in x or "yyy" in x else x for x in lines]
+    lines = [
+        _EVENT.sub(_as_tag, x) if "(" in x or "[" in x or "&=" in x or "xxx" in x or "yyy" in x else x for x in lines
+    ]
     bodies = {line: [_inside(x) for x in _ASIDE.finditer(line)] for line in lines if "(" in line or "*" in line}
     times = Counter(body for own in bodies.values() for body in set(own))  # a prompt that many read counts once
 
@@ -79,7 +85,11 @@ def with_asides_as_tags(lines: Sequence[str]) -> list[str]:
         body = _inside(match)
         could_be_a_note = match[0][0] == "(" and match[0][1].isalpha() and (len(body) > 2 or not body.isascii())
         recurs = could_be_a_note and not match[0][1].isupper() and times[body] >= max(_RECURS, len(lines) / 1000)
-        return _as_tag(match) if recurs or _SOUNDS.fullmatch(body) else match[0]
+        if _SOUNDS.fullmatch(body):
+            return _as_tag(match)
+        if _WITHIN_A_WORD.match(match.string, match.start()):
+            return "" if body.isdecimal() else match[0][1:-1]
+        return _as_tag(match) if recurs else match[0]
 
     return [_ASIDE.sub(judge, line) if line in bodies else line for line in lines]
 
@@ -113,7 +123,8 @@ def without_speaker_tags(lines: Sequence[str], removed: Counter[str], colon_is_l
         if match:
             name, words = match[1], match.string[match.end() :]
             in_capitals = name.isupper() and words != words.upper() and not (colon_is_letter and len(name) < 3)
-            if name in likely or in_capitals or _ROLE.fullmatch(name):
+            follows_a_turn_mark = line.startswith(">>") and _is_titled(name)
+            if name in likely or in_capitals or follows_a_turn_mark or _ROLE.fullmatch(name):
                 removed[f"{name}:"] += 1
                 line = " " * (line.count(" ") - words.count(" ")) + words
         cleaned.append(line)

@@ -11,6 +11,7 @@ from speechpt.text.letters import composed, is_letter, plain_forms
 from speechpt.text.markup import BREAK, TAG, blank, with_asides_as_tags, without_markup, without_speaker_tags
 from speechpt.text.numbers import with_numbers_spelled
 from speechpt.text.orthography import Orthography
+from speechpt.text.vocabulary import is_unspaced
 
 _JOINERS = "\u200c\u200d\u180e"  # ZWNJ, ZWJ and the Mongolian vowel separator
 _WITHIN_WORDS = "\u05f3\u05f4\u055b\u055c\u055e\u055f\u2027"  # Hebrew geresh, Armenian tones, the syllable dot
@@ -74,7 +75,8 @@ def _normalised(
         if orthography.raw:
             return match[0]
         removed[match[0]] += 1
-        return blank(match[0])
+        sides = match.string[match.start() - 1 : match.start()], match.string[match.end() : match.end() + 1]
+        return blank(match[0]).removeprefix(BREAK if all(map(is_unspaced, sides)) else "")
 
     if orthography.raw:
         lines = [TAG.sub(set_tag_aside, " ".join(text.replace(_KEPT_TAG, "").split())) for text in texts]

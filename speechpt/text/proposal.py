@@ -13,8 +13,8 @@ from speechpt.text.numbers import counting_language, has_number
 from speechpt.text.orthography import Orthography
 
 _ENDS_A_CLAUSE = ":!?"  # prose puts a space after these, so a letter after one is strong evidence
-_RARE_IN_PROSE = "=~^#%$\\°\u00b7\u2236\u02f8\u00a7\u00ac\u2260\u2021"
-_JOINS_IN_PROSE = '-\u2010\u2011./_&*+@"'  # as in well-known, U.S. and and/or, so most words must have them
+_RARE_IN_PROSE = "=~^#%$+@\\°\u00b7\u2236\u02f8\u00a7\u00ac\u2260\u2021"
+_JOINS_IN_PROSE = '-\u2010\u2011./_&*"'  # as in well-known, U.S. and and/or, so most words must have them
 _ONSETS = "!?#=\u2260\u2021/|"  # clicks and the glottal stop, as typewriters have them
 _SIGNS = re.compile(f"[{re.escape(_ENDS_A_CLAUSE + _RARE_IN_PROSE + _JOINS_IN_PROSE)}|]")
 _UNSPACED = re.compile(f"[{UNSPACED}]")

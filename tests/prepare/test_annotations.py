@@ -96,8 +96,10 @@ FLEX = {
             ["text_en", "misc"],
         ),
         ("a.TextGrid", textgrid({"Speaker 1": SPOKEN[:1], "Speaker 2": SPOKEN[1:]}), []),
+        ("a.TextGrid", textgrid({"N_SPK81": SPOKEN[:1], "N_SPK82": [(4, 5, "Silence"), SPOKEN[1]]}), ["Silence"]),
+        ("a.eaf", eaf({"FT": SPOKEN[:1], "M": SPOKEN[1:]}, FT='PARTICIPANT="Fatu Tall"', M='PARTICIPANT="Mosi"'), []),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_the_spoken_tiers_are_taken_and_the_others_named(name, content, passed_over):
     result = imported({"a.wav": 9, name: content})

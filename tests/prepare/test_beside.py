@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from speechpt.manifest import main
-from tests.prepare.formats import audacity, imported, srt, write
+from tests.prepare.formats import audacity, imported, srt, textgrid, write
 
 ONE, TWO, THREE = "we dug the well", "it rained, and then it froze", "nobody came"
 BOTH = [ONE, "it rained and then it froze"]
+IN_MILLISECONDS = [(1000, 4000, ONE), (50_000, 54_000, TWO)]
 AUDIO = {"u1.wav": 3, "u2.wav": 3}
 
 
@@ -62,6 +63,7 @@ def test_contradictory_and_unreadable_ones_are_named_and_not_used(files, message
         ("labels.txt", f'u1.wav,"{ONE}"\nu2.wav,"{TWO}"\n'),
         ("etc/txt.done.data", f'( u1 "{ONE}" )\n( u2 "{TWO}" )\n'),
         ("etc/an4_train.transcription", f"{ONE} (u1)\n{TWO} (u2)\n"),
+        ("train.lst", f"a1 clips/u1.wav 3000.0 {ONE}\na2 clips/u2.wav 3000.0 {TWO}\n"),
         ("list.tsv", f"Satz\tDatei\n{ONE}\tU1.WAV\n{TWO}\tU2.WAV\n"),
         ("list.csv", f"Field trip\n\n1;{ONE};clips/u1.mp3\n2;{TWO};clips/u2.mp3\n"),
         ("all.json", json.dumps({"u1": ONE, "u2": TWO}, indent=1)),
@@ -120,6 +122,8 @@ def test_metadata_beside_unlabelled_audio_stops_nothing():
         ("u3.srt", srt((0, 1, "hi")), "no one recording has its name"),
         ("u3.txt", "hi there", "no one recording has its name"),
         ("more.tar.gz", b"\x1f\x8b", "Unpack it"),
+        ("data/all/wav.scp", "u2 u2.wav", "data set of its own"),
+        ("u2.lab", "#\n0.2 125 pau\n0.3 125 dh", "ESPS labels"),
         ("talk.avi", b"RIFF", "--ext avi"),
         ("u2.vtt", "", "no text with times"),
         ("u2.txt", "\n", "it is empty"),
@@ -155,10 +159,22 @@ def test_a_partly_transcribed_folder_is_labelled_unless_hardly_any_of_it_is():
         ("talk.txt", f"[00:01.000 --> 00:04.000]  {ONE}\n[00:50.000 --> 00:54.000]  {TWO}\n"),
         (
             "talk.txt",
-            f"tx\tAl\t00:00:01.000\t1.0\t00:00:04.000\t4.0\t{ONE}\nft\tAl\t1.0\t4.0\tle puits\n"
-            f"tx\tAl\t50.0\t54.0\t{TWO}",
+            f"tx\tAl\t00:00:01.000\t1.0\t00:00:04.000\t4.0\t{ONE}\n"
+            "ft\tAl\t00:00:01.000\t1.0\t00:00:04.000\t4.0\tle puits\n"
+            f"tx\tAl\t00:00:50.000\t50.0\t00:00:54.000\t54.0\t{TWO}",
         ),
         ("talk.tsv", f"start\tend\ttext\n1000\t4000\t{ONE}\n50000\t54000\t{TWO}\n"),
+        ("talk.wav.csv", f'1000, 4000, "{ONE}"\n50000, 54000, "{TWO}"\n'),
+        ("talk.txt", f"tx\t\t1000\t4000\t3000\t{ONE}\ntx\t\t50000\t54000\t4000\t{TWO}\n"),
+        ("talk.txt", f"Begin - ss.msec\tEnd - ss.msec\ttx\tft\n1.0\t4.0\t{ONE}\tle puits\n50.0\t54.0\t{TWO}\til a plu"),
+        ("talk.txt", f"Line\tSpkr\tStTime\tContent\tEnTime\n1\tal\t1.00\t{ONE}\t4.00\n2\tbo\t50.00\t{TWO}\t54.00"),
+        ("talk.txt", f"# first pass\nt01-0001 1.0 4.0 {ONE}\nt01-0002 50.0 54.0 {TWO}\n"),
+        ("talk.csv", f'tmin,tier,text,tmax\n1,tx,{ONE},4\n1,ft,le puits,4\n50,tx,"{TWO}",54\n'),
+        ("talk.csv", f"Name\tStart\tDuration\tType\n{ONE}\t0:01.000\t0:03.000\tCue\n{TWO}\t0:50.000\t0:04.000\tCue"),
+        (
+            "talk.wav.json",
+            json.dumps({"all": [{"offsets": {"from": x, "to": y}, "text": z} for x, y, z in IN_MILLISECONDS]}),
+        ),
         ("talk.csv", f'"1.0E+00";"4,0";"{ONE}"\n50.0;54.0;{TWO}\n'),
         ("talk.csv", f"Start;Duration;Text\n1;3;{ONE}\n0:50;4,0;{TWO}\n"),
         (
@@ -174,6 +190,34 @@ def test_a_partly_transcribed_folder_is_labelled_unless_hardly_any_of_it_is():
 def test_timed_lines_cut_a_long_recording_whatever_their_file_is_called(name, content):
     for source in ("", name):
         assert imported({"talk.wav": 60, name: content}, source=source).lines == [(1, 4, ONE), (50, 54, BOTH[1])]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [f"1.0\t4.0\t{ONE}\tle puits\n5.0\t8.0\t{TWO}\til a plu", audacity(*((n, n + 0.5, "speech") for n in range(8)))],
+)
+def test_timed_lines_with_a_second_text_or_with_classes_need_a_choice(content):
+    result = imported({"talk.wav": 9, "talk.txt": content})
+    assert result.status == 2 and "--tier" in result.said
+
+
+def test_a_tables_classes_and_rejected_clips_are_no_labels():
+    files = {"u1.csv": "onset,offset,label\n0.5,1.0,dog\n1.5,2.5,car", "invalidated.tsv": f"path\tsentence\nu2\t{TWO}"}
+    assert imported(AUDIO | files | {"~$open.xlsx": b"lock"}).texts == [None, None]
+
+
+def test_two_lists_may_differ_in_case_and_punctuation():
+    assert imported(AUDIO | {"PROMPTS": f"u1 {ONE}\nu2 {BOTH[1]}", "prompts-original": f"u2 {TWO}."}).texts == BOTH
+
+
+def test_a_transcript_may_begin_with_its_id_and_praat_may_have_renamed_it():
+    grid = textgrid({"tx": [(0, 3, TWO)]})
+    assert imported({"u1.wav": 3, "u1.txt": f"u1\t{ONE}", "v 2.b.wav": 3, "v_2_b.TextGrid": grid}).texts == BOTH
+
+
+def test_pinyin_beside_its_characters_is_not_said_again():
+    files = {"u1.txt": "下 xia4 雨 yu3 了 le5", "u2.txt": "河水很冷\nhe2 shui3 hen3 leng3\nh e2 sh ui3"}
+    assert imported(AUDIO | files).texts == ["下 雨 了", "河水很冷"]
 
 
 @pytest.mark.parametrize("pattern", ["^([^_]+)_", r"(?P<day>\d)/(?P<speaker>[a-z]+)", "anna|bo"])

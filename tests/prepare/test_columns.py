@@ -48,6 +48,7 @@ def test_the_values_say_which_column_is_which(content, speakers):
         (rows("u{n},{german},{text}", "path,text,transcription"), "transcription"),
         (rows("u{n},{german},{text}", "path,one,other"), "other"),
         (rows("u{n},{text}", "path,english"), "english"),
+        (rows("u{n},Write down what is said,{text}", "path,text,response"), "response"),
     ],
 )
 def test_where_two_could_be_the_text_the_command_asks(content, choice):
@@ -55,6 +56,22 @@ def test_where_two_could_be_the_text_the_command_asks(content, choice):
     assert result.status == 2 and "--columns 'text=" in result.said
     assert imported({}, "--columns", f"text={choice}").texts == TEXTS
     assert imported({}, "--no-labels").texts == [None] * 3
+
+
+def test_a_word_list_is_not_labelled_with_its_meanings():
+    table = "u0,chungu,a pot\nu1,moto,the fire\nu2,udongo,wet clay"
+    assert "--columns 'text=" in imported(AUDIO | {"metadata.csv": table}).said
+    assert imported({"metadata.csv": f"audio,headword,definition\n{table}"}).texts == ["chungu", "moto", "udongo"]
+
+
+def test_missing_values_are_no_words_and_the_fuller_form_of_a_text_is_taken():
+    assert imported(AUDIO | {"metadata.csv": f"path,text\nu0,{TEXTS[0]}\nu1,#N/A\nu2,nan"}).texts == TEXTS[:1]
+    assert imported({"metadata.csv": rows("u{n}|{text}|") + TEXTS[2]}).texts == TEXTS
+
+
+def test_a_columns_name_may_say_milliseconds():
+    table = f"path,start_ms,end (ms),text\nu0,500,1750,{TEXTS[0]}"
+    assert imported(AUDIO | {"metadata.csv": table}).lines == [(0.5, 1.75, TEXTS[0])]
 
 
 def test_rows_columns_and_files_that_give_no_clip_are_named():
@@ -116,6 +133,17 @@ def test_audio_in_a_table_of_any_kind(name, kind, columns):
 def test_samples_with_no_rate_are_not_guessed():
     result = imported({"a.parquet": arrow(audio=[WAVE], text=TEXTS[:1])})
     assert result.status == 2 and "sampling_rate" in result.said
+
+
+def test_audio_in_parquet_may_have_the_times_of_the_recording_that_it_was_cut_from():
+    table = arrow(audio=[cell(0)], text=TEXTS[:1], begin_time=[70.5], end_time=[71.5])
+    assert imported({"a.parquet": table}).lines == [(0, 1, TEXTS[0])]
+
+
+@pytest.mark.parametrize("name", ["data/{}_train-00000-of-00001.parquet", "data/{}-00000-of-00001.parquet"])
+def test_a_files_name_may_give_its_config(name):
+    result = imported({name.format(x): arrow(audio=[cell(0)], text=TEXTS[:1]) for x in ("ha", "yo")})
+    assert result.status == 2 and "--path-must-contain /ha" in result.said
 
 
 def test_configs_are_not_merged_unasked():

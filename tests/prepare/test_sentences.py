@@ -51,6 +51,8 @@ STRUCTURED = [
     ("toolbox.txt", f"\\ref 1\n\\tx {A}\n\\ft la mer est basse\n\n\\ref 2\n\\tx {B}"),
     ("a.usfm", f"\\id MRK\n\\c 1\n\\p\n\\v 1 {A}\\f + \\ft a note\\f*\n\\v 2 {B}"),
     ("rolling.srt", f"1\n0:00:01,000 --> 0:00:03,000\n{A}\n\n2\n0:00:03,000 --> 0:00:06,000\n{A}\n(gulls) {B}\n"),
+    ("export.txt", f"tx\t\t1.0\t3.0\t{A}\ntx\t\t4.0\t6.0\t{B}\nft\t\t1.0\t3.0\tla mer est basse"),
+    ("pieces.txt", "▁the ▁ti de ▁is ▁out\n▁we ▁dig ▁for ▁cl ams"),
     ("a.lrc", f"[00:01.00]{A}\n[00:04.50]{B}"),
     (
         "a.srt.gz",
@@ -129,6 +131,8 @@ def test_a_file_with_no_sentences_is_refused(text, message):
         "▁Ngo zi :1.5 #0.3 @Ngozi\n▁Lake ▁Ki vu",
         "Ngozi_Ngozi_n gozi\nLake Kivu_Lake Kivu",
         "Ngozi, Lake Kivu",
+        "['Ngozi', 'Lake Kivu']",
+        "Ngozi /1e-20/\nLake Kivu /1e-40/",
         "hotwords:\n  - Ngozi\n  - Lake Kivu",
         "1. Ngozi\n2. Lake Kivu",
         '["Ngozi", "Lake Kivu"]',

@@ -118,6 +118,9 @@ def test_subtitles_in_two_languages_need_a_choice(files, tier):
         (["ana's iPad: ", "Dr. Li, PhD (he/him): ", "ana's iPad: "], ["ana's iPad", "Dr. Li, PhD", "ana's iPad"]),
         (["[SPEAKER_00]: ", "[SPEAKER_01]: ", "[SPEAKER_00]: "], ["SPEAKER_00", "SPEAKER_01", "SPEAKER_00"]),
         (["小王：", "李老师：", "小王："], ["小王", "李老师", "小王"]),
+        (["Ana Lima: ", "bo: ", "iPhone (2): "], ["Ana Lima", "bo", "iPhone"]),
+        (["MAN [on radio]: ", "", "WOMAN #2: "], ["MAN", "", "WOMAN #2"]),
+        (["", ">> Reporter: ", "DOOR SLAMS\n"], ["", "Reporter", ""]),
         ([">> HOST:\n", "", "- MAN 2: "], ["HOST", "", "MAN 2"]),
         (["(sighs) ", "［ナレーター］", "[a door slams somewhere far away in the big empty house] "], []),
     ],
@@ -125,6 +128,12 @@ def test_subtitles_in_two_languages_need_a_choice(files, tier):
 def test_names_and_sounds_are_not_words(prefixes, speakers):
     result = cues("a.vtt", vtt(*((a, b, x + text) for x, (a, b, text) in zip(prefixes, PLAIN, strict=True))))
     assert result.lines == PLAIN and result.speakers == speakers
+
+
+def test_credits_and_readings_are_not_spoken_and_a_narrators_words_are():
+    lines = [(1, 4, "Subtitles by Al"), (5, 8, "明日(あした)は雨"), (9, 12, "＜そして朝が来た＞")]
+    result = cues("a.srt", srt(*lines))
+    assert result.texts == ["明日は雨", "そして朝が来た"] and "a.srt line 2" in result.said
 
 
 def test_a_language_that_translates_one_recording_labels_no_other():

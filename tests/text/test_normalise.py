@@ -88,3 +88,8 @@ def test_any_text_becomes_one_line_of_words(texts, case):
     for line in cleaned:
         assert line == " ".join(line.split()) == unicodedata.normalize("NFC", line)
         assert all(unicodedata.category(c)[0] in "LMN" or c in " '\u200c\u200d\u180e" or c in KEPT_TOO for c in line)
+
+
+def test_parentheses_within_a_word_leave_it_whole_and_a_long_remark_is_a_tag():
+    texts = ["(be)cause we were goin(g)", "to the(2) ford [here she turns away and says something to the child]"]
+    assert normalise(texts)[0] == ["because we were going", "to the ford"]

@@ -10,7 +10,7 @@ _ALIASES = {  # the earlier name wins
     "path": "audiofilepath filename path audiopath filepath wavfilename wavpath audiofile wavfile wav audio file",
     "recording": "recordingid recording recoid fileid audioid uri id",
     "text": "text sentence transcription transcript normalizedtext normalisedtext wrd words rawtranscription utterance",
-    "speaker": "speaker speakerid clientid spkid spk speakername voice reader participant",
+    "speaker": "speaker speakerid clientid spkid spk speakername voice reader participant locuteur sprecher hablante",
     "start": "start starttime begin begintime offset onset tbeg from",
     "end": "end endtime stop stoptime to",
     "duration": "duration dur tdur",
@@ -20,7 +20,7 @@ _ALIASES = {  # the earlier name wins
 
 TIMES = ("start", "end", "duration")
 UNUSED = "unused:"  # begins the key of a cell that has no known meaning
-_MILLISECONDS = re.compile(r"(?:[\W_](?i:ms|msecs?|millis\w*)|(?<=[a-z])Ms)\W?$")
+_MILLISECONDS = re.compile(r"(?:(?:[\W_]in)?[\W_](?i:ms|msecs?|millis\w*)|(?<=[a-z])Ms)\W?$")
 
 Cells = tuple[str, dict[str, str]]  # the file and line, for messages, and the cells by meaning
 Chosen = tuple[tuple[str, str], ...]  # from `--columns`: a meaning, and a column's name or number, or "" for none
@@ -42,7 +42,7 @@ def parse_columns(text: str | None) -> Chosen:
 
 @lru_cache(maxsize=64)
 def columns(names: tuple[str, ...], chosen: Chosen = ()) -> dict[str, int]:
-    """Return the index of each known column, whatever the case, spacing and unit of seconds in its name."""
+    """Return the index of each known column, whatever the case, spacing and unit of time in its name."""
     plain = [_plain(name) for name in names]
     found = {
         column: [plain.index(alias) for alias in aliases.split() if alias in plain]
@@ -81,10 +81,16 @@ def by_meaning(where: str, names: tuple[str, ...], cells: Sequence[str], chosen:
     if problem := _ambiguity(names, chosen):
         raise UserError(f"{where}: {problem}")
     row = dict(zip(_keys(names, chosen), [*cells, *[""] * len(names)], strict=False))
-    for meaning, name in chosen:
-        if meaning in TIMES and _MILLISECONDS.search(name) and re.fullmatch(r"[\d.,]+", row.get(meaning, "")):
+    for meaning in _in_milliseconds(names, chosen):
+        if re.fullmatch(r"[\d.,]+", str(row[meaning])):
             row[meaning] += "e-3"
     return row
+
+
+@lru_cache(maxsize=64)
+def _in_milliseconds(names: tuple[str, ...], chosen: Chosen) -> list[str]:
+    written = {meaning: dict(chosen).get(meaning, names[at]) for meaning, at in columns(names, chosen).items()}
+    return [meaning for meaning in TIMES if _MILLISECONDS.search(written.get(meaning, ""))]
 
 
 @lru_cache(maxsize=64)
@@ -94,7 +100,7 @@ def _keys(names: tuple[str, ...], chosen: Chosen) -> list[str]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"([\W_]in)?[\W_](s|secs?|seconds)\W?$|[\W_]", "", name.strip().lower())
+    return re.sub(r"([\W_]in)?[\W_](s|secs?|seconds)\W?$|[\W_]", "", _MILLISECONDS.sub("", name.strip()).lower())
 
 
 @lru_cache(maxsize=64)

@@ -34,8 +34,10 @@ from speechpt.util.ledger import RELEASED_SOURCES, Ledger
 from speechpt.util.paths import Place
 
 _USUAL_ENDING = re.compile(rf"(\.[\w-]+)*\.({'|'.join(TIMED)})|(\.normalized)?\.({'|'.join(PLAIN + TABLES)})", re.I)
-_NAMES_A_SPEAKER = re.compile(r"([0-9]+)[-_]([0-9]+)[-_][0-9]{4,}\.\w+")  # then a chapter, as in LibriSpeech and MLS
-_ANY_TRANSCRIPT = re.compile("transcript(ion)?|text|subtitles?|captions?|annotations?", re.IGNORECASE)
+_NAMES_A_SPEAKER = re.compile(
+    r"([0-9]+)[-_]([0-9]+)[-_][0-9]{4,}(?:_[0-9]+)?\.\w+"
+)  # then a chapter, as in LibriSpeech and MLS
+_ANY_TRANSCRIPT = re.compile("transcript(ion)?|text|subtitles?|captions?|annotations?|labels?( track)?", re.IGNORECASE)
 _LONGEST_PLAIN = 40  # seconds. An aligner's words are worth cutting a longer recording by.
 
 
@@ -64,7 +66,7 @@ def list_folder(source: Path, files: Found | None, options: Options, chosen: Cho
     listing.entries = [x if x.speaker else _with_speaker(x, has_librispeech_lists) for x in listing.entries]
     name_unread_files(listing, folder.root, folder.unread if files or folder.is_asked else (), folder.index, options)
     if not options.no_labels:
-        insist_on_labels(listing, len(folder.audio), options, folder.is_asked)
+        insist_on_labels(listing, len(folder.audio), folder.annotated, options, folder.is_asked)
     root = os.path.commonpath([folder.root, *{os.path.dirname(path) for path in labelled}])
     return Path(root), without_repeats(listing) if labelled else listing
 
@@ -96,6 +98,7 @@ class _Folder:
             )
         self.index = AudioIndex(sorted(known))
         self.linked_with: dict[str, str] = {}  # for the other recordings that an ELAN file links, the one that is cut
+        self.annotated = 0  # files of timed text that were read
         self._ledger = cache(lambda folder: Ledger(Place(folder)))
 
     def name(self, path: str) -> str:
@@ -212,6 +215,7 @@ class _Folder:
             part, kept = Listing(""), []  # no tier has to be chosen, since each recording has a plain transcript
         for name in sorted({file.name for file in timed} - {file.name for file in kept}):
             part.left_out[BETTER].append(name)
+        self.annotated += sum(any(x.text for tier in file.document.tiers for x in tier.annotations) for file in kept)
         cut = {entry.path for entry in part.entries}
         if cut and not by_model:
             say(

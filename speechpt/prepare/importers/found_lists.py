@@ -5,15 +5,14 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from speechpt.audio.scan import extension
 from speechpt.data.split_names import UNASSIGNED, split_in_path
 from speechpt.errors import UserError
 from speechpt.prepare.importers.annotations import BETTER
 from speechpt.prepare.importers.columns import Chosen
 from speechpt.prepare.importers.hub import describe_configs
 from speechpt.prepare.importers.leftovers import UNUSABLE_LIST
-from speechpt.prepare.importers.listing import Entry, Listing
-from speechpt.prepare.importers.lists import WORKBOOKS, meanings_in, read_list
+from speechpt.prepare.importers.listing import Entry, Listing, say_the_same
+from speechpt.prepare.importers.lists import meanings_in, read_list
 from speechpt.prepare.importers.locating import AudioIndex, AudioNotFound, Finder
 from speechpt.util.console import say
 
@@ -34,28 +33,27 @@ def add_lists(
     for name in sorted(lists, key=lambda name: lists[name][0].split == UNASSIGNED):
         for entry in lists[name]:
             first, earlier = seen.setdefault(entry[:4], (name, entry))
-            if first != name and not _agree(entry, earlier):
+            if first != name and not say_the_same(entry, earlier):
                 raise UserError(
                     f"{root / first} and {name} have different transcripts of {os.path.basename(entry.path)}. Give "
                     "the one that has the spoken words as the source."
                 )
             own = known.get(entry.path)
-            if own and (own.start is not None or not (agree or _agree(entry, own))):
+            if own and (own.start is not None or not (agree or say_the_same(entry, own))):
                 listing.left_out[BETTER].append(f"{os.path.basename(entry.path)} in {name}")
-            elif not (own and _agree(entry, own)) and (first == name or entry.split != UNASSIGNED):
+            elif not (own and say_the_same(entry, own)) and (first == name or entry.split != UNASSIGNED):
                 listing.entries.append(entry)
 
 
 def _read(listing: Listing, root: Path, path: str, index: AudioIndex, chosen: Chosen) -> list[Entry]:
     """Return the labelled entries of a file, if it lists the folder's recordings."""
     finder = Finder(Path(path), None, index)
-    is_workbook = extension(path) in WORKBOOKS
-    if not is_workbook and "text" not in meanings_in(Path(path), finder, chosen):
+    if "text" not in meanings_in(Path(path), finder, chosen):
         return []
     try:
         part = read_list(Path(path), finder, chosen)
     except UserError as error:
-        if not is_workbook and not isinstance(error, AudioNotFound):
+        if not isinstance(error, AudioNotFound):
             listing.left_out[UNUSABLE_LIST].append(str(error).replace(os.path.join(root, ""), ""))
             listing.files.add(path)
         return []
@@ -72,7 +70,3 @@ def _take_splits(root: Path, lists: dict[str, list[Entry]]) -> None:
     if len(set(splits.values())) > 1 and any(splits[name] != split_in_path(folders[name]) for name in lists):
         for name, own in lists.items():
             own[:] = (entry._replace(split=entry.split or splits[name] or UNASSIGNED) for entry in own)
-
-
-def _agree(one: Entry, other: Entry) -> bool:
-    return len({re.sub(r"[\W_]", "", (entry.text or "").casefold()) for entry in (one, other)}) == 1

@@ -1,5 +1,6 @@
 """Find a list's header, or for a list that has none, its separator: the one that leaves a column of recordings."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -20,15 +21,20 @@ _KEYED_FORMS = (
     re.compile(r'\(\s*(?P<id>\S+)\s+"(?P<text>.*)"\s*\)'),  # Festival's
     re.compile(r"(?P<text>[^\t|]*)\s\((?P<id>[^\s()]*\d[^\s()]*)\)"),  # Sphinx's and sclite's
 )
+_CODE = re.compile(r"(?!\d+$)[\w./-]*[\d/][\w./-]*", re.ASCII)  # an id, a path or a time, and no spoken number
 _MOST_COLUMNS = 40
 
 
 def as_keyed(lines: list[str]) -> list[str]:
-    """Rewrite `( id "words" )` and `words (id)` as `id words`."""
+    """Rewrite `( id "words" )` and `words (id)` as `id words`, and put tabs after the codes of `id path 3.5 words`."""
     top = [line.strip() for line in lines[:HEADER_LINES] if line.strip()]
     for form in _KEYED_FORMS:
         if top and all(map(form.fullmatch, top)):
             return [f"{x['id']} {x['text']}" if (x := form.fullmatch(line.strip())) else line for line in lines]
+    codes = min((len(list(itertools.takewhile(_CODE.fullmatch, line.split()))) for line in top), default=0)
+    are_toned = all(re.search(r"\d", line.split()[-1]) for line in top)
+    if codes > 1 and not are_toned and not any("\t" in line for line in top):
+        return ["\t".join(line.split(None, codes)) for line in lines]
     return lines
 
 

@@ -12,9 +12,7 @@ from pathlib import Path
 from speechpt.audio.clips import EXTENSIONS, VIDEO_EXTENSIONS
 from speechpt.audio.scan import Found, LeftOut, extension
 from speechpt.errors import UserError
-from speechpt.prepare.importers.annotations import TWO_VERSIONS
-from speechpt.prepare.importers.documents import BAD_TIMES, Document
-from speechpt.prepare.importers.elan import UNALIGNED
+from speechpt.prepare.importers.documents import Document
 from speechpt.prepare.importers.hub import POINTER, is_pointer
 from speechpt.prepare.importers.listing import Listing
 from speechpt.prepare.importers.lists import WORKBOOKS
@@ -32,6 +30,7 @@ _PASSED_OVER = "it looks like a transcript"
 NO_RECORDING = f"{_PASSED_OVER}, but no one recording has its name. Rename it, or give --audio-root"
 LIST_EXTENSIONS = ("csv", "tsv", "psv", "tab", "txt", "json", "jsonl", "ndjson", "manifest")
 _TABLE = "it is not known to list these recordings' transcripts. If it does, give it as the source, with --columns"
+_DATA_SET = "it is a data set of its own. Give it as the source"
 _ARCHIVES = ("tar", "tgz", "zip", "gz", "bz2", "xz", "7z", "rar")
 _LARGEST_TRANSCRIPT = 10_000_000  # bytes
 
@@ -41,7 +40,7 @@ def is_list_like(path: str) -> bool:
     return extension(path) in LIST_EXTENSIONS or extension(path) in others
 
 
-def reason_for(path: str, otherwise: str = "it is neither a recording nor a transcript") -> str:
+def reason_for(path: str, otherwise: str = "it is neither a recording nor known to be a transcript") -> str:
     """Return why a file is not read, as far as its name and first bytes say."""
     kind = extension(path)
     if kind in EXTENSIONS:
@@ -50,9 +49,9 @@ def reason_for(path: str, otherwise: str = "it is neither a recording nor a tran
         return f"it is a video, whose sound --ext {kind} takes"
     if kind in (*_ARCHIVES, "parquet", "arrow", *LIST_EXTENSIONS) and is_pointer(Path(path)):
         return f"it is {POINTER}"
-    if kind in _ARCHIVES:
-        return "it is an archive. Unpack it, if it holds recordings or transcripts"
-    return "it is a data set of its own. Give it as the source" if kind in ("parquet", "arrow") else otherwise
+    if re.search(r"(\.parquet|\.arrow|/wav\.scp|\.jsonl\.gz)$", path):
+        return _DATA_SET
+    return "it is an archive. Unpack it, if it holds recordings or transcripts" if kind in _ARCHIVES else otherwise
 
 
 def name_unread_files(listing: Listing, root: Path, unread: Iterable[str], index: AudioIndex, options: Options) -> None:
@@ -106,24 +105,28 @@ def name_unlisted_files(listing: Listing, source: Path, files: Found, must_conta
         listing.left_out[reason].append(name)
 
 
-def insist_on_labels(listing: Listing, recordings: int, options: Options, is_asked: bool) -> None:
+def insist_on_labels(listing: Listing, recordings: int, annotated: int, options: Options, is_asked: bool) -> None:
     """Stop, rather than write no labels, if a tenth of the recordings seem to have a transcript. Otherwise warn."""
     left_out = listing.left_out
     unusable = left_out.get(UNUSABLE, []) + left_out.get(UNUSABLE_LIST, [])
-    failures = UNUSABLE, UNUSABLE_LIST, BAD_TIMES, UNALIGNED, TWO_VERSIONS
-    unread = {x: names for x, names in left_out.items() if x.startswith(_PASSED_OVER) or x in failures}
+    unread = {x: names for x, names in left_out.items() if x.startswith(_PASSED_OVER) or x in (UNUSABLE, UNUSABLE_LIST)}
     is_labelled = any(entry.text for entry in listing.entries)
     stray = sum(name.lower().endswith(".txt") for name in left_out.get(NO_RECORDING, ()))  # notes, if there are few
-    files = sum(map(len, unread.values())) - (stray if stray < max(2, recordings / 2) else 0)
+    files = annotated + sum(map(len, unread.values())) - (stray if stray < max(2, recordings / 2) else 0)
     are_many = bool(recordings) and not options.cuts and (UNUSABLE_LIST in unread or 10 * files >= recordings)
     if not is_labelled and (is_asked or are_many):
-        lines = [f"\nLeft out because {reason}: {some(names, 3)}" for reason, names in (unread or left_out).items()]
+        shown = left_out if annotated or not unread else unread
+        lines = [f"\nLeft out because {reason}: {some(names, 3)}" for reason, names in shown.items()]
         asked = f" with --text-ext {options.text_ext}" if options.text_ext else " for --tier" if options.tier else ""
         advice = "--no-labels lists the recordings alone."
         raise UserError(f"no transcript in {options.source} was read{asked}. {advice}{''.join(lines)}")
     if unusable:
         say(f"Warning: {count(len(unusable), 'transcript')} cannot be used. The first: {unusable[0]}")
-    elif not is_labelled and not options.cuts and (names := left_out.get(_TABLE) or next(iter(unread.values()), [])):
+    elif (
+        not is_labelled
+        and not options.cuts
+        and (names := [x for y in (_DATA_SET, _TABLE, *unread) for x in left_out.get(y, ())])
+    ):
         say(f"No transcript was read, so this writes no labels. The summary says how to read {some(names, 3)}.")
 
 

@@ -1,6 +1,7 @@
 """The entries that an importer returns. No importer decodes audio."""
 
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -60,6 +61,11 @@ class Listing:
             self.left_out[reason] += names
 
 
+def say_the_same(one: Entry, other: Entry) -> bool:
+    """Return whether two transcripts differ at most in case, spaces and punctuation."""
+    return len({re.sub(r"[\W_]", "", (entry.text or "").casefold()) for entry in (one, other)}) == 1
+
+
 def without_repeats(listing: Listing) -> Listing:
     """Keep one entry for each stretch of audio, and none if its rows have different transcripts."""
     first: dict[tuple[object, ...], Entry] = {}
@@ -76,7 +82,7 @@ def without_repeats(listing: Listing) -> Listing:
             listing.left_out["it is in train and in a held-out split, which keeps it"].append(entry.path)
         elif (key := (*entry[:4], entry.split)) not in first:
             first[key] = entry
-        elif first[key].text == entry.text:
+        elif say_the_same(first[key], entry):
             listing.left_out["it repeats an earlier row"].append(name(entry))
         else:
             both = [entry] if key in conflicting else [first[key], entry]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from speechpt.audio.scan import extension
 from speechpt.data.split_names import UNASSIGNED, split_named
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import UNUSED, Chosen, check_chosen, columns
@@ -17,9 +18,16 @@ from speechpt.prepare.importers.listing import Listing
 from speechpt.prepare.importers.locating import Finder
 from speechpt.prepare.importers.names import SPEECH, role_of
 from speechpt.prepare.importers.rows import listing_of_rows
-from speechpt.prepare.importers.spreadsheets import read_sheets
-from speechpt.prepare.importers.table import Header, find_header, json_records, numbered_header, read_rows, split_line
-from speechpt.prepare.importers.values import are_sentences, names_files, no_paths, text_columns
+from speechpt.prepare.importers.table import (
+    Header,
+    find_header,
+    json_records,
+    numbered_header,
+    read_rows,
+    read_sheets,
+    split_line,
+)
+from speechpt.prepare.importers.values import are_sentences, names_files, no_paths, repeats, text_columns, title
 from speechpt.util.text_files import read_text
 
 WORKBOOKS = ("xlsx", "xlsm")
@@ -28,7 +36,7 @@ _CORPUS_LIST = re.compile(r"\.trans\.txt$|^(metadata|line_index|prompts)", re.IG
 
 def read_list(path: Path, finder: Finder, chosen: Chosen = ()) -> Listing:
     refuse_pointer(path)
-    listing = (_read_workbook if path.suffix.lower()[1:] in WORKBOOKS else _read_text_list)(path, finder, chosen)
+    listing = (_read_workbook if extension(path.name) in WORKBOOKS else _read_text_list)(path, finder, chosen)
     listing.entries = finder.with_full_paths(listing.entries)
     listing.files.add(str(path))
     return listing
@@ -36,7 +44,9 @@ def read_list(path: Path, finder: Finder, chosen: Chosen = ()) -> Listing:
 
 def head(path: Path) -> list[str]:
     """Read the first lines of a file, ignoring errors: it may have nothing to do with the corpus."""
-    with suppress(OSError):
+    with suppress(OSError, UserError):
+        if extension(path.name) in WORKBOOKS:
+            return max(read_sheets(path).values(), key=len, default=[])[:200]
         if path.is_file():
             with path.open("rb") as file:
                 data = file.read(1 << 16)
@@ -64,7 +74,7 @@ def meanings_in(path: Path, finder: Finder, chosen: Chosen) -> set[str]:
         return set()
     if header.is_ragged:
         return {"text" for key in text_columns(cells) if is_sure or are_sentences(cells[key])}
-    return set(named) | {"text" for key in text_columns(cells) if are_sentences(cells[key]) and _are_long(cells[key])}
+    return set(named) | {"text" for key in text_columns(cells) if _is_speech(key, cells[key])}
 
 
 def _first_cells(lines: list[str], header: Header) -> dict[str, list[str]]:
@@ -81,8 +91,10 @@ def _first_cells(lines: list[str], header: Header) -> dict[str, list[str]]:
     return cells
 
 
-def _are_long(cells: list[str]) -> bool:
-    """Tell sentences from the names of places or people, which a column of any name may hold."""
+def _is_speech(key: str, cells: list[str]) -> bool:
+    """Tell speech from classes and the names of places or people, which a column of any name may hold."""
+    if not are_sentences(cells):
+        return role_of(title(key)) == SPEECH and not repeats(cells)
     return sum(cell.count(" ") > 1 or not cell.istitle() for cell in cells if cell) > sum(map(bool, cells)) / 2
 
 

@@ -45,7 +45,11 @@ class AudioIndex:
         folders = set()
         for path in paths:
             folders.add(folder := os.path.dirname(path))
-            for name in {stem := stem_of(path), _OPTIONAL.sub("", stem)}:
+            for name in {
+                stem := stem_of(path),
+                _OPTIONAL.sub("", stem),
+                re.sub("[ .,()]", "_", stem),
+            }:  # as Praat saves
                 self._by_stem[name].setdefault(folder, []).append(path)
         self._folders_through: dict[str, list[str]] = defaultdict(list)  # by each name in their path
         for folder in folders:

@@ -9,19 +9,23 @@ from collections.abc import Iterable
 
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.text.markup import TAG, without_markup, without_speaker_tags
-from speechpt.text.vocabulary import is_unspaced
+from speechpt.text.vocabulary import is_unspaced, split_unspaced
 
 NO_WORDS = "it marks a pause or a sound, and has no words"
 _SILENCES = r"sil|SIL|sp|SP|pau|h#"
 _SILENCE = re.compile(rf"(?<!\S)(?:{_SILENCES})(?!\S)")
 _PAUSE = re.compile(rf"{_SILENCES}|[<\[{{](?i:sil|sp|silence|pause|p:?|eps)[>\]}}]|[\W_]*")
 _NOT_TRANSCRIBED = re.compile(
-    r"spn|nsn|xxx+|www|sounding|silent|%ignore%|ignore_time_segment_in_scoring", re.IGNORECASE
+    r"spn|nsn|xxx+|www|sounding|sil(ent|ence)?|noise|%ignore%|ignore_time_segment_in_scoring", re.IGNORECASE
 )
 _PREFIX = re.compile(r"^[-\u2013*> \t]*([^:\uff1a\n]{1,60}?) ?(?::\s+|\uff1a\s*|(?<=[\u3040-\u9fff]):)(?=\S)", re.M)
 _ASIDE = re.compile(
     r"(?<![a-z])[(\uff08\uff3b\u3014\[]([^()\uff08\uff09\[\]]{1,200}?)[)\uff09\uff3d\u3015\]]|^\*(.+)\*$"
 )
+_IN_CAPITALS = re.compile(
+    "^(?=.{8,38}$)[A-Z]+(?: [A-Z]+){0,3}$", re.MULTILINE
+)  # DOOR SLAMS. A shout has its punctuation.
+_HAN, _PINYIN = re.compile("[\u4e00-\u9fff]"), re.compile(r"\b[a-z\u00fc]+[1-6]\b")
 _LENGTH_MARK = re.compile(r"[^\W\d_\u3040-\u9fff]:[^\W\d_]")
 _LONGEST_TAG = 40
 
@@ -33,6 +37,11 @@ def is_pause(text: str) -> bool:
 
 def has_words(text: str) -> bool:
     return not (_NOT_TRANSCRIBED.fullmatch(text.strip()) or is_pause(TAG.sub("", text)))
+
+
+def plain_words(text: str) -> list[str]:
+    """Return the words without tags, punctuation or case, for comparing texts."""
+    return split_unspaced(re.sub(r"[^\w\s]", "", TAG.sub("", text).casefold()))
 
 
 def join_lines(lines: Iterable[str]) -> str:
@@ -52,11 +61,18 @@ def read_notation(listing: Listing, raw: bool, keep_tags: bool) -> Counter[str]:
     entries = _without_names(listing.entries, raw, removed)
     edges = [words[:1] + words[-1:] for x in entries if len(words := (x.text or "").split()) > 1]
     marks_silences = 2 * sum(any(map(_SILENCE.fullmatch, x)) for x in edges) > len(edges)  # `sil` may be a word too
+    cues = [x.text or "" for x in entries if x.is_cue]
+    capitals_are_sounds = 2 * sum(map(str.isupper, cues)) < len(cues)
     listing.entries = []
     for entry in entries:
-        text = join_lines((entry.text or "").split("\n"))
+        text = entry.text or ""
+        if entry.is_cue and capitals_are_sounds:
+            text = _IN_CAPITALS.sub(r"[\g<0>]", text)
+        text = join_lines(text.split("\n"))
         if entry.is_cue:
-            text = _ASIDE.sub(_as_tag, text)
+            text = _ASIDE.sub(_as_tag, re.sub("[\uff1c\uff1e]", "", text))  # full-width <> hold a narrator's words
+        elif not raw:
+            text = _without_pinyin(text, removed)
         if marks_silences and not raw:
             text = _SILENCE.sub(r"[\g<0>]", text)
         if not text or has_words(text) or ((keep_tags or raw) and TAG.search(text)):
@@ -66,6 +82,14 @@ def read_notation(listing: Listing, raw: bool, keep_tags: bool) -> Counter[str]:
         else:
             listing.left_out[NO_WORDS].append(entry.name)
     return removed
+
+
+def _without_pinyin(text: str, removed: Counter[str]) -> str:
+    """Corpora for speech synthesis give each Chinese character's reading too, beside it or on the lines below."""
+    if not 1 < len(_HAN.findall(text)) <= 1.25 * len(_PINYIN.findall(text)):
+        return text
+    removed["pinyin"] += 1
+    return re.sub(r"\s*\b[a-z\u00fc]+[1-6]?\b", "", text)
 
 
 def _as_tag(match: re.Match[str]) -> str:
@@ -116,7 +140,7 @@ def _without_names(entries: list[Entry], raw: bool, removed: Counter[str]) -> li
         take(n, in_corpus, remove=False)
     for own in by_recording.values():
         firsts = [match[1] for n in own if (match := _PREFIX.match(texts[n]))]
-        names_every_cue = len(firsts) >= 0.9 * len(own) and len(set(firsts)) < len(firsts) and not marks_length
+        names_every_cue = len(firsts) >= 0.9 * len(own) and len(firsts) > min(2, len(set(firsts))) and not marks_length
         names = (
             recurring
             | find_names(line for n in own for line in texts[n].split("\n"))
@@ -129,4 +153,4 @@ def _without_names(entries: list[Entry], raw: bool, removed: Counter[str]) -> li
 
 def _bare(prefix: str) -> str:
     """Return a name without what follows it in parentheses, such as pronouns."""
-    return re.sub(r"(?<=\S)\s*[(\uff08].*", "", prefix).strip()
+    return re.sub(r"(?<=\S)\s*[(\uff08\[].*", "", prefix).strip()

@@ -17,6 +17,7 @@ from speechpt.util.console import count, say
 
 _SAMPLE = 200  # rows that show what a column holds
 _SPLIT_FOLDER = re.compile(rf"(?:data[/\\])?({'|'.join(SPLITS)})[/\\]", re.IGNORECASE)
+_NO_VALUE = re.compile(r"nan|NaN|NA|N/A|None|null|NULL|#[A-Z/0]+[!?]?")  # as pandas, R and spreadsheets write it
 _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 
 
@@ -43,10 +44,13 @@ def listing_of_rows(
             reason = "the column was not taken for the spoken words (--columns text=NAME takes it)"
             listing.left_out[reason].append(f"{titles[key]} of {os.path.basename(path)}")
 
+    has_sentences = are_sentences([x for x in cells.get(keys.get("text", ""), ()) if not _NO_VALUE.fullmatch(x)])
     entries, splits, channels, without_start = [], [], [], []
     for where, written in itertools.chain(top, rows):
         row = {meaning: written[key] for meaning, key in keys.items() if key in written}
         row |= {key: cell for key, cell in written.items() if key not in cells}  # only later JSON objects have these
+        if has_sentences and _NO_VALUE.fullmatch(row.get("text", "")):
+            row["text"] = ""
         entries.append(_entry(where, row, source, as_nemo="audio_filepath" in names))
         splits.append(row.get("split", ""))
         channels.append(row.get("channel", "").lower())

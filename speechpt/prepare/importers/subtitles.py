@@ -3,12 +3,13 @@
 import html
 import itertools
 import re
-import unicodedata
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from speechpt.prepare.importers.documents import Annotation, Document, Tier, annotation
 from speechpt.prepare.importers.times import seconds_or_none
+from speechpt.text.letters import script_of
 from speechpt.text.vocabulary import split_unspaced
 
 _CLOCK = r"\d+(?:: ?\d+){1,3}(?:[.,]\d+)?"
@@ -24,7 +25,12 @@ _LINE_BREAK = re.compile(r"<br ?/?>|\\N", re.IGNORECASE)
 _MARKUP = re.compile(  # the readings above ruby text, styles, and the times of words
     r"<r[tp]>[^<]*|</?(?:[bcisuv]|em|font|lang|r[btp]|ruby|span|strong)(?:[ .][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}", re.I
 )
+_CREDIT = re.compile(
+    r"\b(?:amara|opensubtitles)\.(?:org|com)\b|^\W*(?:subtitle[sd]|caption(?:s|ed|ing)|sync(?:ed)?)(?: \S+){0,2} by\b",
+    re.IGNORECASE,
+)
 _ASS_FIELDS = "layer,start,end,style,name,marginl,marginr,marginv,effect,text"
+_ASS_MARKUP = re.compile(r"\{[^{}]*\\p[1-9][^{}]*\}[^{]*|\{[^{}]*\}")  # drawings and styles
 _TOUCHING = 0.05  # seconds
 _LONGEST_CUE = 7.0  # seconds
 CARRIED_OVER = "it only shows the text of the cue before"
@@ -36,7 +42,7 @@ def has_cues(lines: Sequence[str]) -> bool:
 
 def read_cues(lines: Sequence[str]) -> Document:
     """Read SRT, WebVTT, SBV, or the `[00:01.000 --> 00:04.000] words` that Whisper prints."""
-    lines = [line.strip() for line in lines]
+    lines = [line.strip().strip("\u200e\u200f\u202a\u202b\u202c") for line in lines]  # marks of direction
     step = 1 if any(lines[1::2]) else 2  # line ends that were converted twice leave every other line blank
     lines = lines[::step]
     starts = [n for n, line in enumerate(lines) if _TIMING.fullmatch(line) or _LIKE_A_TIMING.match(line)]
@@ -95,10 +101,7 @@ def read_ass(lines: Sequence[str]) -> Document:
         elif kind.lower() in ("dialogue", "comment") or re.search(r"\d:\d\d:\d\d\.\d+,", line):
             event = dict(zip(fields, (cell.strip() for cell in rest.split(",", len(fields) - 1)), strict=False))
             start, end = (seconds_or_none(event.get(x, "")) if "text" in event else None for x in ("start", "end"))
-            text = re.sub(
-                r"\{[^{}]*\\p[1-9][^{}]*\}[^{]*|\{[^{}]*\}", "", event.get("text", rest)
-            )  # drawings and styles
-            text = re.sub(r"\\[Nn]", "\n", text).replace("\\h", " ")
+            text = re.sub(r"\\[Nn]", "\n", _ASS_MARKUP.sub("", event.get("text", rest))).replace("\\h", " ")
             cue = annotation(start, end, text, number, event.get("name") or None)
             if kind.lower() != "dialogue":
                 cue = cue._replace(fault="it is a comment, and no dialogue")
@@ -110,6 +113,9 @@ def _as_speech(cues_by_tier: dict[str, list[Annotation]]) -> Document:
     tiers = []
     for name, cues in cues_by_tier.items():
         cues = [cue._replace(text="\n".join(filter(None, map(str.strip, cue.text.split("\n"))))) for cue in cues]
+        cues = [
+            cue._replace(fault="it credits the subtitles' makers") if _CREDIT.search(cue.text) else cue for cue in cues
+        ]
         tiers += _by_language(Tier(name, list(_joined_if_divided(_without_carried_text(cues)))))
     return Document(tiers, is_subtitles=True)
 
@@ -152,8 +158,7 @@ def _by_language(tier: Tier) -> list[Tier]:
     """Make two tiers of subtitles in which most cues have a line in one script above a line in another."""
 
     def script(line: str) -> str:
-        names = [unicodedata.name(letter, "?").split()[0] for letter in line[:40] if letter.isalpha()] or [""]
-        return re.sub("HIRAGANA|KATAKANA.*", "CJK", max(sorted(set(names)), key=names.count))
+        return statistics.mode([script_of(letter) for letter in line[:40] if letter.isalpha()] or [""])
 
     pairs = [cue.text.split("\n") for cue in tier.filled[:200]]
     if 2 * sum(len(x) == 2 and len(set(map(script, x)) - {""}) == 2 for x in pairs) <= len(pairs):

@@ -1,15 +1,20 @@
-"""Read rows of CSV, TSV and JSON-lines files, under our own names for their columns."""
+"""Read rows of CSV, TSV, JSON and Excel files, under our own names for their columns."""
 
 import csv
+import datetime
+import io
 import json
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from speechpt.audio.clips import mentions_audio
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import UNUSED, Cells, Chosen, by_meaning, columns
+from speechpt.util.extras import import_extra
 
 HEADER_LINES, HEADER_WIDTH = 50, 20_000  # the lines and characters in which a header is looked for
 SEPARATORS = "\t|;,"
@@ -59,7 +64,7 @@ def numbered_header(lines: Sequence[str]) -> Header:
 def split_line(line: str, separator: str) -> list[str]:
     """A space as the separator divides an id from the rest of the line."""
     if separator == " ":
-        return re.split(r"(?<=\w\w)[:=]\s*|\s+", line.strip(), maxsplit=1)
+        return re.split(r"(?<=\w\w)[:=]\s*|(?<=\d)[.):]\s+|\s+", line.strip(), maxsplit=1)
     return [cell.strip() for cell in _unquote([line], separator) or line.split(separator)]
 
 
@@ -70,14 +75,8 @@ def read_rows(path: Path | str, lines: Sequence[str], header: Header, chosen: Ch
     by_meaning(f"{path}, line {header.body}", header.names, [], chosen)  # checks the names
     indices = columns(header.names, chosen)
     width = len(header.names)
-    index = header.body
-    while index < len(lines):
-        where = f"{path}, line {index + 1}"
-        cells, taken = _record(lines, index, header)
-        index += taken
-        cells = [cell.strip() for cell in cells]
-        if not any(cells) or tuple(cells[:width]) == header.names:  # files joined with `cat` repeat their header
-            continue
+    for number, cells in split_table(lines, header):
+        where = f"{path}, line {number}"
         if cells[0].lower() in ("total", "total:") and not any(map(mentions_audio, cells)):  # a spreadsheet's sums
             continue
         cut_short = len(cells) <= max(indices.values(), default=0) and not any(map(mentions_audio, cells))
@@ -88,6 +87,17 @@ def read_rows(path: Path | str, lines: Sequence[str], header: Header, chosen: Ch
                 f"with double quotes around any that holds {header.separator!r} or a line break."
             )
         yield where, by_meaning(where, header.names, cells, chosen)
+
+
+def split_table(lines: Sequence[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line and the cells of each row that is not empty."""
+    index = header.body
+    while index < len(lines):
+        cells, taken = _record(lines, index, header)
+        cells = [cell.strip() for cell in cells]
+        if any(cells) and tuple(cells[: len(header.names)]) != header.names:  # `cat` repeats the header
+            yield index + 1, cells
+        index += taken
 
 
 def _record(lines: Sequence[str], index: int, header: Header) -> tuple[list[str], int]:
@@ -160,8 +170,9 @@ def is_json_array(lines: Sequence[str]) -> bool:
 
 def record_cells(where: str, record: dict[str, Any], chosen: Chosen) -> Cells:
     """Key the values of a JSON object, or of a parquet row, by their meaning."""
-    # transformers' datasets write audio as an object with a path.
-    values = [x.get("path") if isinstance(x, dict) and "path" in x else x for x in record.values()]
+    # Label Studio puts one text in a list, and transformers' datasets write audio as an object with a path.
+    values = [x[0] if isinstance(x, list) and len(x) == 1 else x for x in record.values()]
+    values = [x.get("path") if isinstance(x, dict) and "path" in x else x for x in values]
     row = by_meaning(where, tuple(record), ["" if x is None else x for x in values], chosen)
     for column, value in row.items():
         if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
@@ -169,3 +180,26 @@ def record_cells(where: str, record: dict[str, Any], chosen: Chosen) -> Cells:
                 raise UserError(f"{where}: the {column} is neither valid text nor a number. Correct it.")
             row[column] = ""
     return where, {column: value.strip() for column, value in row.items()}
+
+
+def read_sheets(path: Path) -> dict[str, list[str]]:
+    """Return an Excel workbook's rows as tab-separated lines, by sheet. Empty sheets are omitted."""
+    openpyxl = import_extra("openpyxl", "corpora", f"Reading {path.name}")
+    sheets = {}
+    try:
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook:
+            for sheet in workbook.worksheets:
+                sheet.reset_dimensions()  # some programs state too few rows
+                rows = (map(_as_text, row) for row in sheet.iter_rows(values_only=True))
+                csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n").writerows(rows)
+                if text.getvalue().strip():
+                    sheets[sheet.title] = text.getvalue().split("\n")
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
+        raise UserError(f"{path} cannot be read as a workbook ({error}). Save it again, as xlsx or CSV.") from None
+    return sheets
+
+
+def _as_text(cell: object) -> str:
+    if isinstance(cell, datetime.timedelta):
+        return str(cell.total_seconds())
+    return "" if cell is None else " ".join(str(cell).splitlines())

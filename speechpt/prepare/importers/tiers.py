@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from speechpt.errors import UserError
 from speechpt.prepare.importers.documents import Annotation, Document, Tier, simultaneous
 from speechpt.prepare.importers.names import LANGUAGE, OTHER, SPEECH, role_of
-from speechpt.prepare.importers.notation import has_words, is_pause, join_lines
-from speechpt.text.vocabulary import is_unspaced, split_unspaced
+from speechpt.prepare.importers.notation import has_words, is_pause, join_lines, plain_words
+from speechpt.text.vocabulary import is_unspaced
 from speechpt.util.console import count
 
 PAUSE = 0.5  # seconds between words that end an utterance
 _SAMPLE = 500  # annotations that show what a tier holds
+_LONGEST_PHONE = 0.13  # seconds, as a median
 _SHOWN = 20  # tiers
 _NOBODY = ("", "***", "?", "unknown", "unspecified")
 
@@ -48,8 +49,8 @@ class TierChoice:
 
     def taken(self, file: str) -> list[Tier]:
         tiers = [tier for tier in self._documents[file].tiers if tier.name in self._names]
-        if self._asked:
-            return tiers
+        if self._asked:  # a tier with no name is taken only if no other was meant
+            return [tier for tier in tiers if tier.name.strip()] or tiers
         sentences = [tier for tier in tiers if _spoken(tier) and not is_of_words(tier)]
         tiers = [x for x in tiers if x in sentences or not any(_is_within(x, other) for other in sentences)]
         for one, other in itertools.combinations(tiers, 2):
@@ -124,7 +125,7 @@ def voice_of(tier: Tier) -> str | None:
     """Return the participant, who may also be in the name: `tx@Anna`, or an aligner's `Anna - words`."""
     if tier.participant.lower() not in _NOBODY:
         return tier.participant
-    match = re.fullmatch(r".*@(.+)|(.+) - (?:words|phones|utterances)", tier.name)
+    match = re.fullmatch(r".*@(.+)|(.+) - (?:word|phone|utterance)s?", tier.name)
     return match[1] or match[2] if match else None
 
 
@@ -138,6 +139,8 @@ def _role(tiers: list[Tier], is_subtitles: bool) -> str | None:
     if is_subtitles:
         return OTHER if role_of(tier.name, abbreviations=False) == OTHER else SPEECH
     rest = re.sub(rf"(?<![^\W_]){re.escape(tier.participant)}(?![^\W_])", "", tier.name)
+    if not tier.parent and tier.name == "".join(word[0] for word in tier.participant.upper().split()):  # initials
+        rest = ""
     role = OTHER if tier.name.startswith("%") else role_of(rest)  # CHAT's dependent tiers begin so
     if role is None and not re.search(r"\w", rest):
         role = role_of(tier.name) if len(tier.name) > 3 and role_of(tier.name) else SPEECH  # it has its speaker's name
@@ -149,9 +152,9 @@ def _role(tiers: list[Tier], is_subtitles: bool) -> str | None:
     if 2 * sum(map(_are_numbers, samples)) > len(samples):
         return OTHER
     sample = list(itertools.islice(itertools.chain.from_iterable(samples), _SAMPLE))
-    if role is None and len(sample) >= 8 and _median_words(sample) == 1:
-        are_codes = 4 * len({x.text for x in sample}) <= min(len(sample), 80)
-        return OTHER if are_codes or statistics.median(x.end - x.start for x in sample) < 0.13 else None
+    if (role is None or not tier.name) and len(sample) > 1 and _median_words(sample) == 1:
+        are_codes = 4 * max(2, len({x.text for x in sample})) <= min(len(sample), 80)
+        return OTHER if are_codes or statistics.median(x.end - x.start for x in sample) < _LONGEST_PHONE else role
     return role
 
 
@@ -178,8 +181,7 @@ def _shared_words(tiers: Sequence[Tier], others: Sequence[Tier]) -> float:
     """Return the share of the first tiers' words that the others have too."""
 
     def words(group: Sequence[Tier]) -> list[str]:
-        text = " ".join(x.text for tier in group[:100] for x in tier.filled)
-        return split_unspaced(re.sub(r"[^\w\s]", "", text.casefold()))
+        return plain_words(" ".join(x.text for tier in group[:100] for x in tier.filled))
 
     own, known = words(tiers), set(words(others))
     return sum(word in known for word in own) / max(len(own), 1)

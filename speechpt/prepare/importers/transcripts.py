@@ -2,22 +2,20 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from speechpt.audio.scan import extension
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import columns
-from speechpt.prepare.importers.documents import Document, Tier, annotation
+from speechpt.prepare.importers.documents import Document
 from speechpt.prepare.importers.drafts import with_drafts_marked
 from speechpt.prepare.importers.elan import read_elan
 from speechpt.prepare.importers.hub import refuse_pointer
 from speechpt.prepare.importers.notation import is_pause
 from speechpt.prepare.importers.subtitles import has_cues, read_ass, read_cues
-from speechpt.prepare.importers.table import find_header, read_rows, split_line
 from speechpt.prepare.importers.textgrid import read_textgrid
-from speechpt.prepare.importers.times import seconds_or_none
+from speechpt.prepare.importers.timed_tables import read_timed_json, read_timed_lines
 from speechpt.util.text_files import read_text
 
 SUBTITLES = ("vtt", "srt", "ass", "ssa", "sbv")
@@ -32,10 +30,8 @@ NOT_READ |= dict.fromkeys(("doc", "docx", "odt", "rtf"), "save it as .txt")
 
 _TWO_TIMES = re.compile(r"(\d+(?:[.,]\d+)?)\s+(\d+(?:[.,]\d+)?)(?:\s+(.*))?")
 _CLOCK = r"\(?\d+:\d\d(?::\d\d)?\)?"
-_STAMP = re.compile(
-    rf"^(?:(?:[A-Z]\S*\s+(?:\d+\s+)?){{1,4}}{_CLOCK}:?$|{_CLOCK}(?:\s+|$))"
-)  # `Anna Li  0:05`, or `0:05`
-_TIME_CELL = re.compile(r"(?:\d+:){1,2}\d\d[.,]\d+|\d+[.,\uff0e]\d+(?:[eE][-+]?\d+)?")
+# `Anna Li  0:05`, or `0:05`.
+_STAMP = re.compile(rf"^(?:(?:[A-Z]\S*\s+(?:\d+\s+)?){{1,4}}{_CLOCK}:?$|{_CLOCK}(?:\s+|$))")
 
 
 def read_transcript(path: Path) -> Document | str:
@@ -58,7 +54,11 @@ def read_transcript(path: Path) -> Document | str:
         return read_ass(lines)
     if kind in SUBTITLES or has_cues(lines):
         return read_cues(lines)
-    return _from_table(path, lines) or _from_timed_lines(lines) or ("" if kind in TABLES else _untimed(lines))
+    if "#" in lines[:10] and re.match(r"\s*\d+\.\d+\s+\d+\s", "".join(lines[lines.index("#") + 1 :][:1])):
+        raise UserError(f"{path} has ESPS labels, which are not read. If they are words, save them as a TextGrid.")
+    if re.fullmatch(r"(?=.*\d)(?=.*\D)\S+", path.stem):  # the text may begin with its own id
+        lines[0] = re.sub(rf"^{re.escape(path.stem)}(\.\w+)?[\s|]+", "", lines[0])
+    return read_timed_lines(lines) or ("" if kind in TABLES else _untimed(lines))
 
 
 def _from_json(path: Path, text: str) -> Document | str:
@@ -69,83 +69,9 @@ def _from_json(path: Path, text: str) -> Document | str:
         if re.search('"(segments|chunks)"', text):
             raise UserError(f"{path} is not valid JSON. Check that it is whole.") from None
         return ""
-    whole = content if isinstance(content, dict) else {"segments": content}
-    rows = []
-    for segment in found if isinstance(found := whole.get("segments") or whole.get("chunks"), list) else ():
-        if isinstance(segment, dict):
-            times = segment["timestamp"] if isinstance(segment.get("timestamp"), list) else ()
-            segment = dict(zip(("start", "end"), times, strict=False)) | segment
-            rows.append((0, {key: value for key, value in segment.items() if isinstance(value, str)}))
-    if any("start" in row and "text" in row for _, row in rows):
-        return _of_rows(rows)
-    words = list(whole.values())[at] if (at := columns(tuple(whole)).get("text")) is not None else ""
-    return words if isinstance(words, str) else ""
-
-
-def _from_table(path: Path, lines: Sequence[str]) -> Document | None:
-    """Read a table with a header that names a start and a text. One that names paths is a corpus's list."""
-    header = find_header(lines[:5])
-    named = columns(header.names) if header and header.separator != "json" else {}
-    if not header or not {"start", "text"} <= named.keys() or "path" in named:
-        return None
-    rows = [(int(where.rpartition(" ")[2]), row) for where, row in read_rows(path, lines, header)]
-    is_whispers = header[1:3] == ("\t", ("start", "end", "text")) and not any("." in row["end"] for _, row in rows)
-    in_ms = is_whispers and any(re.fullmatch(r"\d{4,}", row["end"]) for _, row in rows[:3])
-    return _of_rows(rows, 1000 if in_ms else 1)
-
-
-def _of_rows(rows: list[tuple[int, dict[str, str]]], per_second: int = 1) -> Document:
-    tiers = defaultdict(list)
-    for line, row in rows:
-        start, end, length = (seconds_or_none(row.get(key, "")) for key in ("start", "end", "duration"))
-        if end is None and start is not None and length is not None:
-            end = start + length
-        start, end = (x and x / per_second for x in (start, end))
-        made = annotation(start, end, row.get("text", ""), line, row.get("speaker") or None)
-        tiers[row.get("tier") or row.get("unused:tier") or row.get("unused:Tier") or ""].append(made)
-    return Document([Tier(name, annotations) for name, annotations in tiers.items()])
-
-
-def _from_timed_lines(lines: Sequence[str]) -> Document | None:
-    """Read lines that give seconds before their words: Audacity's labels, ELAN's exports and MagicData's files."""
-    rows = []
-    for number, line in enumerate(lines, 1):
-        if line.strip() and not line.startswith("\\\t"):  # Audacity's frequency ranges
-            rows.append((number, _timed_row(_cells(line.strip(), is_one_of_several=sum(map(bool, lines[:4])) > 1))))
-    if 3 * sum("start" in row for _, row in rows) <= len(rows):
-        return None
-    return _of_rows(
-        [(number, row) for number, row in rows if "start" in row or number > 1 or re.search(r"\d", row["text"])]
-    )
-
-
-def _cells(line: str, is_one_of_several: bool) -> list[str]:
-    if "\t" in line:
-        return split_line(re.sub(r"^\[([\d.]+), ?([\d.]+)\]", r"\1\t\2", line), "\t")
-    for separator in ";|,":
-        if len(cells := split_line(line, separator)) > 2 and all(map(_TIME_CELL.fullmatch, cells[:2])):
-            return [*cells[:2], f"{separator} ".join(cells[2:])]
-    match = _TWO_TIMES.fullmatch(line)
-    return list(match.groups("")) if match and is_one_of_several else [line]
-
-
-def _timed_row(cells: list[str]) -> dict[str, str]:
-    """The cells before the times are a tier and its speaker, and the last cell has the words."""
-    cells = [
-        f"{x}.0" if x.isdecimal() and n < 2 and any(map(_TIME_CELL.fullmatch, cells[:2])) else x
-        for n, x in enumerate(cells)
-    ]
-    times = [n for n, cell in enumerate(cells) if _TIME_CELL.fullmatch(cell.strip())]
-    if len(times) < 2:
-        return {"text": " ".join(cells)}
-    clocks = [n for n in times if ":" in cells[n]]  # ELAN may give each time in both forms
-    start, end = clocks[:2] if len(clocks) > 1 else times[:2]
-    before, after = cells[: times[0]], cells[times[-1] + 1 :]
-    if after[1:] and " " in after[0]:  # a tab within the words
-        after = [" ".join(after)]
-    speaker = before[1] if len(before) > 1 else after[0] if len(after) > 1 else ""
-    row = {"tier": "".join(before[:1]), "speaker": speaker, "text": "".join(after[-1:])}
-    return row | {"start": cells[start].strip(), "end": cells[end].strip()}
+    texts = {key: x for key, x in content.items() if isinstance(x, str)} if isinstance(content, dict) else {}
+    at = columns(tuple(texts)).get("text")
+    return read_timed_json(content) or ("" if at is None else list(texts.values())[at])
 
 
 def _untimed(lines: Sequence[str]) -> str:

@@ -10,8 +10,9 @@ from speechpt.audio.clips import mentions_audio
 from speechpt.data.split_names import split_named
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import UNUSED, Chosen, columns, times_advice
-from speechpt.prepare.importers.locating import Finder
+from speechpt.prepare.importers.locating import AudioNotFound, Finder
 from speechpt.prepare.importers.names import LANGUAGE, OTHER, SPEECH, role_of
+from speechpt.prepare.importers.notation import plain_words
 from speechpt.prepare.importers.times import seconds_or_none
 from speechpt.text.vocabulary import is_unspaced, split_unspaced
 
@@ -68,7 +69,7 @@ def _path_column(path: Path | str, cells: Columns, finder: Finder) -> str:
 
 
 def no_paths(path: Path | str) -> UserError:
-    return UserError(
+    return AudioNotFound(
         f"{path}, line 1: no column of audio paths. If the recordings are in another folder, give it with "
         "--audio-root. Or say what the columns mean, by name or by number, as in --columns path=1,text=2."
     )
@@ -89,16 +90,23 @@ def _are_words(cells: Sequence[str]) -> bool:
     return 2 * sum(not _CODE.fullmatch(cell) for cell in cells) > sum(map(bool, cells))
 
 
-def _repeats(cells: Sequence[str]) -> bool:
+def repeats(cells: Sequence[str]) -> bool:
     filled = list(filter(None, cells))
     return len(set(filled)) <= (len(filled) - 1 if len(filled) < 12 else len(filled) / 4)
 
 
+def _is_word_list(words: Sequence[str], others: Sequence[str]) -> bool:
+    """Return whether single words could be what was said, with their meanings in the other column."""
+    are_glosses = statistics.median(len(split_unspaced(cell)) for cell in others) <= 3
+    return not repeats(words) and (len(set(words)) > 6 or (are_glosses and not any(x[:1].isupper() for x in words)))
+
+
 def text_columns(cells: Columns) -> list[str]:
-    """Return the columns that could be the transcript. Sentences beat words, and what varies beats what repeats."""
+    """Return the columns that could be the transcript. What varies beats what repeats, as names do."""
     keys = [key for key, own in cells.items() if role_of(title(key)) != OTHER and _are_words(own)]
-    keys = [key for key in keys if are_sentences(cells[key])] or keys
-    keys = [key for key in keys if not _repeats(cells[key])] or keys
+    if sentences := [key for key in keys if are_sentences(cells[key])]:
+        keys = [key for key in keys if key in sentences or _is_word_list(cells[key], cells[sentences[0]])]
+    keys = [key for key in keys if not repeats(cells[key])] or keys
     return [key for key in keys if role_of(title(key)) == SPEECH] or keys
 
 
@@ -109,14 +117,16 @@ def _text_column(path: Path | str, cells: Columns, named: str | None) -> str | N
     if named:  # its rivals are the columns with another of the names for a text
         rivals = text_columns({key: own for key, own in cells.items() if "text" in columns((title(key),))})
         keys = sorted(rivals, key=named.__ne__) or [named]
+        if len(set(cells[named])) == 1 < len(cells[named]) and any(cells[named]):  # it may be a prompt for a model
+            keys += (key for key in text_columns(cells) if key not in keys and are_sentences(cells[key]))
     else:
-        # Of several forms of one text, the normalised one has the fewest digits, and comes last.
+        # Of several whole forms of one text, the normalised one has the fewest digits, and comes last.
         keys = text_columns(cells)[::-1]
-        keys.sort(key=lambda key: len(re.findall(r"[\d|]", "".join(cells[key]))))
-        if keys and not are_sentences(cells[keys[0]]):  # single words may be names or classes as well
+        keys.sort(key=lambda key: (cells[key].count(""), len(re.findall(r"[\d|]", "".join(cells[key])))))
+        if keys and not any(are_sentences(cells[key]) for key in keys):  # single words may be names or classes as well
             if not (title(keys[0]).isdecimal() or role_of(title(keys[0])) == SPEECH):
                 return None
-            if _repeats(cells[keys[0]]) and title(keys[0]).isdecimal():
+            if repeats(cells[keys[0]]) and title(keys[0]).isdecimal():
                 raise _ask(path, "repeats a few single words, which could be the transcripts or names", keys[:1], cells)
         if len(keys) == 1 and role_of(title(keys[0])) == LANGUAGE:
             raise _ask(path, "could be the transcript, a translation or a description", keys, cells)
@@ -140,9 +150,9 @@ def are_one_text(cells: Sequence[str], others: Sequence[str]) -> bool:
 
     def words(cell: str) -> list[str]:
         cell = cell.replace(" ", "").replace("|", " ") if cell.endswith("|") else cell
-        return split_unspaced(re.sub(r"\d+|[^\w\s]", "", cell.casefold()))
+        return plain_words(re.sub(r"\d+", "", cell))
 
-    pairs = [(set(words(one)), set(words(other))) for one, other in zip(cells, others, strict=True) if one and other]
+    pairs = [(set(words(one)), set(words(other))) for one, other in zip(cells, others, strict=False) if one and other]
     return sum(len(a & b) for a, b in pairs) >= 0.6 * sum(min(len(a), len(b)) for a, b in pairs)
 
 
@@ -151,7 +161,7 @@ def _speaker_column(cells: Columns, width: int) -> dict[str, str]:
     short = [key for key, own in cells.items() if any(own) and max(map(len, own)) < 40 and role_of(title(key)) != OTHER]
     keys = [key for key in short if not all(map(_NO_SPEAKER.fullmatch, filter(None, cells[key])))]
     is_third = width == 3 and all(len(cells[key]) < 12 and " " not in "".join(cells[key]) for key in keys)
-    keys = [key for key in keys if _repeats(cells[key]) or (is_third and not re.search(r"\d\d|^\d", cells[key][0]))]
+    keys = [key for key in keys if repeats(cells[key]) or (is_third and not re.search(r"\d\d|^\d", cells[key][0]))]
     return {"speaker": max(keys, key=lambda key: len(set(cells[key])))} if keys else {}
 
 
