@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import columns
 from speechpt.prepare.importers.documents import Document
+from speechpt.prepare.importers.layouts import KEYED_FORMS
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.importers.names import OTHER, role_of
 from speechpt.prepare.importers.notation import read_notation
@@ -35,11 +36,7 @@ _CODE = re.compile(rf"(?!</s>)\S*[\d_/\\]\S*|{_FILE_NAME.pattern}", re.IGNORECAS
 _TONED = re.compile(r"(?![A-Z]{2}\d$)(?:[^\W\d_]+\d{1,2})+\W*")  # a word with tone numbers, and no phone such as AH0
 _FIELD = re.compile(r"\s*(<[^\s<>]+>|[^\s|;,]+(?:,\d+)?)[\s|;,]*")
 _COMMENT = re.compile(r"\s*(?:#|//|```)")
-_WRAPPED = (  # Festival's prompts, Sphinx's and sclite's transcripts, and lyrics
-    re.compile(r'\(\s*\S+\s+"(.*)"\s*\)'),
-    re.compile(r"(.*?)\s*\(\S*[\d_]\S*(?: -?\d+)?\)"),
-    re.compile(r"(?:\[\d+:\d\d[.:\d]*\])+(.*)"),
-)
+_WRAPPED = (*KEYED_FORMS, re.compile(r"(?:\[\d+:\d\d[.:\d]*\])+(?P<text>.*)"))  # and lyrics
 _TIERED = {  # how such a file's lines of text begin, and its other lines
     "CoNLL-U": (r"#\s*text\s*=", r"\d+\t"),
     "CHAT": (r"\*\w+:\s", r"[@%]\w"),
@@ -213,7 +210,7 @@ def _wrapped(lines: Sequence[str]) -> Taken | None:
     for pattern in _WRAPPED:
         if _most(top, pattern.fullmatch):
             matches = (pattern.fullmatch(line.strip()) if len(line) < 5000 else None for line in lines)
-            words = [match[1] if match else line for match, line in zip(matches, lines, strict=True)]
+            words = [match["text"] if match else line for match, line in zip(matches, lines, strict=True)]
             return Taken(words, "the words without each line's id or time")
     return None
 

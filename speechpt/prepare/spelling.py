@@ -1,5 +1,6 @@
 """Choose the orthography of a run of `speechpt manifest`, and spell the labels by it."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -15,8 +16,10 @@ from speechpt.text.numbers import known_language
 from speechpt.text.orthography import ORTHOGRAPHY, Orthography, format_orthography, orthography_in, read_orthography
 from speechpt.text.proposal import propose
 from speechpt.text.vocabulary import DICTIONARY, SPECIALS, WORD_END, read_dictionary, spell
-from speechpt.util.console import say
+from speechpt.util.console import count, say
 from speechpt.util.paths import Place, locate
+
+_WITHIN_A_SENTENCE = re.compile(r"\w,? ([\[<]\w[\w']{0,20}(?: [\w']{1,20}){1,6}[\]>]),? \w")
 
 
 class Spelling:
@@ -51,6 +54,8 @@ class Spelling:
             raise UserError(f"{self.file} has `case: {rules.case}`. Change that line, or leave out --text-case.")
         if rules.language and not known_language(rules.language):
             say(f"Warning: numbers cannot be spelled out in `{rules.language}`. docs/orthography.md lists the codes.")
+        if not self.is_raw and not options.keep_tags:
+            _warn_of_words_in_brackets(texts, rules)
         return normalise(texts, options.text_case, self._keep_tag, replace(rules, raw=self.is_raw))
 
     @property
@@ -101,6 +106,17 @@ class Spelling:
         if self._options.keep_tags and (symbol not in SPECIALS or symbol == "<unk>"):
             return self._tags.setdefault(symbol.lower(), symbol)
         return self._tags.get(symbol.lower())
+
+
+def _warn_of_words_in_brackets(texts: Sequence[str], rules: Orthography) -> None:
+    """Brackets within a sentence may mark overlap or another language, and not a remark."""
+    found = [x[1] for text in texts if (x := _WITHIN_A_SENTENCE.search(text)) and x[1][0] not in rules.delete]
+    if found:
+        rule = f"delete: {found[0][0]} {found[0][-1]}"
+        say(
+            f"Warning: words in brackets, such as {found[0]}, are taken as not spoken in "
+            f"{count(len(found), 'transcript')}. If they were spoken, add `{rule}` to {ORTHOGRAPHY}."
+        )
 
 
 def _code_points(text: str) -> str:

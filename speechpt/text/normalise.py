@@ -18,6 +18,7 @@ _WITHIN_WORDS = "\u05f3\u05f4\u055b\u055c\u055e\u055f\u2027"  # Hebrew geresh, A
 _MARK_WITHIN_A_WORD = re.compile('[lL]\u00b7[lL]|[\u05d0-\u05ea]"[\u05d0-\u05ea]')  # Catalan, and Hebrew as it is typed
 _WITHIN_A_NUMBER = re.compile(r"\d[.,:\u066b\u066c]\d")  # 3.50 is not 3 and 50
 _KEPT_TAG = "\uffff"  # no character in Unicode. It holds a tag's place while the words are cleaned.
+_BRACKETS = set("[]<>(){}")
 _VIRAMA = 9  # its combining class
 _LONGEST_SIGN = 3  # signs in a row that may be part of a word
 
@@ -58,6 +59,8 @@ def spoken_text(texts: Sequence[str]) -> list[str]:
 def _without_notation(texts: Sequence[str], orthography: Orthography, removed: Counter[str]) -> list[str]:
     lines = [plain_forms(" ".join(text.split())) for text in texts]
     lines = [composed(without_markup(line, removed)).replace(_KEPT_TAG, BREAK) for line in lines]
+    if brackets := {ord(x): None for x in orthography.delete if x in _BRACKETS}:  # what they hold was spoken
+        lines = [line.translate(brackets) for line in lines]
     return with_asides_as_tags(without_speaker_tags(lines, removed, ":" in orthography.signs))
 
 

@@ -215,6 +215,13 @@ def test_a_transcript_may_begin_with_its_id_and_praat_may_have_renamed_it():
     assert imported({"u1.wav": 3, "u1.txt": f"u1\t{ONE}", "v 2.b.wav": 3, "v_2_b.TextGrid": grid}).texts == BOTH
 
 
+def test_words_in_brackets_get_a_warning_whose_advice_keeps_them():
+    assert "add `delete: [ ]`" in imported({"u1.wav": 3, "u1.txt": "we [dug the] well"}).said
+    Path("rules.txt").write_text("delete: [ ]")
+    result = imported({}, "--orthography", "rules.txt")
+    assert result.texts == [ONE] and "brackets" not in result.said
+
+
 def test_pinyin_beside_its_characters_is_not_said_again():
     files = {"u1.txt": "下 xia4 雨 yu3 了 le5", "u2.txt": "河水很冷\nhe2 shui3 hen3 leng3\nh e2 sh ui3"}
     assert imported(AUDIO | files).texts == ["下 雨 了", "河水很冷"]

@@ -93,9 +93,7 @@ class _Folder:
         known = {*self.audio, *(() if files else recordings_in(str(self.root)))}
         if options.audio_root and not self._only:
             elsewhere = absolute(options.audio_root)
-            known.update(
-                os.path.join(elsewhere, x) for x in find_files(elsewhere, options.extensions or EXTENSIONS).audio
-            )
+            known |= {str(elsewhere / x) for x in find_files(elsewhere, options.extensions or EXTENSIONS).audio}
         self.index = AudioIndex(sorted(known))
         self.linked_with: dict[str, str] = {}  # for the other recordings that an ELAN file links, the one that is cut
         self.annotated = 0  # files of timed text that were read

@@ -17,9 +17,9 @@ from speechpt.prepare.importers.table import (
     split_line,
 )
 
-_KEYED_FORMS = (
+KEYED_FORMS = (
     re.compile(r'\(\s*(?P<id>\S+)\s+"(?P<text>.*)"\s*\)'),  # Festival's
-    re.compile(r"(?P<text>[^\t|]*)\s\((?P<id>[^\s()]*\d[^\s()]*)\)"),  # Sphinx's and sclite's
+    re.compile(r"(?P<text>[^\t|]*)\s\((?P<id>[^\s()]*\d[^\s()]*)(?: -?\d+)?\)"),  # Sphinx's and sclite's
 )
 _CODE = re.compile(r"(?!\d+$)[\w./-]*[\d/][\w./-]*", re.ASCII)  # an id, a path or a time, and no spoken number
 _MOST_COLUMNS = 40
@@ -28,7 +28,7 @@ _MOST_COLUMNS = 40
 def as_keyed(lines: list[str]) -> list[str]:
     """Rewrite `( id "words" )` and `words (id)` as `id words`, and put tabs after the codes of `id path 3.5 words`."""
     top = [line.strip() for line in lines[:HEADER_LINES] if line.strip()]
-    for form in _KEYED_FORMS:
+    for form in KEYED_FORMS:
         if top and all(map(form.fullmatch, top)):
             return [f"{x['id']} {x['text']}" if (x := form.fullmatch(line.strip())) else line for line in lines]
     codes = min((len(list(itertools.takewhile(_CODE.fullmatch, line.split()))) for line in top), default=0)
@@ -86,12 +86,7 @@ def _by_values(lines: Sequence[str], finder: Finder, header: Header | None) -> H
     for n in reversed(range(first)):  # the rows above may have lost their audio, and above those may be a header
         if top[n].strip() and len(rows[n]) < min(width, *widths):
             break
-        if (
-            names[n]
-            and not re.search(r"\d", names[n])
-            and not mentions_audio(names[n])
-            and all(map(_is_title, rows[n]))
-        ):
+        if re.fullmatch(r"\D+", names[n]) and not mentions_audio(names[n]) and all(map(_is_title, rows[n])):
             return Header(n + 1, separator, tuple(rows[n]))
         first = n
     return Header(first, separator, tuple(str(n + 1) for n in range(width)), is_ragged=True)

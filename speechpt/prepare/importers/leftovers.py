@@ -36,8 +36,7 @@ _LARGEST_TRANSCRIPT = 10_000_000  # bytes
 
 
 def is_list_like(path: str) -> bool:
-    others = ("", "list", "lst", "data", "trn", "transcription", *WORKBOOKS)
-    return extension(path) in LIST_EXTENSIONS or extension(path) in others
+    return extension(path) in (*LIST_EXTENSIONS, *WORKBOOKS, "", "list", "lst", "data", "trn", "transcription")
 
 
 def reason_for(path: str, otherwise: str = "it is neither a recording nor known to be a transcript") -> str:

@@ -14,7 +14,7 @@ from speechpt.prepare.importers.columns import columns
 from speechpt.prepare.importers.documents import Document, Tier, annotation
 from speechpt.prepare.importers.names import SPEECH, role_of
 from speechpt.prepare.importers.table import SEPARATORS, Header, find_header, split_line, split_table
-from speechpt.prepare.importers.times import seconds_or_none
+from speechpt.prepare.importers.times import lengths_of, seconds_or_none
 from speechpt.prepare.importers.values import are_sentences, repeats
 
 _SAMPLE = 200  # rows that show what a column holds
@@ -46,7 +46,7 @@ def _header(lines: Sequence[str], separator: str) -> Header | None:
     timed = [n for n in rows if times[n] > 1]
     if 3 * len(timed) < len(rows) or not timed:
         return None
-    if above := [n for n in rows if n < timed[0] and not times[n] and sum(map(_is_title, rows[n])) > 2]:
+    if above := [n for n in rows if n < timed[0] and not times[n] and sum(x[:1].isalpha() for x in rows[n]) > 2]:
         return Header(above[-1] + 1, separator, tuple(rows[above[-1]]))
     width = statistics.mode(len(rows[n]) for n in timed)
     if separator in ",;":  # a sentence has a space after its commas
@@ -55,10 +55,6 @@ def _header(lines: Sequence[str], separator: str) -> Header | None:
         unspaced = min(len(re.split(f"{separator}(?! )", lines[n])) for n in timed)
         width = min(width, max(unspaced, times[timed[0]] + 1))
     return Header(0, separator, ("",) * width, is_ragged=True)
-
-
-def _is_title(cell: str) -> bool:
-    return cell[:1].isalpha()
 
 
 def read_timed_json(content: Any) -> Document | None:
@@ -87,7 +83,7 @@ def _document(names: tuple[str, ...], rows: list[_Row]) -> Document | None:
     if not (at := _places(names, sample)) or not (texts := _text_columns(names, sample, at)):
         return None
     starts, ends = sample[at["start"]], sample[at["end"] if "end" in at else at["duration"]]
-    usual = statistics.median(_lengths(starts if "end" in at else ["0"] * len(ends), ends) or [0])
+    usual = statistics.median(lengths_of(starts if "end" in at else ["0"] * len(ends), ends) or [0])
     per_second = 1000 if not _form(starts + ends) and usual >= _FEWEST_MILLISECONDS else 1
     if not (any(names) or _form(starts + ends) or (per_second > 1 and len(rows) > 1 and usual < _MOST_MILLISECONDS)):
         return None  # they number verses, or count samples
@@ -118,7 +114,7 @@ def _places(names: tuple[str, ...], sample: list[list[str]]) -> dict[str, int] |
     if "path" in at:
         return None
     if "start" not in at or at.keys().isdisjoint({"end", "duration"}):
-        timed = [n for n, cells in enumerate(sample) if 3 * len(_lengths(["0"] * len(cells), cells)) > len(cells)]
+        timed = [n for n, cells in enumerate(sample) if 3 * len(lengths_of(["0"] * len(cells), cells)) > len(cells)]
         pairs = [x for x in itertools.combinations(timed, 2) if _are_spans(sample[x[0]], sample[x[1]])]
         if not pairs:
             return None
@@ -141,14 +137,9 @@ def _text_columns(names: tuple[str, ...], sample: list[list[str]], at: dict[str,
     return texts or [n for n in free if not names[n] or role_of(names[n]) == SPEECH][-1:]
 
 
-def _lengths(starts: Sequence[str], ends: Sequence[str]) -> list[float]:
-    times = zip(map(seconds_or_none, starts), map(seconds_or_none, ends), strict=True)
-    return [end - start for start, end in times if start is not None and end is not None]
-
-
 def _are_spans(starts: Sequence[str], ends: Sequence[str]) -> bool:
     """Each end is after its start, and there are about as many of one as of the other."""
-    lengths = _lengths(starts, ends)
+    lengths = lengths_of(starts, ends)
     return 2 * sum(x > 0 for x in lengths) > len(lengths) and 2 * len(set(ends)) > len(set(starts))
 
 

@@ -1,6 +1,7 @@
 """Parse times as people write them."""
 
 import re
+from collections.abc import Sequence
 
 from speechpt.errors import UserError
 
@@ -16,6 +17,12 @@ def seconds_or_none(text: str) -> float | None:
         if total <= MAX_SECONDS and (match[2] is None or rest < 60):
             return total
     return None
+
+
+def lengths_of(starts: Sequence[str], ends: Sequence[str]) -> list[float]:
+    """Return the seconds from each start to its end, where both can be read."""
+    times = zip(map(seconds_or_none, starts), map(seconds_or_none, ends), strict=True)
+    return [end - start for start, end in times if start is not None and end is not None]
 
 
 def seconds(text: str, where: str) -> float:

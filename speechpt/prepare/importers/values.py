@@ -13,7 +13,7 @@ from speechpt.prepare.importers.columns import UNUSED, Chosen, columns, times_ad
 from speechpt.prepare.importers.locating import AudioNotFound, Finder
 from speechpt.prepare.importers.names import LANGUAGE, OTHER, SPEECH, role_of
 from speechpt.prepare.importers.notation import plain_words
-from speechpt.prepare.importers.times import seconds_or_none
+from speechpt.prepare.importers.times import lengths_of
 from speechpt.text.vocabulary import is_unspaced, split_unspaced
 
 _LIKE_A_START = re.compile(r"start|begin|onset|\b(xmin|tmin|t[01]|from|in)\b", re.IGNORECASE)
@@ -172,9 +172,8 @@ def _are_splits(cells: list[str]) -> bool:
 def _refuse_unused_times(path: Path | str, unused: Columns) -> None:
     """Look for a start and an end: neighbouring columns of times, of which the second is always later."""
     for first, second in itertools.pairwise(unused):
-        pairs = [(seconds_or_none(a), seconds_or_none(b)) for a, b in zip(unused[first], unused[second], strict=True)]
-        lengths = [-1 if start is None or end is None else end - start for start, end in pairs]
-        if min(lengths) <= 0:
+        lengths = lengths_of(unused[first], unused[second])
+        if len(lengths) < len(unused[first]) or min(lengths) <= 0:
             continue
         start, end = title(first), title(second)
         whole_numbers = all(cell.isdecimal() for cell in unused[first] + unused[second])
