@@ -31,7 +31,8 @@ def rewrite(source: IO[bytes], name: str, dest: IO[bytes], complete: bool = Fals
     To `complete` it takes memory for the whole model.
     """
     data = io.BufferedReader(source)  # type: ignore[type-var]
-    lines = enumerate(io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), "surrogateescape"), 1)
+    encoding = json.detect_encoding(data.peek(4))
+    lines = enumerate(io.TextIOWrapper(data, encoding, "surrogateescape" if "8" in encoding else "replace"), 1)
     promised: dict[int, int] = {}
     counts: Counter[int] = Counter()
     with tempfile.TemporaryFile() as body:

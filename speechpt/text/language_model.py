@@ -34,6 +34,7 @@ _UNREADABLE = {  # by how the file begins
     b"blmt": f"in IRSTLM's binary form. {_TO_ARPA}: `compile-lm --text=yes`",
     b"\xd6\xfd\xb2\x7e": "a graph of OpenFst's. Give the ARPA file that it was made from",
     b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it with `unzstd`",
+    b"\x1f\x9d": "packed with compress. Unpack it with `uncompress`",
     b"7z\xbc\xaf": "packed with 7-Zip. Unpack it",
 }
 
@@ -47,6 +48,7 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
+    b"]\0\0": lzma.open,
     b"PK\x03\x04": _largest_member,
 }
 

@@ -80,6 +80,8 @@ FORMS = {
     "gzip": gzip.compress(ARPA.encode()),
     "bzip2": bz2.compress(ARPA.encode()),
     "xz": lzma.compress(ARPA.encode()),
+    "lzma": lzma.compress(ARPA.encode(), lzma.FORMAT_ALONE),
+    "UTF-16 with half a character": ("\ud800 by hand\n" + ARPA).encode("utf-16", "surrogatepass"),
     "zip": archived("zip"),
     "tar": archived("tar"),
 }
