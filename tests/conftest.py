@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import sys
@@ -25,6 +26,10 @@ torch.set_num_threads(1)
 
 _BUCKETS = itertools.count()
 REFERENCE_DATA = Path(folder).resolve() if (folder := os.environ.get("SPEECHPT_TEST_DATA")) else None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all of torch, jax and transformers again
 
 
 def pytest_runtest_setup(item):

@@ -214,6 +214,7 @@ def test_a_killed_run_ends_with_identical_weights_and_log(flags, manifests):
     assert "SIGKILL in a save" in result.stdout and "SIGTERM in training" in result.stdout
 
 
+@pytest.mark.cuda
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two CUDA devices")
 def test_two_gpus_equal_one(manifests):
     for ranks in (1, 2):
