@@ -1,5 +1,6 @@
 """Cut the lines that are not in doubt into clips for fine-tuning: only in pauses, and with some of each pause."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -40,10 +41,9 @@ def clips_of(lines: Sequence[Aligned], frame_seconds: float, duration: float) ->
     pauses = [start - end for start, end in zip(starts, ends, strict=True)]  # before each piece, and after the last
 
     def fitting(first: int, end: int) -> Iterator[tuple[int, int]]:
-        while ends[end] - starts[first] > LONGEST_CLIP - 2 * _PADDING and end - first > 1:
-            inner = (n for n in range(first + 1, end))
-            fit = list(itertools.takewhile(lambda n: ends[n] - starts[first] <= LONGEST_CLIP - 2 * _PADDING, inner))  # noqa: B023
-            cut = max(fit[len(fit) // 4 :] or [first + 1], key=pauses.__getitem__)
+        """Cut a long run at the longest pause in the later three quarters of what fits."""
+        while (most := max(first + 1, bisect.bisect(ends, starts[first] + LONGEST_CLIP - 2 * _PADDING) - 1)) < end:
+            cut = max(range(first + 1 + (most - first) // 4, most + 1), key=pauses.__getitem__)
             yield first, cut
             first = cut
         yield first, end

@@ -124,7 +124,7 @@ class Search:
         counts = np.zeros(emissions.floors.shape, np.float32)
         np.add.at(counts, (emissions.heard[counted], said[counted]), 1)
         shares = (counts + _FLOOR_WEIGHT * np.exp(_FLOOR)) / (counts.max(1, keepdims=True) + _FLOOR_WEIGHT)
-        learnt = [Column.BLANK, Column.WORD_END, *range(len(Column), counts.shape[-1])]
+        learnt = [Column.BLANK, Column.WORD_END, *range(len(Column), len(counts[0]))]
         emissions.floors[:, learnt] = np.log(shares[:, learnt]).clip(_LOWEST_FLOOR)
 
     def _fit(self, words: Words) -> Fit:

@@ -111,3 +111,4 @@ def _binary_items(data: io.BytesIO) -> Iterator[_Item]:
         for _ in range(before[2]):
             yield _Item(before + read("dd" if kind == INTERVALS else "d"), string(), 0)
             before = []
+        numbers = before  # of a tier that is empty
