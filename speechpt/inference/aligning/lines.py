@@ -18,7 +18,7 @@ from speechpt.text.vocabulary import Vocabulary
 _WORD_MARGIN = 0.06  # seconds. A CTC model's letters begin later than their word, and end earlier.
 _LONGEST_LINE = 600  # symbols, or about 40 s. A longer line is given in parts.
 _FEWEST_LETTERS = 2  # heard, for other speech to be named
-_OWN_TEXT, _LUCK = 0.2, 1.5  # the least score of a recording's own text, and over √symbols what luck adds to another's
+_OWN_TEXT = 0.2  # the least score of a recording's own text
 _LEAST_PLACED = 0.2  # of the text's symbols or the letters heard, whichever are fewer
 _FEWEST_WRONG = 12  # made-up wrong words from which their scores can be told
 _USUAL_LIMIT = 6.0  # of a word's misfit
@@ -90,12 +90,10 @@ def align(frames: Frames, script: Script, vocabulary: Vocabulary, frame_seconds:
 
 
 def _refuse_another_text(words: Words, letters_heard: int, fit: Fit) -> None:
-    placed = words.sizes[np.ptp(words.spans, axis=1) > 0].sum()
-    if (
-        not placed
-        or placed < _LEAST_PLACED * min(words.sizes.sum(), letters_heard)
-        or _score(fit.text, fit) < _OWN_TEXT + _LUCK / placed**0.5
-    ):
+    """Another text fits by luck the better, the shorter it is and the more speech it has to choose from."""
+    placed = max(1, words.sizes[np.ptp(words.spans, axis=1) > 0].sum())
+    luck = (1.5 + np.log(max(1, letters_heard / placed)) / 2) / np.sqrt(placed)
+    if placed < _LEAST_PLACED * min(words.sizes.sum(), letters_heard) or _score(fit.text, fit) < _OWN_TEXT + luck:
         raise UserError(
             "the text fits it little better than other words would. Check that it is this recording's text, in the "
             "order in which it is spoken; if so, use a model that is nearer to its language"

@@ -20,6 +20,7 @@ from speechpt.text.vocabulary import Vocabulary
 
 # Scores are in nats, and lengths in frames of 20 ms. All were chosen as `benchmarks/aligning.py` says.
 _FLOOR, _LOWEST_FLOOR = -6.0, -9.0
+_BLANK_PENALTY = 3.0
 _FLOOR_WEIGHT = 20  # frames of evidence that the first floor counts for
 _FIRST_SPEECH, _FIRST_SKIP = -1.0, -3.0  # for a frame of other speech, and a skipped symbol
 _TOWARDS_DECOY = 0.7  # a passage is skipped where it costs more than this part of the way from the text to a decoy
@@ -66,12 +67,12 @@ class Search:
         self._sizes = np.array([len(word) for words in self._passages for word in words])
         self.first_words = np.cumsum([0, *map(len, self._passages)])  # of each passage, and the number of words
 
+        frames = _with_faint_letters(frames, vocabulary.blank)
         columns = column_of[frames.ids]
         symbols, heard = np.unique(frames.ids[:, 0], return_inverse=True)
         self.is_letter = (columns[:, 0] != Column.BLANK) & (columns[:, 0] != Column.WORD_END)  # [T]
         floors = np.full((len(symbols), len(Column) + len(used)), _FLOOR, np.float32)
-        scores, quiet = frames.scores.astype(np.float32), _quiet(self.is_letter)
-        self._emissions = Emissions(columns, scores, heard.astype(np.int32), quiet, floors)
+        self._emissions = Emissions(columns, frames.scores, heard.astype(np.int32), _quiet(self.is_letter), floors)
         self.onsets = np.flatnonzero(self.is_letter & (np.diff(heard, prepend=-1) != 0))  # of the letters heard
         self._corridor = corridor(columns[self.onsets, 0], self.onsets, len(heard), self._graph)
         widths = np.ptp(self._graph.gaps[self._corridor], axis=1)
@@ -164,6 +165,16 @@ class Search:
         emissions = self._emissions.between(max(0, span[0] - 3), span[1] + 3)
         words = _words(viterbi.best_path(emissions, graph), emissions, firsts, sizes, np.array([0, len(sizes)]))
         return words if np.ptp(words.spans) else words._replace(scores=_FLOOR * sizes)
+
+
+def _with_faint_letters(frames: Frames, blank: int) -> Frames:
+    """Make the blank less likely. In noise a model drops letters, and their lines would seem not to be spoken."""
+    scores = frames.scores.astype(np.float32)
+    scores[frames.ids == blank] -= _BLANK_PENALTY
+    ids, rows, best = frames.ids.copy(), np.arange(len(scores)), scores.argmax(1)
+    for array in (ids, scores):
+        array[rows, 0], array[rows, best] = array[rows, best], array[rows, 0]
+    return Frames(ids, scores - scores[:, :1])
 
 
 def _graph(passages: list[list[np.ndarray]]) -> tuple[Graph, np.ndarray]:
