@@ -13,6 +13,7 @@ COMMANDS = {
     "probe": "see whether pretraining helps: score frozen layers with a few labelled minutes",
     "finetune": "fine-tune a pretrained model into a speech recogniser",
     "evaluate": "score a checkpoint on a split",
+    "review": "write a page on which a speaker hears the most suspect clips, and corrects them",
     "transcribe": "turn recordings into text with a CTC model",
     "align": "align long recordings with their texts, for training, subtitles, ELAN or Praat",
     "lm": "estimate an n-gram language model from text",

@@ -4,8 +4,9 @@ import argparse
 import shlex
 import sys
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from speechpt.cli.against import add_against_flags, check_against_flags
 from speechpt.cli.args import (
     add_checkpoint_flags,
     add_device_flags,
@@ -21,8 +22,12 @@ from speechpt.errors import UserError, without_secrets
 from speechpt.util.console import say
 from speechpt.util.outputs import OutputFile
 
+if TYPE_CHECKING:
+    from speechpt.interop.pretrained import Pretrained
+    from speechpt.train.task import Task
+
 EXAMPLES = [
-    "runs/finetune_auto --data labelled --split test",
+    "runs/finetune_auto --data labelled --split test --against runs/earlier",
     "facebook/wav2vec2-base-960h --data labelled --lm lm.arpa --tune --errors errors.csv",
     "runs/pretrain_base --tpu --data data_manifests",
 ]
@@ -34,6 +39,7 @@ def main(argv: list[str] | None = None) -> int:
     add_device_flags(parser)
     parser.add_argument("--data", required=True, metavar="DIR", help="the folder of manifests")
     parser.add_argument("--split", default="valid", help="default: valid")
+    add_against_flags(parser)
     add_precision_flag(parser, default=None)
     add_decoding_flags(parser)
     parser.add_argument("--tune", action="store_true", help="search for the best --lm-weight and --word-score")
@@ -46,42 +52,62 @@ def main(argv: list[str] | None = None) -> int:
 def _evaluate(args: argparse.Namespace) -> int:
     if args.tune and not args.lm:
         raise UserError("--tune searches a language model's weights. Name one with --lm FILE.")
+    check_against_flags(args)
     errors = None
     if args.errors:
         errors = OutputFile(args.errors, "--errors", "a table of errors", rb'(\xef\xbb\xbf)?"?path"?[,;\t]"?errors\b')
     decoding = decoding_from_flags(args)
     say_starting()
-    from speechpt.checkpoint.format import Checkpoint
     from speechpt.inference.ctc_scoring import ScoringOptions
     from speechpt.inference.scoring import score
-    from speechpt.tasks import make_task, open_model
+    from speechpt.interop.pretrained import HEAD
+    from speechpt.tasks import open_model
+    from speechpt.text.comparison import compare, verdict
     from speechpt.text.error_report import summary
     from speechpt.train.log import json_line, plain_line
-    from speechpt.train.task import Start
 
     backend = open_devices(chosen_device(args.tpu, args.tpu_cores, args.device), args.tpu_cores)
-    model = open_model(args.checkpoint, args.language)
+    models = [open_model(args.checkpoint, args.language)]
+    if args.against is not None:
+        models.append(open_model(args.against, args.against_language))
+        for model in models:
+            model.require(HEAD)
+    tasks = [_task_for(model, args) for model in models]
+    runs = [run for task in tasks for run in task.start.runs]  # so that both models are scored on the same clips
+    results = []
+    for model, task in zip(models, tasks, strict=True):
+        say(f"Scoring {model.source} on {backend.name}.")
+        results.append(score(model, task, args.split, backend, ScoringOptions(decoding, args.tune, bool(errors)), runs))
+    if not backend.ranks.leader:
+        return 0
+    values, report, clips = results[0]
+    lines = [*summary(values), *_about_the_decoder(values, args)] if report else []
+    if args.against and report and (other := results[1].report):
+        values |= {"against": compare(report, other, [clip.speaker for clip in clips])}
+        lines += map(without_secrets, verdict(values, args.checkpoint, args.against))
+    print(json_line(args.split, values) if args.json else plain_line(args.split, values, tasks[0].shown), flush=True)
+    show = partial(print, flush=True) if (args.tune or errors or args.against) and not args.json else say
+    for line in lines:
+        show(line)
+    if report and errors:  # last, so that a full disk loses no score
+        table = report.table(clips, "," if errors.place.name.lower().endswith(".csv") else "\t")
+        with errors.open() as file:
+            file.write(table.encode("utf-8-sig", "backslashreplace"))  # Excel needs the mark to read UTF-8
+    return 0
+
+
+def _task_for(model: "Pretrained", args: argparse.Namespace) -> "Task":
+    from speechpt.checkpoint.format import Checkpoint
+    from speechpt.tasks import make_task
+    from speechpt.train.task import Start
+
     settings = {"task.data": args.data, "task.audio_root": None, "task.weights": None, "task.sampling_alpha": 1.0}
     if model.vocabulary:  # as `transcribe` does, whatever it was trained in
         settings["common.precision"] = "fp32"
     config = with_overrides(changed(model.config, settings), args.overrides)
     config.task.data = args.data
     config.common.precision = args.precision or config.common.precision
-    task = make_task(config, Start(checkpoint=model) if isinstance(model, Checkpoint) else Start(origin=model))
-    say(f"Scoring {model.source} on {backend.name}.")
-    values, report, names = score(model, task, args.split, backend, ScoringOptions(decoding, args.tune, bool(errors)))
-    if not backend.ranks.leader:
-        return 0
-    print(json_line(args.split, values) if args.json else plain_line(args.split, values, task.shown), flush=True)
-    show = partial(print, flush=True) if (args.tune or errors) and not args.json else say
-    if report:
-        for line in [*summary(values), *_about_the_decoder(values, args)]:
-            show(line)
-    if report and errors:  # last, so that a full disk loses no score
-        table = report.table(names, "," if errors.place.name.lower().endswith(".csv") else "\t")
-        with errors.open() as file:
-            file.write(table.encode("utf-8-sig", "backslashreplace"))  # Excel needs the mark to read UTF-8
-    return 0
+    return make_task(config, Start(checkpoint=model) if isinstance(model, Checkpoint) else Start(origin=model))
 
 
 def _about_the_decoder(values: dict[str, Any], args: argparse.Namespace) -> list[str]:

@@ -2,12 +2,14 @@
 
 import argparse
 import sys
+from functools import partial
 
 from speechpt.cli.args import new_parser, run_command
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
 from speechpt.errors import UserError, without_secrets
 from speechpt.prepare.options import CASES, UNITS, Options, fraction
+from speechpt.util.paths import locate
 
 EXAMPLES = [
     "LibriSpeech/train-clean-100",
@@ -19,7 +21,8 @@ EXAMPLES = [
 def main(argv: list[str] | None = None) -> int:
     parser = new_parser("manifest", __doc__, EXAMPLES)
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a folder of recordings, a Kaldi or Common Voice folder, a table, JSON lines")
+    sources = "a folder of recordings, a Kaldi or Common Voice folder, a table, JSON lines"
+    add("source", nargs="?", metavar="SOURCE", help=sources)
     add("folder", nargs="?", metavar="DEST", help="the same as --dest")
     add("--dest", metavar="DIR", help="a folder or URL to write to; default: data_manifests")
     add("--audio-root", metavar="DIR", help="where the audio of a list or of annotations is")
@@ -59,16 +62,32 @@ def main(argv: list[str] | None = None) -> int:
     add("--text-case", choices=CASES, default="auto", help="default: auto")
     add("--keep-tags", action="store_true", help="keep each tag, such as <noise> or [laugh], as one symbol")
     add("--raw-text", action="store_true", help="do not normalise the text")
-    return run_command(parser, _write_manifests, argv)
+    corrections = "apply the file that a review page saved; with no SOURCE, to the manifests that --dest has"
+    add("--corrections", action="append", default=[], metavar="FILE", help=corrections)
+    return run_command(parser, partial(_write_manifests, parser), argv)
 
 
-def _write_manifests(args: argparse.Namespace) -> int:
+def _write_manifests(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
     from speechpt.prepare.pipeline import write_manifests
 
     if args.dest and args.folder:
         raise UserError(f"both {args.folder} and --dest {args.dest} say where to write. Give one of them.")
     args.dest = args.dest or args.folder or "data_manifests"
+    if args.source is None:
+        return _amend(parser, args)
     print(without_secrets(write_manifests(Options(**{name: getattr(args, name) for name in Options._fields}))))
+    return 0
+
+
+def _amend(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
+    from speechpt.prepare.amending import amend_manifests
+
+    if not args.corrections:
+        parser.error("the following arguments are required: SOURCE")
+    for name in Options._fields:
+        if name not in ("dest", "corrections") and getattr(args, name) != parser.get_default(name):
+            raise UserError(f"--{name.replace('_', '-')} is for listing a corpus. Give its SOURCE, or leave that out.")
+    print(without_secrets(amend_manifests(locate(args.dest), args.corrections)))
     return 0
 
 

@@ -28,15 +28,10 @@ def record_training(run: Place, corpus: Corpus, earlier_runs: Iterable[Place]) -
 
 def for_scoring(manifest: Manifest, runs: Iterable[Place]) -> Manifest:
     """Return a valid or test split, with the rows marked that any of these runs has trained on."""
-    if not is_held_out(manifest.parts[0].file.name.removesuffix(".tsv")) or not (records := _records(runs)):
+    if not is_held_out(manifest.parts[0].file.name.removesuffix(".tsv")):
         return manifest
-    origins = list(_origins(manifest))
-    timelines = Timelines(origin for record in records for origin in record.of_recordings(origins))
-
-    def was_trained_on(origin: Origin) -> bool:  # and not another recording that has since taken its path
-        return any(not origin.audio or other.audio in (0, origin.audio) for other in timelines.overlapping(origin))
-
-    seen = np.array(list(map(was_trained_on, origins)))
+    if (seen := rows_trained_on(manifest, runs)) is None:
+        return manifest
     if seen.all():
         raise UserError(
             f"the model has been trained on every clip of {manifest.file}, so its scores would say nothing of new "
@@ -45,6 +40,19 @@ def for_scoring(manifest: Manifest, runs: Iterable[Place]) -> Manifest:
     if seen.any():
         say(f"Leaving {count(int(seen.sum()), 'clip')} of {manifest.file} unscored, since the model trained on them.")
     return replace(manifest, excluded=seen)
+
+
+def rows_trained_on(manifest: Manifest, runs: Iterable[Place]) -> np.ndarray | None:
+    """Return whether any of these runs has trained on each row, or None if none has a record."""
+    if not (records := _records(runs)):
+        return None
+    origins = list(_origins(manifest))
+    timelines = Timelines(origin for record in records for origin in record.of_recordings(origins))
+
+    def was_trained_on(origin: Origin) -> bool:  # and not another recording that has since taken its path
+        return any(not origin.audio or other.audio in (0, origin.audio) for other in timelines.overlapping(origin))
+
+    return np.array(list(map(was_trained_on, origins)))
 
 
 def _origins(manifest: Manifest) -> Iterator[Origin]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -10,32 +10,31 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from speechpt.audio.clips import Clip
 from speechpt.backend.base import Backend
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.data.held_out_text import train_sentences
 from speechpt.data.manifest import Manifest
 from speechpt.data.orthographies import check_edits
+from speechpt.data.speakers import read_speakers
 from speechpt.data.split_names import is_held_out
 from speechpt.data.transcripts import Transcripts, check_references, read_transcripts
 from speechpt.errors import UserError
+from speechpt.inference.clip_scores import score_clip
 from speechpt.inference.inputs import Flaw, Inputs
 from speechpt.inference.job import Job, one_by_one
 from speechpt.inference.tuning import search
 from speechpt.interop.pretrained import Pretrained
-from speechpt.losses.ctc import frames_needed
-from speechpt.tasks.ctc import CtcTask, Emissions
-from speechpt.text.beam_search import Candidates
+from speechpt.tasks.ctc import CtcTask
 from speechpt.text.decoder import Decoder, Decoding
-from speechpt.text.decoding import text_of, words_of_path
 from speechpt.text.error_rates import error_rates
-from speechpt.text.error_report import ErrorReport
+from speechpt.text.error_report import ClipFacts, ErrorReport
 from speechpt.text.lm_text import letters_of
+from speechpt.text.orthography import orthography_in
 from speechpt.text.seen import seen_sentences
 from speechpt.text.vocabulary import is_unspaced
 from speechpt.train.task import Values
 from speechpt.util.console import count, say
-
-LONGEST_LOSS = 15_000  # frames. The loss takes memory for frames times letters, so longer recordings are left out.
 
 
 @dataclass(frozen=True)
@@ -48,15 +47,7 @@ class ScoringOptions:
 class Scores(NamedTuple):
     values: Values
     report: ErrorReport | None = None  # for a recogniser
-    names: Sequence[str] = ()  # of the report's clips
-
-
-class ScoredClip(NamedTuple):
-    """What is kept of a recording's log-probabilities."""
-
-    statistics: dict[str, float]
-    greedy: str
-    chunks: list[Candidates]  # for the beam search, if there is one
+    clips: Sequence[ClipFacts] = ()  # the report's
 
 
 def score_recogniser(
@@ -74,6 +65,8 @@ def score_recogniser(
                 for x in manifest.parts
             ]
         )
+        speakers = read_speakers(manifest)
+        orthographies = [*(orthography_in(part.file.parent) for part in manifest.parts), vocabulary.orthography]
         decoder = Decoder(vocabulary, options.decoding)
         seen = _seen_by_the_language_model(decoder, manifest, transcripts, options.tune)
     if transcripts.recased:
@@ -83,7 +76,7 @@ def score_recogniser(
     job.rows = rows = np.flatnonzero(manifest.included).tolist()
     network = job.engine.log_probs  # which loads the weights, before the clock starts
     began = time.monotonic()
-    work = one_by_one(lambda row, parts: _score_clip(task, decoder, parts, transcripts.targets(row)))
+    work = one_by_one(lambda row, parts: score_clip(decoder, parts, transcripts.targets(row)))
     results = job.for_each_recording(work, network, needs_whole=True, on_unusable=partial(_name_unread, inputs))
     clips = [clip for _, clip in results]
     if unread := len(rows) - len(clips):
@@ -117,8 +110,15 @@ def score_recogniser(
         if options.decoding.lm:
             values |= searched.weights._asdict() | {"seen_by_lm": len(rows) - len(unseen)}
     values |= report.values() | {"ntokens": int(transcripts.counts[rows].sum()), "nsentences": len(rows)}
+    values |= report.without_tones(*orthographies) | {"speakers": report.by_speaker([speakers[row] for row in rows])}
     values |= {"partial": False, "audio_per_s": int(manifest.lengths[rows].sum()) / SAMPLE_RATE / seconds}
-    return Scores(values, report, [inputs.clips[row].name for row in rows])
+    facts = [_facts(inputs.clips[row], speakers[row], x.loss_per_letter) for row, x in zip(rows, clips, strict=True)]
+    return Scores(values, report, facts)
+
+
+def _facts(clip: Clip, speaker: str, loss_per_letter: float) -> ClipFacts:
+    start, end = clip.start or 0, (clip.start or 0) + (clip.samples or 0)
+    return ClipFacts(clip.name, speaker, start / SAMPLE_RATE, end / SAMPLE_RATE, loss_per_letter)
 
 
 def _seen_by_the_language_model(
@@ -149,26 +149,3 @@ def _seen_by_the_language_model(
 
 def _name_unread(inputs: Inputs, row: int, flaw: Flaw) -> None:
     say(f"Warning: cannot read {inputs.clips[row].name}: {flaw.cause}.")
-
-
-def _score_clip(task: CtcTask, decoder: Decoder, parts: Iterable[np.ndarray], ids: np.ndarray) -> ScoredClip:
-    """Go through one recording's log-probabilities. They are held whole only if it is short enough for the loss."""
-    held: list[np.ndarray] = []
-    path: list[int] = []
-
-    def noted(part: np.ndarray) -> np.ndarray:
-        path.extend(part.argmax(-1).tolist())
-        if len(path) <= LONGEST_LOSS:
-            held.append(part)
-        return part
-
-    chunks = list(decoder.chunks(map(noted, parts))) if decoder.search else []
-    for part in parts:  # unless the search has taken them
-        noted(part)
-    statistics = {"frames": float(len(path)), "blanks": float(path.count(task.vocabulary.blank))}
-    if frames_needed(ids) <= len(path) <= LONGEST_LOSS:
-        padded = torch.from_numpy(np.pad(np.concatenate(held), ((0, 1), (0, 0))))[None]  # so that it has a frame
-        emissions = Emissions(padded, torch.arange(len(path) + 1)[None] < len(path))
-        loss = task.statistics_of(emissions, torch.from_numpy(ids)[None], torch.tensor([len(ids)]))["loss"]
-        statistics |= {"loss": float(loss), "sample_size": 1.0}
-    return ScoredClip(statistics, text_of(words_of_path(path, task.vocabulary)), chunks)

@@ -1,5 +1,7 @@
 """Score any checkpoint on a split: error rates for a CTC model, and validation's scores for a pretrained one."""
 
+from collections.abc import Sequence
+
 from speechpt.backend.base import Backend
 from speechpt.checkpoint.format import Checkpoint
 from speechpt.config.checks import check_masks_something
@@ -17,19 +19,23 @@ from speechpt.train.task import Task, Values
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
 from speechpt.util.console import progress_bar, say
+from speechpt.util.paths import Place
 
 
-def score(model: Pretrained, task: Task, split: str, backend: Backend, options: ScoringOptions) -> Scores:
+def score(
+    model: Pretrained, task: Task, split: str, backend: Backend, options: ScoringOptions, runs: Sequence[Place] = ()
+) -> Scores:
     """Return the values of a `valid` log line, and for a CTC model more. `task` starts from `model`.
 
-    The position in a run is known only for our own checkpoints.
+    The position in a run is known only for our own checkpoints. No clip counts that its run, or one of these other
+    `runs`, has trained on.
     """
     with backend.ranks.sync_errors():
         check_same_model(task.config, model)
         if options != ScoringOptions():
             model.require(HEAD)
         manifest = open_split(task.config.task, split, "Name one with --split.")
-        manifest = for_scoring(manifest, task.start.runs)
+        manifest = for_scoring(manifest, [*task.start.runs, *runs])
     backend.ranks.check_equal({"the manifest": manifest.fingerprint(), **shared_settings(task.config)})
     position = position_values(task, model.progress) if isinstance(model, Checkpoint) else {}
     position |= device_values(backend, skipped=0)

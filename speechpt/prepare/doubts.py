@@ -131,7 +131,7 @@ def leave_out_doubtful(survey: Survey, keep: bool) -> None:
     usual = statistics.median_high([rate for rate in rates if rate <= FRAME_RATE] or rates)
     kept = []
     for row, size in zip(survey.rows, letters, strict=True):
-        if doubt := row.text and (_misfit(size, row.samples / SAMPLE_RATE, usual) or row.doubt):
+        if doubt := row.text and not row.is_checked and (_misfit(size, row.samples / SAMPLE_RATE, usual) or row.doubt):
             (survey.remarks if keep else survey.left_out)[doubt + " (--keep-doubtful lists it)" * (not keep)].append(
                 _name(row)
             )

@@ -3,8 +3,11 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from speechpt.errors import UserError
+from speechpt.prepare.correction_files import DROP, UNDO, ClipId, text_digest
+from speechpt.prepare.corrections import Corrections, Labelled
 from speechpt.prepare.options import Options
 from speechpt.prepare.spelling import Spelling
 from speechpt.prepare.survey import Row, Survey
@@ -44,6 +47,31 @@ def clean_transcripts(survey: Survey, options: Options, spelling: Spelling) -> C
         say(spelling.describe())
     _warn_of_doubtful_symbols(survey.rows, orthography)
     return removed
+
+
+def correct_labels(survey: Survey, as_read: list[Row], corrections: Corrections, spelling: Spelling) -> None:
+    """Apply a reviewer's decisions to the cleaned rows. `as_read` has the rows with their source's own texts."""
+    if not corrections.all or not survey.rows:
+        return
+    sources = {(row.clip, row.place): text_digest(row.text or "") for row in as_read}
+    clips = [
+        Labelled(ClipId.of(x.origin, x.clip.channel), x.clip.name, x.text or "", x.by_model, sources[x.clip, x.place])
+        for x in survey.rows
+    ]
+    verdicts = corrections.apply(clips, replace(spelling.orthography or Orthography(), raw=spelling.is_raw))
+    rows = []
+    for index, row in enumerate(survey.rows):
+        if not (verdict := verdicts.get(index)):
+            rows.append(row)
+        elif verdict.action == DROP:
+            survey.left_out["it was dropped in a review"].append(row.name)
+        else:
+            source = "corrections" if verdict.label != row.text else row.source
+            is_checked = verdict.action != UNDO
+            rows.append(
+                row._replace(text=verdict.label, by_model=verdict.by_model, source=source, is_checked=is_checked)
+            )
+    survey.rows = rows
 
 
 def _leave_out_numbers(survey: Survey, orthography: Orthography) -> None:

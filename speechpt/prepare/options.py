@@ -45,6 +45,7 @@ class Options(NamedTuple):
     text_case: str
     keep_tags: bool
     raw_text: bool
+    corrections: list[str]
 
     @property
     def cuts(self) -> bool:
@@ -88,6 +89,8 @@ def check_options(options: Options) -> None:
         raise UserError("--valid-percent and --test-percent leave nothing for train. Lower them.")
     if options.no_labels and (options.labelled_only or options.tier or options.text_ext):
         raise UserError("--no-labels reads no transcript, so it cannot go with --labelled-only, --tier or --text-ext.")
+    if options.no_labels and options.corrections:
+        raise UserError("--no-labels reads no transcript, so there is none to correct. Leave out one of the two.")
     try:
         re.compile(options.speaker_pattern or "")
     except re.error as error:

@@ -10,11 +10,14 @@ from speechpt.data.origins import ORIGINS, format_origins, row_key
 from speechpt.data.split_names import split_named
 from speechpt.errors import UserError
 from speechpt.prepare import summary
+from speechpt.prepare.amending import labelled_splits
+from speechpt.prepare.corrections import Corrections
 from speechpt.prepare.doubts import compare_neighbours, leave_out_doubtful
 from speechpt.prepare.earlier_splits import SETTINGS, EarlierSplits
 from speechpt.prepare.importers.notation import read_notation
 from speechpt.prepare.inputs import list_source
-from speechpt.prepare.labels import clean_transcripts, format_dictionary
+from speechpt.prepare.labels import clean_transcripts, correct_labels, format_dictionary
+from speechpt.prepare.listed_labels import model_mark
 from speechpt.prepare.options import Options, absolute, check_options
 from speechpt.prepare.own_splits import settle_own_splits
 from speechpt.prepare.shards import pack
@@ -47,6 +50,7 @@ def write_manifests(options: Options) -> str:
 
 def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
     spelling = Spelling(dest, options)
+    corrections = Corrections(dest, options.corrections)
     root, listing = list_source(options, local_folder)
     warn_of_other_audio(local_folder, root)
     removed = read_notation(listing, options.raw_text, options.keep_tags)
@@ -59,15 +63,21 @@ def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
         say("A clip that was cut from a longer one has no transcript.")
     keep_labelled_or_none(survey, options, bool(listing.kind))
     if is_labelled := any(row.text for row in survey.rows):
+        as_read = list(survey.rows) if corrections.all else []
         removed += clean_transcripts(survey, options, spelling)
+        correct_labels(survey, as_read, corrections, spelling)
         leave_out_doubtful(survey, options.keep_doubtful)
     if not survey.rows:
         problem = f"found no usable audio in {absolute(options.source)}."
         if is_labelled:
             problem = f"no clip of {absolute(options.source)} has a usable label. --no-labels lists the audio alone."
+        elif options.corrections and labelled_splits(locate(options.source)):
+            problem += f" To correct the manifests there, give it as --dest {options.source}, with no SOURCE."
         elif not survey.left_out or options.ext or options.path_must_contain:
             problem += " Check that path, --ext and --path-must-contain."
         raise _with_reasons(problem, survey)
+    if options.corrections and not is_labelled:
+        raise _with_reasons(f"{absolute(options.source)} gives no transcript, so there is none to correct.", survey)
 
     is_packed = listing.packed or options.pack
     outputs = Outputs(dest)
@@ -78,13 +88,15 @@ def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
             raise _with_reasons("no clip is left to list.", survey)
         if not dest.on_disk if listing.packed else options.pack:
             division = division._replace(splits=_pack(division.splits, survey, outputs))
-        _write(outputs, division, "." if is_packed else str(root), earlier, spelling)
+        remembered = corrections.files(bool(is_packed))
+        _write(outputs, division, "." if is_packed else str(root), earlier, spelling, remembered)
         report = _write_report(outputs, f"{options.split or 'train'}.report.txt", survey, is_packed)
     describe_weaknesses(division.splits, options, earlier)
     lines = summary.describe_splits(dest, division.splits, survey, options.cuts) + summary.describe_sources(
         division.splits
     )
-    return "\n".join(lines + summary.describe_removed(removed) + summary.describe_left_out(survey.left_out) + report)
+    lines += summary.describe_removed(removed) + summary.describe_left_out(survey.left_out) + report
+    return "\n".join(lines + corrections.describe(written=division.splits))
 
 
 def _with_reasons(problem: str, survey: Survey) -> UserError:
@@ -100,7 +112,9 @@ def _pack(splits: Splits, survey: Survey, outputs: Outputs) -> Splits:
     return packed
 
 
-def _write(outputs: Outputs, division: Division, root: str, earlier: EarlierSplits, spelling: Spelling) -> None:
+def _write(
+    outputs: Outputs, division: Division, root: str, earlier: EarlierSplits, spelling: Spelling, more: dict[str, bytes]
+) -> None:
     """A packed folder has `.` as its root. It is meant for sharing, so it gets no local path and no person's name."""
     dest, splits, is_packed = outputs.folder, division.splits, root == "."
     origins = division.unlisted + [
@@ -108,7 +122,7 @@ def _write(outputs: Outputs, division: Division, root: str, earlier: EarlierSpli
         for split, rows in splits.items()
         for row in rows
     ]
-    files = {ORIGINS: format_origins(earlier.updated(origins))}
+    files = {ORIGINS: format_origins(earlier.updated(origins))} | more
     speakers = _speaker_names(splits, is_packed)
     for split, rows in splits.items():
         if is_packed:
@@ -122,9 +136,8 @@ def _write(outputs: Outputs, division: Division, root: str, earlier: EarlierSpli
         files |= {f"{split}.wrd": as_lines(texts), f"{split}.ltr": as_lines(letters)}
         if split == "train" or (split.startswith("train") and not (dest / DICTIONARY).exists()):
             files[DICTIONARY] = format_dictionary(letters).encode(errors="replace")
-        if drafts := sum(row.by_model for row in rows):
-            mark = {"labels": "model-labelled", "clips": drafts, "of": len(rows)}
-            files[f"{split}.{MODEL_LABELLED}"] = as_lines([json.dumps(mark)])
+        if any(drafts := [row.by_model for row in rows]):
+            files[f"{split}.{MODEL_LABELLED}"] = model_mark(drafts, {"of": len(rows)})
     files |= spelling.files([split for split in splits if f"{split}.wrd" in files])
     write_splits(outputs, splits, files, keep_labels=not is_packed)
     if division.settings:

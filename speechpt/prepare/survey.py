@@ -50,6 +50,7 @@ class Row(NamedTuple):
     source: str = ""  # where the text is from
     place: str = ""  # the file and line of an annotation
     doubt: str = ""  # why the text may not be what the audio says
+    is_checked: bool = False  # a person has listened, and kept or corrected the text
 
     @property
     def samples(self) -> int:

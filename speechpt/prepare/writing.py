@@ -100,6 +100,8 @@ def _with_corrections(outputs: Outputs, split: str, files: dict[str, bytes]) -> 
         if text.split() != line.decode().replace(" ", "").replace(WORD_END, " ").split()
     }
     keys = list(zip(_names(files[manifest]), files[letters].splitlines(), strict=True))
+    now_in_source = set(zip(_names(files[manifest]), files[words].splitlines(), strict=True))
+    corrections = {key: text for key, text in corrections.items() if (key[0], text) not in now_in_source}
     if lost := len(corrections.keys() - set(keys)):
         say(f"{count(lost, 'corrected line')} of {outputs.folder / words} no longer count: their clips have changed.")
     if lost == len(corrections):

@@ -19,9 +19,7 @@ def count_errors(reference: str, hypothesis: str, whole_letters: bool = False) -
     """
     said, heard = _words(reference), _words(hypothesis)
     words = jiwer.process_words(" ".join(said), " ".join(heard))
-    reference, hypothesis = (without_gaps(" ".join(composed(x).split())) for x in (reference, hypothesis))
-    if whole_letters:
-        reference, hypothesis = _one_code_each(letters_in(reference), letters_in(hypothesis))
+    reference, hypothesis = _one_code_each(_letters(reference, whole_letters), _letters(hypothesis, whole_letters))
     characters = jiwer.process_characters(reference, hypothesis)
     edits = {kind: getattr(words, kind) for kind in KINDS}
     return Counter(
@@ -36,9 +34,20 @@ def count_errors(reference: str, hypothesis: str, whole_letters: bool = False) -
 def substituted_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
     """Return each of the reference's words that another replaced, with that other."""
     said, heard = _words(reference), _words(hypothesis)
+    return _substituted(said, heard, jiwer.process_words(" ".join(said), " ".join(heard)).alignments[0])
+
+
+def substituted_letters(reference: str, hypothesis: str, whole_letters: bool = False) -> list[tuple[str, str]]:
+    """Return each of the reference's letters that another replaced, with that other. A space is no letter."""
+    said, heard = _letters(reference, whole_letters), _letters(hypothesis, whole_letters)
+    alignment = jiwer.process_characters(*_one_code_each(said, heard)).alignments[0]
+    return [pair for pair in _substituted(said, heard, alignment) if " " not in pair]
+
+
+def _substituted(said: list[str], heard: list[str], alignment: list[jiwer.AlignmentChunk]) -> list[tuple[str, str]]:
     return [
         pair
-        for x in jiwer.process_words(" ".join(said), " ".join(heard)).alignments[0]
+        for x in alignment
         if x.type == "substitute"
         for pair in zip(said[x.ref_start_idx : x.ref_end_idx], heard[x.hyp_start_idx : x.hyp_end_idx], strict=True)
     ]
@@ -48,11 +57,16 @@ def _words(text: str) -> list[str]:
     return split_unspaced(composed(text))
 
 
+def _letters(text: str, whole: bool) -> list[str]:
+    text = without_gaps(" ".join(composed(text).split()))
+    return letters_in(text) if whole else list(text)
+
+
 def _one_code_each(*texts: list[str]) -> list[str]:
     """Join each text's letters, with a private character for each that has several code points."""
     long = {x for letters in texts for x in letters if len(x) > 1}
     codes = {letter: chr(0xF0000 + number) for number, letter in enumerate(long)}
-    return ["".join(codes.get(x, x) for x in letters) for letters in texts]
+    return ["".join(map(codes.get, letters, letters)) for letters in texts]
 
 
 def error_rates(counts: Counter[str]) -> dict[str, float]:

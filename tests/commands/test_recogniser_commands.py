@@ -12,7 +12,7 @@ from speechpt import evaluate, extract, finetune, label, lm, probe, transcribe
 from speechpt.backend import launch
 from speechpt.inference import probing
 from speechpt.inference.labelling import Labels
-from speechpt.text.error_report import ErrorReport
+from speechpt.text.error_report import ClipFacts, ErrorReport
 from tests.inference.support import LETTERS, ctc_folder
 from tests.support import CPU, SHRUNK, finetuning, listed, save, tiny, write_corpus
 
@@ -78,7 +78,7 @@ def test_errors_are_counted_by_kind_and_written_as_text():
     values = report.values()
     assert [values[key] for key in ("words", "substitutions", "deletions", "insertions", "wer")] == [6, 1, 1, 1, 50]
     assert values["confusions"] == [["=x", "-z", 1]] and values["wer_interval"] == [0, 100]
-    rows = list(csv.DictReader(report.table(["1", "@2", "3"], ",").splitlines()))
+    rows = list(csv.DictReader(report.table(list(map(ClipFacts, ["1", "@2", "3"])), ",").splitlines()))
     assert [(row["path"], row["reference"]) for row in rows] == [("'@2", "'=x y"), ("3", "d"), ("1", "a b c")]
 
 

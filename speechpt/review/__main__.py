@@ -1,0 +1,5 @@
+import sys
+
+from speechpt.review.command import main
+
+sys.exit(main())
