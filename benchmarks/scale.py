@@ -31,7 +31,7 @@ OPEN = """import sys; from speechpt.config.load import load_config; from speechp
 from speechpt.tasks import make_task
 config = load_config("tiny", sys.argv[1:]); make_task(config).corpus(open_split(config.task, "train"), training=True)"""
 BILLION = """import sys, torch; from speechpt.config.load import load_config; from speechpt.util.paths import locate
-from speechpt.interop.export import write_for_sharing; from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.sharing import write_for_sharing; from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.tensor_files import Stored; from speechpt.tasks import make_task
 sizes = "model.encoder_layers=48 model.encoder_embed_dim=1280 model.encoder_ffn_embed_dim=5120"
 config = load_config("large", sizes.split())

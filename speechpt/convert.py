@@ -37,7 +37,7 @@ def _convert(args: argparse.Namespace) -> int:
     _check_empty(dest, dest.names())
     say_starting()
     from speechpt.checkpoint.format import Checkpoint
-    from speechpt.interop.export import write_for_sharing
+    from speechpt.interop.sharing import write_for_sharing
     from speechpt.tasks import check_heads, open_model
 
     pretrained = open_model(args.checkpoint, args.language)

@@ -1,7 +1,7 @@
 """Write a model as a transformers folder. Our checkpoints are such folders too."""
 
 import json
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +9,11 @@ import torch
 
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import Config, flatten
-from speechpt.interop.card import model_card
 from speechpt.interop.families import ALIBI_MODULE, OMNILINGUAL, family_of
 from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, QUANTIZER, Pretrained, adapters
 from speechpt.interop.tensor_files import Stored, safetensors_chunks
 from speechpt.interop.tokenizers import omnilingual_files, wav2vec2_files
 from speechpt.text.orthography import ORTHOGRAPHY, format_orthography
-from speechpt.util.ledger import LEDGER
-from speechpt.util.outputs import Outputs
-from speechpt.util.paths import Place
 
 WEIGHTS = "model.safetensors"
 # transformers' defaults. Its users mostly fine-tune a model, and pretraining's masks are too heavy for that.
@@ -39,27 +35,6 @@ _FOR_PRETRAINING = {  # their key: ours
     "contrastive_logits_temperature": "model.logit_temp",
 }
 _NOT_COPIED = ("_name_or_path", "auto_map", "dtype", "torch_dtype", "transformers_version", "processor_class")
-
-
-def write_for_sharing(
-    model: Pretrained,
-    folder: Place,
-    facts: dict[str, str] | None = None,
-    check: Callable[[Collection[str]], None] | None = None,
-) -> None:
-    """Write the model and its card, with no training state and no local path. `facts` are more rows of the card.
-
-    `check` gets the files' names once no other command can write in the folder.
-    """
-    files = model_files(model)
-    files["README.md"] = [model_card(model, folder.name, _class_name(model), facts or {}).encode(errors="replace")]
-    files["config.json"] = files.pop("config.json")  # last, since it makes the folder a model
-    outputs = Outputs(folder)
-    with outputs.locked():
-        if check:
-            check(files)
-        outputs.write(files)
-        (folder / LEDGER).remove()  # the model is now its owner's, and no later command replaces it
 
 
 def model_files(model: Pretrained) -> dict[str, Iterable[bytes | memoryview]]:
@@ -103,7 +78,7 @@ def _weights(model: Pretrained, only: tuple[str, ...] = ("",)) -> Iterable[bytes
     return safetensors_chunks(weights, dict.fromkeys(weights, torch.float32))
 
 
-def _class_name(model: Pretrained) -> str:
+def class_name(model: Pretrained) -> str:
     classes = family_of(model.config.model).classes
     if model.has(HEAD):
         return classes.ctc
@@ -113,7 +88,7 @@ def _class_name(model: Pretrained) -> str:
 def _model_settings(model: Pretrained) -> dict[str, Any]:
     family = family_of(model.config.model)
     own = _own_settings(model, "config.json")
-    settings = (own or _training_settings(model)) | {"architectures": [_class_name(model)]}
+    settings = (own or _training_settings(model)) | {"architectures": [class_name(model)]}
     encoder_settings = architecture_settings(model.config)
     if family.encoder_type:
         encoder_settings["model_type"] = family.encoder_type

@@ -53,6 +53,8 @@ class Pretrained:
     normalize_eps: float = NORMALIZE_EPS
     own_settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # a transformers model's, by file name
     hub_name: str = ""  # of this model, or of the public one that it was trained from
+    hub_commit: str = ""  # of that name
+    language_model: Place | None = None  # the `language_model/` folder that came with it
 
     def has(self, part: tuple[str, ...]) -> bool:
         return any(name.startswith(part) for name in self.tensors)

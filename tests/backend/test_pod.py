@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from speechpt import finetune, transcribe
-from speechpt.interop.export import write_for_sharing
+from speechpt.interop.sharing import write_for_sharing
 from speechpt.text.vocabulary import SPECIALS, spell
 from speechpt.util.paths import locate
 from tests.inference.support import ctc_model

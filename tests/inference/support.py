@@ -3,7 +3,7 @@
 import torch
 
 from speechpt.config.load import changed
-from speechpt.interop.export import write_for_sharing
+from speechpt.interop.sharing import write_for_sharing
 from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.tensor_files import Stored
 from speechpt.tasks.ctc import CtcModel
