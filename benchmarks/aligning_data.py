@@ -47,10 +47,12 @@ def log_probs(wave: np.ndarray, file: Path) -> np.ndarray:
     """Return the published model's output, as `speechpt align` computes it. It is kept in `file`."""
     if not file.exists():
         from speechpt.backend.choose import open_backend
-        from speechpt.inference.silences import SpeechEngine
+        from speechpt.inference.engine import Engine
+        from speechpt.inference.silences import SilenceSkipper
         from speechpt.tasks import open_model
 
-        engine = SpeechEngine(open_model(PUBLISHED), open_backend(None))
+        model = open_model(PUBLISHED)
+        engine = SilenceSkipper(Engine(model, open_backend(None)), model)
         np.save(file, np.concatenate(list(next(engine.log_probs([[wave]])))))
     return np.load(file)
 

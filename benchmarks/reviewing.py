@@ -44,7 +44,7 @@ from speechpt.util.paths import locate
 DAMAGED = 0.1  # of the transcripts
 KEPT_WORDS = 0.7  # of one that is cut short
 GERMAN_CLIPS, GERMAN_VALID, GERMAN_SECONDS, PASSES = 70, 12, 2.5, 10
-RANKING_UPDATE = 228  # of 304, so after 7.5 passes
+GERMAN_SEED = 1  # of the clips and their damage. The ways of ranking were chosen with seed 0.
 PAGE_CLIPS = 10_000
 DRAWS, TRIALS = 200, 2000
 
@@ -116,8 +116,8 @@ def damaged_german(corpus: Path, work: Path) -> tuple[Path, set[str]]:
     """Write manifests of short clips, with a tenth of train's labels damaged. Return them, and those clips' names."""
     lines = [line.split("|")[:2] for line in (corpus / "metadata.csv").read_text().splitlines()]
     lines = [x for x in lines if soundfile.info(corpus / f"{x[0]}.opus").duration < GERMAN_SECONDS]
-    lines = random.Random(0).sample(lines, GERMAN_CLIPS + GERMAN_VALID)
-    damaged = damage([text for _, text in lines[:GERMAN_CLIPS]], seed=0)
+    lines = random.Random(GERMAN_SEED).sample(lines, GERMAN_CLIPS + GERMAN_VALID)
+    damaged = damage([text for _, text in lines[:GERMAN_CLIPS]], GERMAN_SEED)
     if not (manifests := work / "german_manifests").exists():
         for row, (name, text) in enumerate(lines):
             folder = work / "german" / ("train" if row < GERMAN_CLIPS else "valid")
@@ -131,14 +131,14 @@ def damaged_german(corpus: Path, work: Path) -> tuple[Path, set[str]]:
 def german(data: Path, work: Path) -> dict[str, bool]:
     manifests, damaged = damaged_german(data / "languages" / "german" / "train", work)
     run = work / "german_run"
-    if not (model := run / f"checkpoint_{RANKING_UPDATE}").exists():
-        settings = [f"task.data={manifests}", f"model.w2v_path={PUBLISHED}", f"checkpoint.save_dir={run}"]
-        settings += [f"optimization.max_epoch={PASSES}", "dataset.validate_interval_updates=76"]
-        speechpt("finetune", "--device=cpu", *settings, "checkpoint.keep_every=76")
+    settings = [f"task.data={manifests}", f"model.w2v_path={PUBLISHED}", f"checkpoint.save_dir={run}"]
+    speechpt("finetune", "--device=cpu", *settings, f"optimization.max_epoch={PASSES}")
 
-    output = speechpt("review", model, "--data", manifests, "--device=cpu", "--json", "--dest", work / "german.html")
+    output = speechpt("review", run, "--data", manifests, "--device=cpu", "--json", "--dest", work / "german.html")
     clips = list(map(json.loads, output.splitlines()))
     for passes in ([PLAIN], [PLAIN, NOISE], [EARLY], [PLAIN, NOISE, EARLY]):  # the last is the command's score
+        if not (passes := [name for name in passes if name in clips[0]["losses"]]):
+            continue
         scores = {Path(x["path"]).stem: statistics.fmean(map(x["losses"].get, passes)) for x in clips}
         ranked = sorted(scores, key=lambda clip: -scores[clip])
         share = share_found(ranked, damaged)

@@ -19,7 +19,7 @@ COMMANDS = {
     "lm": "estimate an n-gram language model from text",
     "label": "transcribe a manifest, and keep the most confident clips as training data",
     "extract": "write a model's features of recordings",
-    "convert": "write any checkpoint as a transformers folder for sharing",
+    "convert": "write a folder for sharing, with a model card, a language model and an ONNX export",
     "plan": "estimate a run's memory, time and cost on a TPU, without one",
 }
 

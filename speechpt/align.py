@@ -2,12 +2,14 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from speechpt import manifest
 from speechpt.cli.args import add_checkpoint_flags, new_parser, run_command
+from speechpt.cli.calls import as_list, call
 from speechpt.cli.formats import add_format_flags, format_from_flags
 from speechpt.cli.jobs import add_job_flags, open_job, start
 from speechpt.config.geometry import SAMPLE_RATE
@@ -27,6 +29,10 @@ if TYPE_CHECKING:
     from speechpt.inference.aligning.lines import Aligned
     from speechpt.inference.job import Job
 
+__all__ = ["run"]
+_Path = str | PathLike[str]
+_Results = dict[int, list["Aligned"]]  # by row
+
 EXAMPLES = [
     "facebook/wav2vec2-base-960h story.mp3 --text story.txt",
     "runs/finetune_auto recordings --dest aligned",
@@ -35,7 +41,36 @@ EXAMPLES = [
 DEFAULT_DEST = Path("aligned")
 
 
+def run(
+    checkpoint: _Path, audio: _Path | Iterable[_Path], dest: _Path | None = None, **options: Any
+) -> list[dict[str, Any]]:
+    """Return each line, as `--format json` prints it. With `dest`, also write the manifests there.
+
+    `options` are the command's flags, as in `text="story.txt"`.
+    """
+    if "format" in options:
+        raise UserError("align.run returns the lines, and with dest writes manifests. The command has other formats.")
+
+    def action(args: argparse.Namespace) -> list[dict[str, Any]]:
+        job, results = _align(args, lambda job, aligner, *_: dict(_aligned(job, aligner)))
+        lines = ((job.inputs.clips[row].name, line) for row in sorted(results) for line in results[row])
+        from speechpt.inference.aligning.reports import as_json
+
+        return [as_json(without_secrets(path), line, job.frame_seconds) for path, line in lines]
+
+    options |= {"dest": dest, "format": "manifest" if dest else "json"}
+    return call(_parser(), action, [checkpoint, *as_list(audio)], options)
+
+
 def main(argv: list[str] | None = None) -> int:
+    def command(args: argparse.Namespace) -> int:
+        _align(args, _write_each)
+        return 0
+
+    return run_command(_parser(), command, argv)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = new_parser("align", __doc__, EXAMPLES)
     add_checkpoint_flags(parser)
     add = parser.add_argument
@@ -53,10 +88,13 @@ def main(argv: list[str] | None = None) -> int:
     )
     add_format_flags(parser)
     add_job_flags(parser)
-    return run_command(parser, _align, argv)
+    return parser
 
 
-def _align(args: argparse.Namespace) -> int:
+def _align(
+    args: argparse.Namespace, give: Callable[["Job", "Aligner", Format, Path | None], _Results]
+) -> tuple["Job", _Results]:
+    """`give` takes over for every format but manifests."""
     start(args)
     from speechpt.inference.aligning.corpus import check_folder
     from speechpt.inference.aligning.texts import read_texts
@@ -86,11 +124,12 @@ def _align(args: argparse.Namespace) -> int:
             given = None if is_proposal(Place(str(dest))) else earlier
         orthography = given or propose([line for text in texts.values() for line in text.lines])
     aligner = Aligner(job, texts, job.ranks.gather(orthography)[0], dest)
-    status = _write_manifests(job, aligner, dest, args.split, given) if dest and for_training else 0
-    if not for_training:
-        _write_each(job, aligner, form, dest)
+    if dest and for_training:
+        results = _write_manifests(job, aligner, dest, args.split, given)
+    else:
+        results = give(job, aligner, form, dest)
     inputs.check_all_were_read()
-    return status
+    return job, results
 
 
 def _own_orthography(flag: str | None, dest: Path | None) -> Orthography | None:
@@ -112,7 +151,8 @@ def _aligned(job: "Job", aligner: "Aligner") -> Iterable[tuple[int, list["Aligne
         say(aligner.describe_romanised())
 
 
-def _write_each(job: "Job", aligner: "Aligner", form: Format, dest: Path | None) -> None:
+def _write_each(job: "Job", aligner: "Aligner", form: Format, dest: Path | None) -> _Results:
+    """Print or write each result as it comes, and keep none."""
     from speechpt.inference.aligning.reports import as_json, as_timed_text
 
     inputs, files = job.inputs, None
@@ -131,23 +171,25 @@ def _write_each(job: "Job", aligner: "Aligner", form: Format, dest: Path | None)
             text = as_timed_text(lines, job.frame_seconds, inputs.lengths[row] / SAMPLE_RATE)
             result = form.timed_text(text, inputs, row, files)
         deliver(result, inputs, row, files, is_utf8=form.kind in ANNOTATIONS)
+    return {}
 
 
-def _write_manifests(job: "Job", aligner: "Aligner", dest: Path, split: str | None, rules: Orthography | None) -> int:
+def _write_manifests(
+    job: "Job", aligner: "Aligner", dest: Path, split: str | None, rules: Orthography | None
+) -> _Results:
     """List the clips, and hand that list to `speechpt manifest`, which draws the splits and writes the labels."""
     from speechpt.inference.aligning.corpus import write_clips
 
     if results := aligner.finished():
         say(f"Going on from {count(len(results), 'recording')} already aligned in {dest}.")
     results |= dict(_aligned(job, aligner))
-    status = 0
     with job.ranks.sync_errors():
         if job.ranks.leader and results:
             clips = write_clips(dest, split, job.inputs, results, job.frame_seconds, job.model.corpora())
             if rules and (rules != orthography_in(Place(str(dest))) or is_proposal(Place(str(dest)))):
                 Outputs(Place(str(dest))).write({ORTHOGRAPHY: [format_orthography(rules).encode()]})
-            status = manifest.main([str(clips.absolute()), f"--dest={dest}", *[f"--split={split}"] * bool(split)])
-    return job.ranks.gather(status)[0]
+            print(without_secrets(manifest.run(clips.absolute(), dest, split=split)["summary"]))
+    return results
 
 
 if __name__ == "__main__":

@@ -41,10 +41,12 @@ def _extract(args: argparse.Namespace) -> int:
     inputs = inputs_from_flags(args)
 
     from speechpt.inference.job import one_by_one
+    from speechpt.inference.opening import with_torch
 
     job = open_job(args, inputs)
     with job.ranks.sync_errors():
-        job.engine.check_layer(args.layer)
+        engine = with_torch(job.engine, job.model)
+        engine.check_layer(args.layer)
     files, finished = job.result_files(dest, ".npy", args.layer)
     if finished:
         say(f"Skipping {count(len(finished), 'recording')} whose features by this model and layer are in {dest}.")
@@ -52,7 +54,7 @@ def _extract(args: argparse.Namespace) -> int:
 
     def write(row: int, parts: Iterable[np.ndarray]) -> Path:
         def fill(out: BinaryIO) -> bool:
-            write_features(out, parts, job.engine.config.encoder_embed_dim)
+            write_features(out, parts, engine.config.encoder_embed_dim)
             return is_intact(inputs.flaws.get(row))
 
         assert files
@@ -61,7 +63,7 @@ def _extract(args: argparse.Namespace) -> int:
     # A single process writes the frames as they come. Ranks send theirs to the leader.
     results = job.for_each_recording(
         one_by_one(lambda row, parts: write(row, parts) if job.ranks.count == 1 else list(parts)),
-        lambda audio, progress: job.engine.features(audio, args.layer, progress),
+        lambda audio, progress: engine.features(audio, args.layer, progress),
     )
     for row, result in heapq.merge(finished.items(), results):
         if files:

@@ -59,7 +59,7 @@ def _label(args: argparse.Namespace) -> int:
         with ranks.sync_errors():
             if ranks.leader:
                 stack.enter_context(claim_folder(dest, args.split))
-            decoder = Decoder(model.require_vocabulary(), decoding)
+            decoder = Decoder(model.require_vocabulary(), decoding.completed(model.own_language_model))
             if ranks.leader and not is_held_out(args.split):
                 corpora = [TaskConfig(data=args.data), *model.corpora()]
                 splits = [split for task in corpora for split in held_out_splits(task)]

@@ -3,19 +3,25 @@
 import argparse
 import gzip
 import sys
+from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 from speechpt.checkpoint import CHECKPOINTS
 from speechpt.cli.args import new_parser, run_command, say_starting
+from speechpt.cli.calls import as_list, call
 from speechpt.errors import UserError, without_secrets
 from speechpt.util.console import count, say
-from speechpt.util.outputs import OutputFile
+from speechpt.util.outputs import OutputFile, is_stream
 from speechpt.util.paths import Place, locate
 from speechpt.util.text_files import is_gzipped, read_lines
 
 if TYPE_CHECKING:
     from speechpt.text.lm_text import Text
+
+__all__ = ["run"]
+_Path = str | PathLike[str]
 
 EXAMPLES = [
     "labelled --dest lm.arpa --order 3",
@@ -25,7 +31,24 @@ ORDERS = range(2, 7)  # that KenLM's bindings read
 MANY_WORDS = 50_000_000  # which take several GB here. KenLM's `lmplz` works on a disk.
 
 
+def run(text: _Path | Iterable[_Path], dest: _Path, **options: Any) -> dict[str, Any]:
+    """Write a language model of one or several texts. `options` are the command's flags, as in `order=3`.
+
+    Returns its `path`, and the number of its `ngrams` of each length.
+    """
+    return call(_parser(), _estimate, as_list(text), options | {"dest": dest})
+
+
 def main(argv: list[str] | None = None) -> int:
+    def command(args: argparse.Namespace) -> int:
+        if not is_stream(locate(path := _estimate(args)["path"])):
+            print(path)
+        return 0
+
+    return run_command(_parser(), command, argv)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = new_parser("lm", __doc__, EXAMPLES)
     parser.add_argument(
         "text", nargs="+", help="files of text, tables or subtitles, plain or gzipped; or folders of manifests"
@@ -36,10 +59,10 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--order", type=int, default=4, metavar="N", help="the longest n-gram; default: 4")
     parser.add_argument("--vocabulary", metavar="CHECKPOINT", help=f"fit the text to this CTC model: {CHECKPOINTS}")
     parser.add_argument("--language", metavar="CODE", help="that model's adapter, if it is MMS")
-    return run_command(parser, _estimate, argv)
+    return parser
 
 
-def _estimate(args: argparse.Namespace) -> int:
+def _estimate(args: argparse.Namespace) -> dict[str, Any]:
     from speechpt.data.held_out_text import held_out_sentences
     from speechpt.text.kneser_ney import arpa, estimate
     from speechpt.text.lm_text import HeldOutText, sentences_of
@@ -57,9 +80,9 @@ def _estimate(args: argparse.Namespace) -> int:
     vocabulary = None
     if args.vocabulary:
         say_starting()
-        from speechpt.checkpoint.open import open_pretrained
+        from speechpt.inference.opening import open_any
 
-        recogniser = open_pretrained(args.vocabulary, args.language)
+        recogniser = open_any(args.vocabulary, args.language)
         vocabulary = recogniser.require_vocabulary()
         folders += [locate(corpus.data) for corpus in recogniser.corpora()]
     folders = list(dict.fromkeys(folders))
@@ -78,9 +101,7 @@ def _estimate(args: argparse.Namespace) -> int:
         out.writelines(text.encode() for text in arpa(model))
     sizes = [len(grams.word) for grams in model.orders]
     say(f"Wrote {count(sum(sizes), 'n-gram')}: {', '.join(f'{size:,}' for size in sizes)} by their length.")
-    if not dest.is_stream:
-        print(without_secrets(str(dest.place)))
-    return 0
+    return {"path": without_secrets(str(dest.place)), "ngrams": sizes}
 
 
 def _read(files: list[Place]) -> list["Text"]:

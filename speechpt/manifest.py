@@ -3,14 +3,23 @@
 import argparse
 import sys
 from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 from speechpt.cli.args import new_parser, run_command
+from speechpt.cli.calls import call
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import TaskConfig
 from speechpt.errors import UserError, without_secrets
 from speechpt.prepare.options import CASES, UNITS, Options, fraction
 from speechpt.util.paths import locate
 
+if TYPE_CHECKING:
+    from speechpt.prepare.summary import Listed
+
+__all__ = ["run"]
+
+DEFAULT_DEST = "data_manifests"
 EXAMPLES = [
     "LibriSpeech/train-clean-100",
     "interviews --segment --check --dest manifests/interviews",
@@ -18,7 +27,25 @@ EXAMPLES = [
 ]
 
 
+def run(source: str | PathLike[str] | None, dest: str | PathLike[str] = DEFAULT_DEST, **options: Any) -> dict[str, Any]:
+    """Write the manifests. `options` are the command's flags, as in `valid_percent=0.1`.
+
+    Returns `splits`, with each one's `clips` and `seconds`; `left_out`, with the names for each reason; and `summary`.
+    """
+    parser = _parser()
+    listed = call(parser, partial(_write_manifests, parser), [source] * (source is not None), options | {"dest": dest})
+    return listed._asdict()
+
+
 def main(argv: list[str] | None = None) -> int:
+    def command(args: argparse.Namespace) -> int:
+        print(without_secrets(_write_manifests(parser, args).summary))
+        return 0
+
+    return run_command(parser := _parser(), command, argv)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = new_parser("manifest", __doc__, EXAMPLES)
     add = parser.add_argument
     sources = "a folder of recordings, a Kaldi or Common Voice folder, a table, JSON lines"
@@ -64,22 +91,21 @@ def main(argv: list[str] | None = None) -> int:
     add("--raw-text", action="store_true", help="do not normalise the text")
     corrections = "apply the file that a review page saved; with no SOURCE, to the manifests that --dest has"
     add("--corrections", action="append", default=[], metavar="FILE", help=corrections)
-    return run_command(parser, partial(_write_manifests, parser), argv)
+    return parser
 
 
-def _write_manifests(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
+def _write_manifests(parser: argparse.ArgumentParser, args: argparse.Namespace) -> "Listed":
     from speechpt.prepare.pipeline import write_manifests
 
     if args.dest and args.folder:
         raise UserError(f"both {args.folder} and --dest {args.dest} say where to write. Give one of them.")
-    args.dest = args.dest or args.folder or "data_manifests"
+    args.dest = args.dest or args.folder or DEFAULT_DEST
     if args.source is None:
         return _amend(parser, args)
-    print(without_secrets(write_manifests(Options(**{name: getattr(args, name) for name in Options._fields}))))
-    return 0
+    return write_manifests(Options(**{name: getattr(args, name) for name in Options._fields}))
 
 
-def _amend(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
+def _amend(parser: argparse.ArgumentParser, args: argparse.Namespace) -> "Listed":
     from speechpt.prepare.amending import amend_manifests
 
     if not args.corrections:
@@ -87,8 +113,7 @@ def _amend(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
     for name in Options._fields:
         if name not in ("dest", "corrections") and getattr(args, name) != parser.get_default(name):
             raise UserError(f"--{name.replace('_', '-')} is for listing a corpus. Give its SOURCE, or leave that out.")
-    print(without_secrets(amend_manifests(locate(args.dest), args.corrections)))
-    return 0
+    return amend_manifests(locate(args.dest), args.corrections)
 
 
 if __name__ == "__main__":

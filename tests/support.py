@@ -150,7 +150,7 @@ def command(*words):
     """Run a command in this process, on the CPU, and return its exit status."""
     from speechpt.__main__ import main
 
-    return main([*map(str, words), *(() if words[0] in ("manifest", "lm", "convert") else CPU)])
+    return main([*map(str, words), *(() if words[0] in ("manifest", "lm") else CPU)])
 
 
 def contents(folder):

@@ -33,7 +33,8 @@ def imports(file):
 
 
 def test_the_top_level_holds_the_commands_and_errors():
-    assert {file.stem for file in PACKAGE.glob("*.py")} == {*COMMANDS, "errors", "__init__", "__main__"}
+    modules = {file.stem for file in PACKAGE.glob("*.py")} | {x.parent.name for x in PACKAGE.glob("*/__main__.py")}
+    assert modules == {*COMMANDS, "errors", "__init__", "__main__"}
 
 
 def test_imports_point_down():
@@ -99,6 +100,7 @@ def test_the_wheel_pretrains_away_from_the_checkout(manifests, tmp_path):
     assert python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall("site")
+    assert sorted(os.listdir("site/speechpt/review/page")) == sorted(os.listdir(PACKAGE / "review" / "page"))
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     found = python("-c", "from speechpt.config.load import SHIPPED; print(SHIPPED)", env=installed)
     assert found.stdout.strip() == str(tmp_path / "site" / "speechpt" / "configs")
@@ -130,7 +132,8 @@ def test_the_reference_has_the_public_names_with_their_signatures():
     text = (ROOT / "docs" / "reference.md").read_text().partition("\n## Python")[2]
     listed = dict(re.findall(r"^\| `([\w.]+)(\(.*?\))?` \|", text, re.M))
     public = {f"speechpt.{name}": getattr(speechpt, name) for name in speechpt.__all__}
-    public |= {f"speechpt.{name}.run": import_module(f"speechpt.{name}").run for name in ("pretrain", "finetune")}
+    modules = {name: import_module(f"speechpt.{name}") for name in COMMANDS}
+    public |= {f"speechpt.{name}.run": module.run for name, module in modules.items() if hasattr(module, "run")}
     public |= {f"model.{name}": x for name, x in vars(SpeechModel).items() if not name.startswith("_")}
     assert listed == {name: signature(x) if inspect.isfunction(x) else "" for name, x in public.items()}
 

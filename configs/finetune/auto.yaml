@@ -13,3 +13,4 @@ model:
 checkpoint:
   patience: 5
   keep_interval_updates: 2
+  keep_first: true  # it has not learnt wrong transcripts by heart, so `speechpt review` finds them with it

@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from speechpt.backend.devices import Devices
 from speechpt.backend.gradients import Gradients
-from speechpt.backend.ranks import Ranks
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.schema import CommonConfig
 from speechpt.data.batch import map_arrays
-from speechpt.data.sampler import Share
 from speechpt.kernels import Kernels, swap
 from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import BertLinear
@@ -47,19 +46,16 @@ def state_of(model: nn.Module) -> list[dict[str, Any]]:
     return [holder for module in model.modules() for holder in (module._parameters, module._buffers)]
 
 
-class Backend(ABC):
+class Backend(Devices, ABC):
     device: torch.device
-    name: str  # shown in messages, and looked up in `chips.PEAK_TFLOPS`
     fast_precision = "fp32"  # what `common.precision=auto` stands for
     rounds_fp32 = False  # whether the matrix unit rounds even fp32 inputs
     compiles_shapes: bool  # whether each new shape costs a compilation
-    ranks: Ranks
-    share: Share  # which of the job's devices are this process's
     fused_optimizer: bool  # whether torch's fused Adam is faster than the operations written out
 
     @property
-    def devices(self) -> int:
-        return self.share.devices
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu"
 
     @property
     def program_width(self) -> int:
@@ -181,10 +177,10 @@ class Backend(ABC):
         memory = self.memory()
         return memory[1] if memory else None
 
-    def seed(self, seed: int) -> None:  # noqa: B027
+    def seed(self, seed: int) -> None:
         """Seed the device's generator, for the dropout in fused attention. All other noise is the batch's."""
 
-    def launch(self) -> None:  # noqa: B027
+    def launch(self) -> None:
         """Start the work that a lazy device has recorded since the last call, without waiting for it."""
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 A rank is one process: one GPU or CPU under torchrun or `--nproc`, or one host of a TPU pod. Rank 0 is the leader,
 which writes the files and the messages. Every rank must call these methods at the same points. They use gloo between
-hosts, so they never wait for a device.
+hosts, so they never wait for a device. A job of one process does not import torch.
 """
 
 import atexit
@@ -12,14 +12,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
-
-import torch
-import torch.distributed as dist
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from speechpt.errors import JobError, UserError, describe, error_with, status_of
 from speechpt.util.console import mute, say
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.distributed import ProcessGroup
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ EXIT_SECONDS = 120
 
 
 class Ranks:
-    def __init__(self, group: dist.ProcessGroup | None = None) -> None:
+    def __init__(self, group: "ProcessGroup | None" = None) -> None:
         self.group = group
         self.index, self.count = (group.rank(), group.size()) if group else (0, 1)
         self.leader = self.index == 0
@@ -38,12 +38,16 @@ class Ranks:
         """All-gather a value: return every rank's, in rank order."""
         values: list[Any] = [value] * self.count
         if self.group:
+            import torch.distributed as dist
+
             with self.communicating():
                 dist.all_gather_object(values, value, self.group)
         return values
 
-    def joined_on_leader(self, rows: Tensor) -> Tensor | None:
+    def joined_on_leader(self, rows: "Tensor") -> "Tensor | None":
         """Concatenate the ranks' host tensors of one shape on the leader. The others get None."""
+        import torch.distributed as dist
+
         if not self.group:
             return rows.clone()
         whole = rows.new_empty(self.count, *rows.shape) if self.leader else None
@@ -55,9 +59,11 @@ class Ranks:
         """Return whether any rank's flag is set. This is cheap enough for every update."""
         if not self.group:
             return flag
+        import torch
+
         votes = torch.tensor([int(flag)])
         with self.communicating():
-            dist.all_reduce(votes, group=self.group)
+            torch.distributed.all_reduce(votes, group=self.group)
         return bool(votes)
 
     @contextmanager
@@ -92,6 +98,8 @@ class Ranks:
     @contextmanager
     def communicating(self) -> Iterator[None]:
         """Turn a failed collective into a `JobError`."""
+        import torch
+
         try:
             yield
         except torch.OutOfMemoryError:
@@ -113,6 +121,8 @@ class Ranks:
 @cache
 def join_ranks(init_method: str, rank: int, count: int) -> Ranks:
     """Join the job's process group, once for each process."""
+    import torch.distributed as dist
+
     try:
         if not dist.is_initialized():
             dist.init_process_group("gloo", init_method, MEETING, world_size=count, rank=rank)
@@ -130,6 +140,8 @@ def join_ranks(init_method: str, rank: int, count: int) -> Ranks:
 
 
 def _leave() -> None:
+    import torch.distributed as dist
+
     if hasattr(signal, "alarm"):  # a library's clean-up can wait for ever for a rank that has gone
         signal.alarm(EXIT_SECONDS)
     if dist.is_initialized():

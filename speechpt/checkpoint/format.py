@@ -53,6 +53,7 @@ class Progress:
     manifests: dict[str, str] = field(default_factory=dict)  # fingerprints, by `train` and `valid`
     ranked_from: int = 0  # earlier validations scored another split, or scored it differently
     base_model: str = ""  # the hub name of the public model that this run goes back to
+    base_commit: str = ""  # of that model, on the hub
     corpus_hours: float = 0.0  # of the train split
     sized: list[str] = field(default_factory=list)  # config keys that an earlier resume took from its checkpoint
     averaged: list[int] = field(default_factory=list)  # the updates whose mean these weights are, if they are one
@@ -137,7 +138,8 @@ class Checkpoint(Pretrained):
         if TASK_TENSORS in self._checksums or (folder / TASK_TENSORS).exists():
             tensors |= self._open_tensors(TASK_TENSORS)
         self._moments = self._open_tensors(MOMENTS) if with_moments else None
-        super().__init__(str(folder), config, tensors, vocabulary, hub_name=self.progress.base_model)
+        super().__init__(str(folder), config, tensors, vocabulary)
+        self.hub_name, self.hub_commit = self.progress.base_model, self.progress.base_commit
 
     def fingerprint(self) -> str:
         return f"update {self.progress.update} ({self._checksums[WEIGHTS][:12]})"

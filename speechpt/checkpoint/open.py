@@ -1,26 +1,27 @@
 """Open whatever a user gives as a checkpoint, with the reader for its format."""
 
 import difflib
-import os
-import re
-import sys
+import glob
+import posixpath
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from speechpt.checkpoint import CHECKPOINTS
+from speechpt.checkpoint.exports import is_export
 from speechpt.checkpoint.format import STATE
+from speechpt.checkpoint.hub import HubName, hub_name
 from speechpt.checkpoint.run_folder import RunFolder, open_checkpoint
 from speechpt.config.rules import LANGUAGE
 from speechpt.errors import UserError
 from speechpt.interop.fairseq import read_fairseq
 from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.tokenizers import tokenizer_settings
 from speechpt.interop.transformers import WEIGHT_FILES, read_settings, read_transformers
+from speechpt.text.lm_folder import language_model_in
 from speechpt.text.orthography import ORTHOGRAPHY
+from speechpt.text.vocabulary import DICTIONARY
 from speechpt.util.paths import Place, locate
 
-HUB = "hf://"
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 _HUB_SETTINGS = [
     "config.json",
     "*_config.json",
@@ -28,7 +29,7 @@ _HUB_SETTINGS = [
     "tokenizer.json",
     "*_tokens.json",
     "*_tokens_map.json",
-    "dict.ltr.txt",
+    DICTIONARY,
     ORTHOGRAPHY,
 ]
 
@@ -53,16 +54,16 @@ def open_pretrained(checkpoint: str | Path, language: str | None = None, may_be_
 
 
 def _open(text: str, language: str | None) -> Pretrained:
-    if text.startswith(HUB):
-        return _from_hub(text.removeprefix(HUB), language)
     if not text:
         raise UserError(f"the checkpoint's name is empty. Give {CHECKPOINTS}.")
+    if is_export(text):
+        raise UserError(f"{text} is an ONNX export, which can only recognise. Give the model that it was made from.")
+    if hub := hub_name(text):
+        return _from_hub(hub, language)
     place = locate(text)
     if (names := place.names()) or (place.on_disk and place.on_disk.is_dir()):
         return _from_folder(place, names, language)
     if not place.exists():
-        if _could_be_on_the_hub(text):
-            return _from_hub(text, language)
         raise UserError(f"{place} does not exist.{_suggestion(place)} Give {CHECKPOINTS}.")
     if place.name in (*WEIGHT_FILES, "config.json"):
         return _from_folder(place.parent, place.parent.names(), language)
@@ -73,19 +74,21 @@ def _from_folder(folder: Place, names: list[str], language: str | None) -> Pretr
     if STATE in names or RunFolder(folder).checkpoints():
         checkpoint = RunFolder(folder).best_for_use() or open_checkpoint(str(folder))
         checkpoint.stands_for_run = STATE not in names
+        checkpoint.own_language_model = partial(language_model_in, checkpoint.folder, folder)
         return checkpoint
     if "config.json" in names:
-        return read_transformers(folder, str(folder), language)
+        model = read_transformers(folder, str(folder), language)
+        if _has_its_first_language(model, folder):
+            model.own_language_model = partial(language_model_in, folder)
+        return model
     if files := [name for name in names if name.endswith(".pt")]:
         raise UserError(f"{folder} is a folder of fairseq's checkpoints. Name one, such as {folder / files[0]}.")
     raise UserError(f"{folder} holds no checkpoint_<update> folder and no config.json. Give {CHECKPOINTS}.")
 
 
-def _could_be_on_the_hub(text: str) -> bool:
-    """Return whether a missing path may be a hub name. A typo such as `runs/bsae` is not, if `runs` is a folder."""
-    owner, _, name = text.partition("/")
-    is_ours = name.endswith(_FILE_SUFFIXES) or re.fullmatch(r"checkpoint_\d+", name)
-    return bool(_HUB_NAME.fullmatch(text)) and not is_ours and not os.path.isdir(owner)
+def _has_its_first_language(model: Pretrained, folder: Place) -> bool:
+    """Return False if another adapter was chosen, for which the folder's language model would be wrong."""
+    return model.config.model.language in (None, tokenizer_settings(folder).get("target_lang"))
 
 
 def _suggestion(place: Place) -> str:
@@ -95,41 +98,42 @@ def _suggestion(place: Place) -> str:
     return f" Did you mean {place.parent / near[0]}?" if near else ""
 
 
-def _from_hub(name: str, language: str | None) -> Pretrained:
-    adapter = [f"adapter.{language}.*"] if language else []
-    folder = _download(name, _HUB_SETTINGS)
-    read_settings(folder, name)  # refuses an unsupported architecture before the weights are downloaded
-    for weights in WEIGHT_FILES:
-        stem, _, suffix = weights.partition(".")
-        folder = _download(
-            name, [*_HUB_SETTINGS, *adapter, weights, f"{weights}.index.json", f"{stem}-*-of-*.{suffix}"]
-        )
-        if any(file.startswith(weights) for file in folder.names()):
-            break
-    model = read_transformers(folder, name, language)
-    model.hub_name = name
+def _from_hub(hub: HubName, language: str | None) -> Pretrained:
+    repository = hub.pinned()
+    if hub.path in ("", "config.json", *WEIGHT_FILES) and (repository.download(_HUB_SETTINGS) / "config.json").exists():
+        model = _transformers_from_hub(repository, str(hub), language)
+    else:
+        model = _file_from_hub(repository, hub)
+    model.hub_name, model.hub_commit = hub.name, repository.revision or ""
     return model
 
 
-def _download(name: str, patterns: list[str]) -> Place:
-    """Fetch the files that match `patterns`, from the commit that the model's config.json is served from."""
-    from huggingface_hub import hf_hub_download, snapshot_download
-    from huggingface_hub.utils import tqdm
+def _transformers_from_hub(repository: HubName, source: str, language: str | None) -> Pretrained:
+    adapter = [f"adapter.{language}.*"] if language else []
+    folder = repository.download(_HUB_SETTINGS)
+    read_settings(folder, source)  # refuses an unsupported architecture before the weights are downloaded
+    for weights in WEIGHT_FILES:
+        stem, _, suffix = weights.partition(".")
+        folder = repository.download([*adapter, weights, f"{weights}.index.json", f"{stem}-*-of-*.{suffix}"])
+        if any(file.startswith(weights) for file in folder.names()):
+            break
+    model = read_transformers(folder, source, language)
+    if _has_its_first_language(model, folder):
+        model.own_language_model = repository.language_model
+    return model
 
-    class TerminalOnlyBar(tqdm):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"leave": False, "disable": not sys.stderr.isatty()})
 
-    try:
-        # The cache names a folder after its commit. A mirror may announce a latest commit that it cannot list.
-        commit = Path(hf_hub_download(name, "config.json")).parent.name
-        return Place(snapshot_download(name, revision=commit, allow_patterns=patterns, tqdm_class=TerminalOnlyBar))
-    except Exception as error:  # each version's HTTP client has errors of its own
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404):
-            hub = "has no such public model with a config.json (a private one needs `hf auth login`)"
-        else:
-            hub = f"did not provide it either ({type(error).__name__}; check the name, the network and HF_HUB_OFFLINE)"
-        raise UserError(
-            f"{name} does not exist as a file or folder, and the Hugging Face hub {hub}. Give {CHECKPOINTS}."
-        ) from None
+def _file_from_hub(repository: HubName, hub: HubName) -> Pretrained:
+    """Open the file that is named, or else the repository's one `.pt` file, with any symbols beside it."""
+    files = repository.files()
+    if hub.path not in files:
+        found = [file for file in files if file.endswith(".pt")]
+        if hub.path or len(found) != 1:
+            has = f"no file {hub.path}" if hub.path else f"no config.json, and {len(found)} .pt files"
+            advice = f"Name one, such as {hub._replace(path=found[0])}" if found else f"Give {CHECKPOINTS}"
+            raise UserError(f"the hub's {hub.name} has {has}. {advice}.")
+        hub = hub._replace(path=found[0])
+    beside = (posixpath.join(glob.escape(posixpath.dirname(hub.path)), name) for name in ("*.model", DICTIONARY))
+    model = read_fairseq(repository.download([glob.escape(hub.path), *beside]) / hub.path)
+    model.source = str(hub)
+    return model

@@ -1,11 +1,11 @@
 """The flags of the commands that run a model: its precision, its recordings and its decoder."""
 
 import argparse
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from speechpt.errors import UserError
-from speechpt.text.decoder import Decoding
-from speechpt.util.console import say
+from speechpt.text.decoder import USUAL_WEIGHTS, Decoding
 from speechpt.util.paths import locate
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ def add_precision_flag(parser: argparse.ArgumentParser, default: str | None = "f
     )
 
 
-def add_input_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("audio", nargs="*", help="audio files, or folders of them")
+def add_input_flags(parser: argparse.ArgumentParser, audio: str = "audio files, or folders of them") -> None:
+    parser.add_argument("audio", nargs="*", help=audio)
     parser.add_argument("--data", metavar="DIR", help="a folder of manifests, in place of the audio")
     parser.add_argument("--split", metavar="NAME", help="the manifest in that folder; default: valid")
 
@@ -36,24 +36,26 @@ def inputs_from_flags(args: argparse.Namespace) -> "Inputs":
 
 
 def add_decoding_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--lm", metavar="FILE", help="decode with this ARPA or KenLM language model")
-    parser.add_argument("--beam", type=int, metavar="N", help=f"texts that the search keeps; default: {Decoding.beam}")
-    parser.add_argument("--lm-weight", type=float, metavar="W", help=f"default: {Decoding.lm_weight}")
-    parser.add_argument(
-        "--word-score", type=float, metavar="S", help=f"added for each word; default: {Decoding.word_score}"
+    add = parser.add_argument
+    add(
+        "--lm",
+        metavar="FILE|FOLDER|none",
+        help="an ARPA or KenLM language model; default: the one in the model's folder",
     )
-    parser.add_argument("--hotwords", metavar="FILE", help="words or phrases to prefer, one on each line")
+    add(
+        "--beam", type=int, default=Decoding.beam, metavar="N", help="texts that the search keeps; default: %(default)s"
+    )
+    stored = "default: that stored with the language model, or else"
+    add("--lm-weight", type=float, metavar="W", help=f"{stored} {USUAL_WEIGHTS.lm_weight}")
+    add("--word-score", type=float, metavar="S", help=f"added for each word; {stored} {USUAL_WEIGHTS.word_score}")
+    add("--hotwords", metavar="FILE", help="words or phrases to prefer, one on each line")
 
 
 def decoding_from_flags(args: argparse.Namespace) -> Decoding:
-    numbers = {
-        name: getattr(args, name) for name in ("beam", "lm_weight", "word_score") if getattr(args, name) is not None
-    }
-    for name in numbers:
-        if not args.lm and not (name == "beam" and args.hotwords):
-            say(f"Warning: --{name.replace('_', '-')} has no effect without --lm.")
-    if not args.hotwords:
-        return Decoding(args.lm, **numbers)
-    from speechpt.prepare.phrases import read_hotwords
+    """Return the options as they were given. Complete them once the model is open."""
+    hotwords: Sequence[str] = ()
+    if args.hotwords:
+        from speechpt.prepare.phrases import read_hotwords
 
-    return Decoding(args.lm, hotwords=read_hotwords(locate(args.hotwords)), **numbers)
+        hotwords = read_hotwords(locate(args.hotwords))
+    return Decoding(args.lm, args.beam, args.lm_weight, args.word_score, hotwords)

@@ -1,6 +1,7 @@
 """How a command that runs a model over recordings starts: its flags, its devices, its ranks and its model."""
 
 import argparse
+from functools import partial
 from typing import TYPE_CHECKING
 
 from speechpt.cli.args import add_device_flags, chosen_device, open_devices, say_starting
@@ -23,13 +24,14 @@ def start(args: argparse.Namespace) -> None:
     chosen_device(args.tpu, args.tpu_cores, args.device)
 
 
-def open_job(args: argparse.Namespace, inputs: "Inputs") -> "Job":
-    """Open the devices and the model. This imports torch, which takes seconds, so check the inputs first."""
+def open_job(args: argparse.Namespace, inputs: "Inputs", needs_torch: bool = False) -> "Job":
+    """Open the devices and the model. Most models import torch, which takes seconds, so check the inputs first."""
     from speechpt.inference.job import Job
-    from speechpt.tasks import open_model
+    from speechpt.inference.opening import devices_for, open_any
 
-    backend = open_devices(chosen_device(args.tpu, args.tpu_cores, args.device), args.tpu_cores)
+    device = chosen_device(args.tpu, args.tpu_cores, args.device)
+    backend = devices_for(args.checkpoint, device, partial(open_devices, tpu_cores=args.tpu_cores), needs_torch)
     backend.ranks.check_equal(inputs.identity())
     with backend.ranks.sync_errors():
-        model = open_model(args.checkpoint, args.language)
+        model = open_any(args.checkpoint, args.language)
     return Job(model, backend, inputs, args.precision)

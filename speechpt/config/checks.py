@@ -13,7 +13,7 @@ _SCHEDULE_KEYS = {
     "tri_stage": ("phase_ratio", "init_lr_scale", "final_lr_scale"),
 }
 _VALIDATION_KEYS = ("valid_subset", "validate_interval_updates", "validate_after_updates")
-_RANKING_KEYS = ("checkpoint.patience", "checkpoint.average_best")
+_RANKING_KEYS = ("checkpoint.patience", "checkpoint.average_best", "checkpoint.keep_first")
 _SAVING_KEYS = ("save_interval_updates", "save_interval_minutes", "keep_interval_updates", "keep_every", "average_best")
 # Any of these in a pretraining command shows that it was given a fine-tuning recipe.
 _FINETUNING_KEYS = """model.w2v_path model.no_pretrained_weights model.reset_head model.freeze_finetune_updates

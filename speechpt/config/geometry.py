@@ -28,6 +28,10 @@ class Geometry(NamedTuple):
             hop *= layer.stride
         return cls(hop, window)
 
+    @property
+    def frame_seconds(self) -> float:
+        return self.hop / SAMPLE_RATE
+
     def frames(self, samples: int) -> int:
         return max(0, (samples - self.window) // self.hop + 1)
 

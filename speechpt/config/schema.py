@@ -147,6 +147,7 @@ class CheckpointConfig:
     save_interval_minutes: float = key(15.0, NOT_NEGATIVE)
     keep_interval_updates: int = 3
     keep_every: int = key(0, NOT_NEGATIVE)
+    keep_first: bool = False
     patience: int = 0
     average_best: int = key(0, NOT_NEGATIVE)
     no_save: bool = False

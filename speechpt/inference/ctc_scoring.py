@@ -24,6 +24,7 @@ from speechpt.inference.clip_scores import score_clip
 from speechpt.inference.inputs import Flaw, Inputs
 from speechpt.inference.job import Job, one_by_one
 from speechpt.inference.tuning import search
+from speechpt.interop.exported import Exported
 from speechpt.interop.pretrained import Pretrained
 from speechpt.tasks.ctc import CtcTask
 from speechpt.text.decoder import Decoder, Decoding
@@ -48,10 +49,11 @@ class Scores(NamedTuple):
     values: Values
     report: ErrorReport | None = None  # for a recogniser
     clips: Sequence[ClipFacts] = ()  # the report's
+    greedy: ErrorReport | None = None  # without any search
 
 
 def score_recogniser(
-    model: Pretrained, task: CtcTask, manifest: Manifest, backend: Backend, options: ScoringOptions
+    model: Pretrained | Exported, task: CtcTask, manifest: Manifest, backend: Backend, options: ScoringOptions
 ) -> Scores:
     """Return the scores. Only the leader's include those of a beam search."""
     with backend.ranks.sync_errors():
@@ -74,7 +76,7 @@ def score_recogniser(
     inputs = Inputs.of_rows(manifest)
     job = Job(model, backend, inputs, task.config.common.precision, task.config.common.kernels)
     job.rows = rows = np.flatnonzero(manifest.included).tolist()
-    network = job.engine.log_probs  # which loads the weights, before the clock starts
+    network = job.scores.log_probs  # which loads the weights, before the clock starts
     began = time.monotonic()
     work = one_by_one(lambda row, parts: score_clip(decoder, parts, transcripts.targets(row)))
     results = job.for_each_recording(work, network, needs_whole=True, on_unusable=partial(_name_unread, inputs))
@@ -99,7 +101,7 @@ def score_recogniser(
     if is_unspaced("".join(references)):
         say("The references are in a script without spaces, so the WER counts each character as a word.")
     compare = partial(ErrorReport, ignore_case=transcripts.recased, whole_letters=bool(vocabulary.orthography))
-    report = compare(references, texts)
+    report = greedy = compare(references, texts)
     if decoder.search and backend.ranks.leader:
         values |= {f"greedy_{name}": rate for name, rate in error_rates(report.total).items()}
         unseen = np.flatnonzero(~seen[rows]).tolist()
@@ -113,7 +115,7 @@ def score_recogniser(
     values |= report.without_tones(*orthographies) | {"speakers": report.by_speaker([speakers[row] for row in rows])}
     values |= {"partial": False, "audio_per_s": int(manifest.lengths[rows].sum()) / SAMPLE_RATE / seconds}
     facts = [_facts(inputs.clips[row], speakers[row], x.loss_per_letter) for row, x in zip(rows, clips, strict=True)]
-    return Scores(values, report, facts)
+    return Scores(values, report, facts, greedy)
 
 
 def _facts(clip: Clip, speaker: str, loss_per_letter: float) -> ClipFacts:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from speechpt.backend.base import DTYPES, Backend, Program, state_of
-from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.objectives import CtcConfig
 from speechpt.config.schema import CommonConfig
 from speechpt.errors import UserError
-from speechpt.inference.runner import OnProgress, Recordings, Results, Rows, Runner
+from speechpt.inference.runner import Rows, Runner
+from speechpt.inference.windows import OnProgress, Recordings, Results
 from speechpt.interop.pretrained import HEAD, Pretrained
 from speechpt.model.encoder import Encoder
 from speechpt.model.layers import BertLinear
@@ -81,10 +81,6 @@ class Engine:
         """Compute [frames, symbols], before the softmax."""
         self.pretrained.require(HEAD)
         return self._run(recordings, None, self.module)
-
-    @property
-    def frame_seconds(self) -> float:
-        return self.config.geometry.hop / SAMPLE_RATE
 
     def check_layer(self, layer: int | None) -> None:
         if layer is not None and layer not in range(self.config.encoder_layers + 1):

@@ -5,23 +5,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from speechpt.audio.clips import AudioError
-from speechpt.backend.base import Backend
+from speechpt.backend.devices import Devices
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.inference.inputs import Flaw, Inputs, audio_progress, is_intact
+from speechpt.inference.opening import open_engine
 from speechpt.inference.ranks import on_all_ranks, own_rows
 from speechpt.inference.result_files import ResultFiles
-from speechpt.inference.runner import OnProgress, Recordings, Results
-from speechpt.inference.silences import SpeechEngine, only_speech
-from speechpt.interop.pretrained import Pretrained
+from speechpt.inference.silences import SilenceSkipper, only_speech
+from speechpt.inference.windows import OnProgress, Recordings, Results
 from speechpt.util.console import count, say
 from speechpt.util.ledger import digest_of
 from speechpt.util.process import usable_cores
 from speechpt.util.workers import MAX_WORKERS
+
+if TYPE_CHECKING:
+    from speechpt.inference.opening import AnyEngine, AnyModel
 
 T = TypeVar("T")
 # From some rows and the network's output for each, to a result for each, or the error that reading it raised.
@@ -36,7 +39,7 @@ class Job:
     """A model, the devices that it runs on, and the recordings that it runs over. Every rank makes the same calls."""
 
     def __init__(
-        self, model: Pretrained, backend: Backend, inputs: Inputs, precision: str = "fp32", kernels: str = "auto"
+        self, model: "AnyModel", backend: Devices, inputs: Inputs, precision: str = "fp32", kernels: str = "auto"
     ) -> None:
         self.model = model
         self.backend = backend
@@ -48,12 +51,17 @@ class Job:
         self._kernels = kernels
 
     @cached_property
-    def engine(self) -> SpeechEngine:
-        return SpeechEngine(self.model, self.backend, self._precision, self._kernels)
+    def engine(self) -> "AnyEngine":
+        return open_engine(self.model, self.backend, self._precision, self._kernels)
+
+    @cached_property
+    def scores(self) -> SilenceSkipper:
+        """The source of a recogniser's scores of symbols."""
+        return SilenceSkipper(self.engine, self.model)
 
     @property
     def frame_seconds(self) -> float:
-        return self.model.config.model.geometry.hop / SAMPLE_RATE
+        return self.model.geometry.frame_seconds
 
     @cached_property
     def digests(self) -> list[str]:
@@ -103,14 +111,14 @@ class Job:
     ) -> Iterator[tuple[int, T]]:
         """Yield each of `rows` with its result, in order and on every rank. The ranks divide the work, and pickle it.
 
-        `network` is by default the engine's log-probabilities. A recording with a flaw is named, and the flaw is in
+        `network` is by default the log-probabilities of `scores`. A recording with a flaw is named, and the flaw is in
         `inputs.flaws`. One that cannot be read, or with `needs_whole` one that lacks words, is not yielded: it goes to
         `on_unusable`, which by default names it and counts a failure.
         """
         inputs, rows = self.inputs, self.rows
-        network = network or self.engine.log_probs
+        network = network or self.scores.log_probs
         cores = max(1, min(usable_cores() // self.backend.share.processes_here, MAX_WORKERS))
-        ahead = AHEAD_OF_A_CPU if self.backend.device.type == "cpu" else min(cores * AHEAD_FOR_EACH_CORE, MOST_AHEAD)
+        ahead = AHEAD_OF_A_CPU if self.backend.is_cpu else min(cores * AHEAD_FOR_EACH_CORE, MOST_AHEAD)
         with ExitStack() as stack:
             progress = stack.enter_context(audio_progress(sum(inputs.lengths[row] for row in rows), self.ranks.count))
             change = only_speech if self.only_speech else iter

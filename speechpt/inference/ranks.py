@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from speechpt.backend.base import Backend
+from speechpt.backend.devices import Devices
 from speechpt.config.geometry import SAMPLE_RATE
 
 T = TypeVar("T")
@@ -13,7 +13,7 @@ ROUND_SAMPLES = 600 * SAMPLE_RATE  # for each device, between two exchanges of r
 
 
 def on_all_ranks(
-    backend: Backend, rows: Sequence[int], samples: Sequence[int], work: Callable[[Sequence[int]], Iterable[T]]
+    backend: Devices, rows: Sequence[int], samples: Sequence[int], work: Callable[[Sequence[int]], Iterable[T]]
 ) -> Iterator[T]:
     """Yield a result for each of `rows`, in order and on every rank. `samples` has the length of every row.
 
@@ -30,14 +30,14 @@ def on_all_ranks(
         yield from (results[row] for row in taken)
 
 
-def own_rows(backend: Backend, rows: Sequence[int], samples: Sequence[int]) -> Sequence[int]:
+def own_rows(backend: Devices, rows: Sequence[int], samples: Sequence[int]) -> Sequence[int]:
     """Return the rows that `on_all_ranks` will give this rank, in its order."""
     if backend.ranks.count == 1:
         return rows
     return [row for _, own in _shares(backend, rows, samples) for row in own]
 
 
-def _shares(backend: Backend, rows: Sequence[int], samples: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
+def _shares(backend: Devices, rows: Sequence[int], samples: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
     """Yield the rows of each round, and this rank's among them."""
     ranks = backend.ranks
     for taken in _rounds(rows, samples, ROUND_SAMPLES * backend.devices):

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from speechpt.inference.job import Job, one_by_one
-from speechpt.inference.runner import OnProgress, Recordings, Results
+from speechpt.inference.windows import OnProgress, Recordings, Results
 from speechpt.text.decoder import Decoder
 from speechpt.text.decoding import Word, words_of_path
 
@@ -25,12 +25,12 @@ def recognise(job: Job, decoder: Decoder, needs_whole: bool = False) -> Iterator
 
     def pruned(recordings: Recordings, progress: OnProgress) -> Results:
         spread = partial(_spread, len(decoder.vocabulary))
-        return (map(spread, parts) for parts in job.engine.likeliest(SEARCHED_SYMBOLS, recordings, progress))
+        return (map(spread, parts) for parts in job.scores.likeliest(SEARCHED_SYMBOLS, recordings, progress))
 
     if not decoder.search:
-        yield from job.for_each_recording(one_by_one(greedy), partial(job.engine.likeliest, 1), needs_whole)
+        yield from job.for_each_recording(one_by_one(greedy), partial(job.scores.likeliest, 1), needs_whole)
         return
-    prunes = job.backend.device.type != "cpu" and len(decoder.vocabulary) > 2 * SEARCHED_SYMBOLS
+    prunes = not job.backend.is_cpu and len(decoder.vocabulary) > 2 * SEARCHED_SYMBOLS
     with decoder.on_every_core(job.backend.share.processes_here):
         yield from job.for_each_recording(lambda _, x: decoder.decode(x), pruned if prunes else None, needs_whole)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,11 +16,7 @@ from speechpt.audio.reading import normalized
 from speechpt.backend.base import Backend
 from speechpt.config.geometry import SAMPLE_RATE, Geometry
 from speechpt.errors import UserError
-from speechpt.inference.windows import WHOLE, WINDOW, Window, windows
-
-Recordings = Iterable[Iterable[np.ndarray]]  # each one's samples at 16 kHz, in blocks
-Results = Iterator[Iterator[np.ndarray]]  # each recording's [frames, width], in parts
-OnProgress = Callable[[float], None]  # called with the seconds of audio that have just been done
+from speechpt.inference.windows import WHOLE, WINDOW, OnProgress, Recordings, Results, Window, windows
 
 # Where each shape costs a compilation, rows are padded to one of these.
 COMPILED_LENGTHS = (5 * SAMPLE_RATE, 10 * SAMPLE_RATE, 15 * SAMPLE_RATE, WINDOW, WHOLE)

@@ -5,25 +5,51 @@ from collections.abc import Sequence
 from speechpt.backend.base import Backend
 from speechpt.checkpoint.format import Checkpoint
 from speechpt.config.checks import check_masks_something
+from speechpt.config.load import changed, load_config, with_overrides
+from speechpt.config.objectives import CtcConfig
 from speechpt.data.manifest import Manifest
 from speechpt.data.open_split import open_split
 from speechpt.data.trained_on import for_scoring
 from speechpt.errors import UserError
 from speechpt.inference.ctc_scoring import Scores, ScoringOptions, score_recogniser
-from speechpt.interop.pretrained import HEAD, Pretrained
+from speechpt.interop.exported import Exported
+from speechpt.interop.pretrained import Pretrained
+from speechpt.tasks import make_task
 from speechpt.tasks.ctc import CtcTask
 from speechpt.train.metrics import device_values, position_values
 from speechpt.train.start import check_same_model, shared_settings
 from speechpt.train.step import build_model
-from speechpt.train.task import Task, Values
+from speechpt.train.task import Start, Task, Values
 from speechpt.train.validation import Validator
 from speechpt.train.watchdog import Watchdog
 from speechpt.util.console import progress_bar, say
 from speechpt.util.paths import Place
 
 
+def scoring_task(
+    model: Pretrained | Exported, data: str, overrides: Sequence[str] = (), precision: str | None = None
+) -> Task:
+    """Return the model's own task, on this folder of manifests."""
+    settings = {"task.data": data, "task.audio_root": None, "task.weights": None, "task.sampling_alpha": 1.0}
+    if model.vocabulary:  # as `transcribe` does, whatever it was trained in
+        settings["common.precision"] = "fp32"
+    if isinstance(model, Exported):
+        own, start = load_config({"model": {"_name": CtcConfig._name}}, command=CtcConfig.COMMAND), Start()
+    else:
+        own, start = model.config, Start(checkpoint=model) if isinstance(model, Checkpoint) else Start(origin=model)
+    config = with_overrides(changed(own, settings), overrides)
+    config.task.data = data
+    config.common.precision = precision or config.common.precision
+    return make_task(config, start)
+
+
 def score(
-    model: Pretrained, task: Task, split: str, backend: Backend, options: ScoringOptions, runs: Sequence[Place] = ()
+    model: Pretrained | Exported,
+    task: Task,
+    split: str,
+    backend: Backend,
+    options: ScoringOptions,
+    runs: Sequence[Place] = (),
 ) -> Scores:
     """Return the values of a `valid` log line, and for a CTC model more. `task` starts from `model`.
 
@@ -31,9 +57,10 @@ def score(
     `runs`, has trained on.
     """
     with backend.ranks.sync_errors():
-        check_same_model(task.config, model)
+        if isinstance(model, Pretrained):
+            check_same_model(task.config, model)
         if options != ScoringOptions():
-            model.require(HEAD)
+            model.require_vocabulary()
         manifest = open_split(task.config.task, split, "Name one with --split.")
         manifest = for_scoring(manifest, [*task.start.runs, *runs])
     backend.ranks.check_equal({"the manifest": manifest.fingerprint(), **shared_settings(task.config)})

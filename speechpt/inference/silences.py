@@ -4,16 +4,19 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from speechpt.audio.clips import AudioError
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.inference.engine import Engine
-from speechpt.inference.runner import OnProgress, Recordings, Results
-from speechpt.inference.windows import LONG_SILENCE, runs, windows
+from speechpt.inference.windows import LONG_SILENCE, OnProgress, Recordings, Results, runs, windows
 from speechpt.prepare.vad import FRAME, SpeechDetector
+from speechpt.text.decoding import likeliest_of
 from speechpt.text.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from speechpt.inference.opening import AnyEngine, AnyModel
 
 _IMPOSSIBLE = -30.0  # the log-probability of a letter in silence
 # In the detector's frames of 32 ms:
@@ -22,16 +25,19 @@ _OVERLAP = 100  # on each side of those, which is more than a long silence with 
 _AROUND_SPEECH = 10
 
 
-class SpeechEngine(Engine):
-    """An engine whose scores of symbols are blanks in each long near-digital silence, which is not computed.
+class SilenceSkipper:
+    """Gives an engine's scores of symbols, with blanks in each long near-digital silence, which is not computed.
 
     `known` yields, for each recording, how many frames at its start an earlier call has given. They are left out.
     """
 
+    def __init__(self, engine: "AnyEngine", model: "AnyModel") -> None:
+        self._engine, self._vocabulary, self._geometry = engine, model.require_vocabulary(), model.geometry
+
     def log_probs(
         self, recordings: Recordings, progress: OnProgress | None = None, known: Iterator[int] | None = None
     ) -> Results:
-        return self._around_silences(super().log_probs, self._silent_frames(), recordings, progress, known)
+        return self._around_silences(self._engine.log_probs, self._silent_frames(), recordings, progress, known)
 
     def likeliest(
         self,
@@ -40,14 +46,12 @@ class SpeechEngine(Engine):
         progress: OnProgress | None = None,
         known: Iterator[int] | None = None,
     ) -> Results:
-        scores = self._silent_frames()
-        ids = np.argsort(-scores, axis=1, kind="stable")[:, :symbols]
-        silent = np.stack([ids.astype(np.float32), np.take_along_axis(scores, ids, 1)], axis=1)
-        return self._around_silences(partial(super().likeliest, symbols), silent, recordings, progress, known)
+        silent = likeliest_of(self._silent_frames(), symbols)
+        return self._around_silences(partial(self._engine.likeliest, symbols), silent, recordings, progress, known)
 
     def _silent_frames(self) -> np.ndarray:
         """Return [2, symbols]: the log-probabilities of a frame that is surely blank, and of one that ends a word."""
-        vocabulary = self.pretrained.require_vocabulary()
+        vocabulary = self._vocabulary
         scores = np.full((2, len(vocabulary)), _IMPOSSIBLE, np.float32)
         scores[[0, 1], [vocabulary.blank, min(vocabulary.word_ends, default=vocabulary.blank)]] = 0
         return scores
@@ -61,7 +65,7 @@ class SpeechEngine(Engine):
         known: Iterator[int] | None,
     ) -> Results:
         """Give each window that needs it to the network, as a recording of its own."""
-        geometry = self.config.geometry
+        geometry = self._geometry
         # For each window that has been read: its recording, and its kept frames, their number if silent, or an error.
         steps: deque[tuple[int, slice | int | AudioError]] = deque()
 
@@ -75,7 +79,7 @@ class SpeechEngine(Engine):
                         wanted, to_skip = kept[to_skip:], max(0, to_skip - len(kept))
                         is_computed = bool(wanted) and not window.is_empty
                         if progress:  # the network counts all the frames that it computes
-                            progress((len(kept) - is_computed * frames) * self.frame_seconds)
+                            progress((len(kept) - is_computed * frames) * geometry.frame_seconds)
                         steps.append((index, slice(wanted.start, wanted.stop) if is_computed else len(wanted)))
                         if is_computed:
                             yield [window.wave]
@@ -92,7 +96,7 @@ class SpeechEngine(Engine):
             yield from ((index, step) for index, step in steps if not isinstance(step, slice))
 
         for _, own in itertools.groupby(pieces(), lambda piece: piece[0]):
-            yield _with_silences((piece for _, piece in own), silent, self.pretrained.require_vocabulary())
+            yield _with_silences((piece for _, piece in own), silent, self._vocabulary)
 
 
 def _with_silences(

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,12 +24,14 @@ from speechpt.data.transcripts import read_transcripts
 from speechpt.errors import UserError
 from speechpt.inference.clip_scores import ScoredClip, score_clip
 from speechpt.inference.job import Job, one_by_one
-from speechpt.inference.runner import OnProgress, Recordings, Results
-from speechpt.interop.pretrained import HEAD, Pretrained
+from speechpt.inference.windows import OnProgress, Recordings, Results
 from speechpt.tasks import make_task
 from speechpt.text.decoder import Decoder, Decoding
 from speechpt.text.error_report import ErrorReport
 from speechpt.util.console import say
+
+if TYPE_CHECKING:
+    from speechpt.inference.opening import AnyModel
 
 PLAIN, NOISE, EARLY = "plain", "noise", "early"
 NOISE_DECIBELS = 10  # below the clip
@@ -38,7 +41,7 @@ NOISE_DECIBELS = 10  # below the clip
 class Fits:
     """How a model's output fits each row's transcript."""
 
-    model: Pretrained
+    model: "AnyModel"
     references: Sequence[str]  # for every row of the manifest
     ignores_case: bool
     frame_seconds: float
@@ -85,7 +88,6 @@ class Ranker:
 
     def __init__(self, job: Job, manifest: Manifest, split: str, precision: str) -> None:
         model = job.model
-        model.require(HEAD)
         vocabulary = model.require_vocabulary()
         self._job, self._file, self._precision = job, manifest.file, precision
         self._decoder = Decoder(vocabulary, Decoding())
@@ -103,11 +105,11 @@ class Ranker:
         clips = dict(job.for_each_recording(work, needs_whole=True))
         if not clips:
             raise UserError(f"no clip of {self._file} could be read whole. Repair them or write the manifest again.")
-        seconds = job.engine.frame_seconds
+        seconds = job.frame_seconds
         fits = Fits(job.model, transcripts.texts, transcripts.recased, seconds, self._trained_on, clips)
 
         def through_noise(recordings: Recordings, progress: OnProgress) -> Results:
-            return job.engine.log_probs(map(with_noise, recordings), progress)
+            return job.scores.log_probs(map(with_noise, recordings), progress)
 
         job.rows = [row for row, clip in clips.items() if math.isfinite(clip.loss_per_letter)]
         if not ranks_them or self._trained_on == 0 or not job.rows:
@@ -122,9 +124,7 @@ class Ranker:
             early_job.rows = job.rows
             fits.again[EARLY] = dict(early_job.for_each_recording(work, needs_whole=True))
         elif self._trained_on:
-            say(
-                "The run has no checkpoint from its first half, which ranks better: see checkpoint.keep_every."
-            )
+            say("The run has no checkpoint from its first half, which ranks better: see checkpoint.keep_first.")
         return fits
 
 

@@ -4,12 +4,16 @@ A model normalises over its whole window, so much silence beside an utterance ga
 therefore gets windows of its own.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from speechpt.config.geometry import SAMPLE_RATE, Geometry
+
+Recordings = Iterable[Iterable[np.ndarray]]  # each one's samples at 16 kHz, in blocks
+Results = Iterator[Iterator[np.ndarray]]  # each recording's [frames, width], in parts
+OnProgress = Callable[[float], None]  # called with the seconds of audio that have just been done
 
 WHOLE = 40 * SAMPLE_RATE  # the longest recording that is not cut
 WINDOW = 20 * SAMPLE_RATE

@@ -78,7 +78,7 @@ def _weights(model: Pretrained, only: tuple[str, ...] = ("",)) -> Iterable[bytes
     return safetensors_chunks(weights, dict.fromkeys(weights, torch.float32))
 
 
-def class_name(model: Pretrained) -> str:
+def _class_name(model: Pretrained) -> str:
     classes = family_of(model.config.model).classes
     if model.has(HEAD):
         return classes.ctc
@@ -88,7 +88,7 @@ def class_name(model: Pretrained) -> str:
 def _model_settings(model: Pretrained) -> dict[str, Any]:
     family = family_of(model.config.model)
     own = _own_settings(model, "config.json")
-    settings = (own or _training_settings(model)) | {"architectures": [class_name(model)]}
+    settings = (own or _training_settings(model)) | {"architectures": [_class_name(model)]}
     encoder_settings = architecture_settings(model.config)
     if family.encoder_type:
         encoder_settings["model_type"] = family.encoder_type

@@ -10,6 +10,7 @@ from torch import nn
 
 from speechpt.audio.reading import NORMALIZE_EPS
 from speechpt.config.encoder import EncoderConfig
+from speechpt.config.geometry import Geometry
 from speechpt.config.load import load_config
 from speechpt.config.objectives import OBJECTIVES
 from speechpt.config.schema import Config, TaskConfig
@@ -54,7 +55,12 @@ class Pretrained:
     own_settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # a transformers model's, by file name
     hub_name: str = ""  # of this model, or of the public one that it was trained from
     hub_commit: str = ""  # of that name
-    language_model: Place | None = None  # the `language_model/` folder that came with it
+    # Returns the `language_model/` folder that came with it. A hub model's is downloaded only then.
+    own_language_model: Callable[[], Place | None] = field(default=lambda: None, compare=False)
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.config.model.geometry
 
     def has(self, part: tuple[str, ...]) -> bool:
         return any(name.startswith(part) for name in self.tensors)

@@ -1,29 +1,15 @@
 """A CTC head's symbols and its blank, read from and written as transformers' tokenizer files."""
 
-import json
 from typing import Any
 
 from speechpt.errors import UserError
 from speechpt.text.vocabulary import WORD_END, Vocabulary, from_tokens, is_special
 from speechpt.util.console import say
 from speechpt.util.paths import Place
-from speechpt.util.text_files import read_text
+from speechpt.util.text_files import read_json
 
 PHONEMES = "Wav2Vec2PhonemeCTCTokenizer"
 PIECE_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # SentencePiece's mark for a space
-
-
-def read_json(file: Place) -> dict[str, Any]:
-    """Return the file's object, or an empty one if there is no such file."""
-    if not file.exists():
-        return {}
-    try:
-        content = json.loads(read_text(file))
-    except ValueError as error:
-        raise UserError(f"{file} is not JSON ({error}). Correct it, or fetch it again.") from None
-    if not isinstance(content, dict):
-        raise UserError(f"{file} must hold one JSON object, in braces. Correct it, or fetch it again.")
-    return content
 
 
 def tokenizer_settings(folder: Place) -> dict[str, Any]:
@@ -153,3 +139,21 @@ def omnilingual_files(vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
         "speechpt_spaced_symbols": vocabulary.symbols_are_words,
     }
     return {"tokenizer.json": tokenizer, "tokenizer_config.json": settings}
+
+
+def javascript_tokenizer(vocabulary: Vocabulary, language: str | None) -> dict[str, Any]:
+    """Return the `tokenizer.json` that transformers.js needs beside `wav2vec2_files`.
+
+    It marks no symbol as special: those are removed before repeats are merged, so double letters would be lost.
+    """
+    ids = {f" {x}" if vocabulary.symbols_are_words else x: index for x, index in vocabulary.ids.items()}
+    blank = next(symbol for symbol, index in ids.items() if index == vocabulary.blank)
+    return {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": None,
+        "pre_tokenizer": None,
+        "post_processor": None,
+        "decoder": {"type": "CTC", "pad_token": blank, "word_delimiter_token": WORD_END, "cleanup": True},
+        "model": {"vocab": {language: ids} if language and not vocabulary.symbols_are_words else ids},
+    }

@@ -13,10 +13,11 @@ from speechpt.interop.families import FAMILIES, OMNILINGUAL, Family
 from speechpt.interop.pretrained import HEAD, Pretrained, dictionary_in, foreign_model, unsupported
 from speechpt.interop.safe_pickle import TorchFile
 from speechpt.interop.tensor_files import LocalFile, Stored, open_safetensors
-from speechpt.interop.tokenizers import read_json, read_vocabulary, tokenizer_settings
+from speechpt.interop.tokenizers import read_vocabulary, tokenizer_settings
 from speechpt.text.orthography import orthography_in
 from speechpt.util.console import say
 from speechpt.util.paths import Place
+from speechpt.util.text_files import read_json
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
 THEIR_NORMALIZE_EPS = 1e-7

@@ -11,6 +11,7 @@ from speechpt.errors import UserError
 from speechpt.prepare.correction_files import DROP, clip_ids
 from speechpt.prepare.corrections import Corrections, Labelled, Verdict
 from speechpt.prepare.listed_labels import ListedLabels, model_mark
+from speechpt.prepare.summary import Listed, size_of
 from speechpt.prepare.writing import as_lines, write_splits
 from speechpt.text.vocabulary import DICTIONARY
 from speechpt.util.console import count
@@ -31,33 +32,34 @@ def labelled_splits(folder: Place) -> list[str]:
     return [split for split in splits if not names.isdisjoint({f"{split}.wrd", f"{split}.ltr"})]
 
 
-def amend_manifests(dest: Place, files: Sequence[str]) -> str:
-    """Apply these files' corrections, and those that the folder has kept. Return the summary to show."""
+def amend_manifests(dest: Place, files: Sequence[str]) -> Listed:
+    """Apply these files' corrections, and those that the folder has kept."""
     if not labelled_splits(dest):
         raise UserError(f"{dest} holds no labelled manifest. Name the folder that was reviewed with --dest.")
     outputs = Outputs(dest)
     with outputs.locked():
         corrections = Corrections(dest, files)
         if not corrections.all:
-            return ""
+            return Listed("", {}, {})
         manifests = {name: read_manifest(dest / f"{name}.tsv") for name in labelled_splits(dest)}
         splits = [_Split(name, manifest, ListedLabels(manifest)) for name, manifest in manifests.items()]
         clips = [clip for split in splits for clip in _clips(split)]
         verdicts = corrections.apply(clips, next(filter(None, (x.labels.orthography for x in splits)), None))
 
         written = corrections.files(is_packed=any(x.manifest.clip(0).member for x in splits))
-        lines, changed, first = [], [], 0
+        lines, changed, first = [], {}, 0
         for split in splits:
             own = {row: verdicts[first + row] for row in range(len(split.manifest)) if first + row in verdicts}
             first += len(split.manifest)
             if own:
                 written |= _amended(split, own)
-                changed.append(split.name)
-                left = len(split.manifest) - sum(verdict.action == DROP for verdict in own.values())
-                lines.append(f"{split.manifest.file}: {count(left, 'clip')}")
+                lengths = enumerate(split.manifest.lengths.tolist())
+                left = [samples for row, samples in lengths if row not in own or own[row].action != DROP]
+                changed[split.name] = size_of(left)
+                lines.append(f"{split.manifest.file}: {count(len(left), 'clip')}")
         written |= _extended_dictionary(splits, written)
-        write_splits(outputs, changed, written, keep_labels=not any(x.manifest.clip(0).member for x in splits))
-    return "\n".join(lines + corrections.describe())
+        write_splits(outputs, list(changed), written, keep_labels=not any(x.manifest.clip(0).member for x in splits))
+    return Listed("\n".join(lines + corrections.describe()), changed, {})
 
 
 def _clips(split: _Split) -> list[Labelled]:

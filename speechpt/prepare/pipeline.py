@@ -33,8 +33,8 @@ from speechpt.util.outputs import Outputs, check_destination
 from speechpt.util.paths import Place, locate
 
 
-def write_manifests(options: Options) -> str:
-    """Write the manifests, labels and shards. Return the summary to show."""
+def write_manifests(options: Options) -> summary.Listed:
+    """Write the manifests, labels and shards."""
     check_options(options)
     if options.vad:
         load_model()  # fails now if the extra is missing
@@ -48,7 +48,7 @@ def write_manifests(options: Options) -> str:
         return _prepare(options, dest, Path(scratch))
 
 
-def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
+def _prepare(options: Options, dest: Place, local_folder: Path) -> summary.Listed:
     spelling = Spelling(dest, options)
     corrections = Corrections(dest, options.corrections)
     root, listing = list_source(options, local_folder)
@@ -96,7 +96,9 @@ def _prepare(options: Options, dest: Place, local_folder: Path) -> str:
         division.splits
     )
     lines += summary.describe_removed(removed) + summary.describe_left_out(survey.left_out) + report
-    return "\n".join(lines + corrections.describe(written=division.splits))
+    sizes = {split: summary.size_of([row.samples for row in rows]) for split, rows in division.splits.items()}
+    left_out = {reason: list(names) for reason, names in survey.left_out.items() if names}
+    return summary.Listed("\n".join(lines + corrections.describe(written=division.splits)), sizes, left_out)
 
 
 def _with_reasons(problem: str, survey: Survey) -> UserError:

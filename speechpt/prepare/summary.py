@@ -2,6 +2,8 @@
 
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,18 @@ EXAMPLES = 5  # names shown for each reason
 REMOVED_SHOWN = 30
 SOURCES_SHOWN = 12
 PERCENTILES = {"shortest": 0, "10%": 10, "median": 50, "90%": 90, "longest": 100}
+
+
+class Listed(NamedTuple):
+    """What `speechpt manifest` has done."""
+
+    summary: str
+    splits: dict[str, dict[str, float]]  # the `clips` and `seconds` of each split that was written
+    left_out: dict[str, list[str]]  # names, by the reason
+
+
+def size_of(lengths: Sequence[int]) -> dict[str, float]:
+    return {"clips": len(lengths), "seconds": sum(lengths) / SAMPLE_RATE}
 
 
 def describe_splits(dest: Place, splits: dict[str, list[Row]], survey: Survey, cut: bool) -> list[str]:

@@ -60,16 +60,16 @@ def _review(args: argparse.Namespace) -> int:
     corpus = read_corpus(manifest, args.split)
 
     from speechpt.inference.job import Job
+    from speechpt.inference.opening import open_any
     from speechpt.inference.suspects import Ranker
     from speechpt.review.content import describe
     from speechpt.review.writing import write_page
-    from speechpt.tasks import open_model
 
     inputs = Inputs.of_rows(manifest)
-    jobs = [job := open_job(args, inputs)]
+    jobs = [job := open_job(args, inputs, needs_torch=True)]
     with job.ranks.sync_errors():
         if args.against is not None:
-            jobs.append(Job(open_model(args.against, args.against_language), job.backend, inputs, args.precision))
+            jobs.append(Job(open_any(args.against, args.against_language), job.backend, inputs, args.precision))
         rankers = [Ranker(x, manifest, args.split, args.precision) for x in jobs]
     results = [rankers[0].fits(job.rows, ranks_them=True)]
     results += (ranker.fits(list(results[0].clips), ranks_them=False) for ranker in rankers[1:])

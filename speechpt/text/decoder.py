@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,32 +15,58 @@ from speechpt.errors import UserError
 from speechpt.text.beam_search import LEAST_LOG_PROB, BeamSearch, Candidates, Path, in_chunks, words_of_chunks
 from speechpt.text.decoding import Word, greedy
 from speechpt.text.language_model import LanguageModel
+from speechpt.text.lm_folder import read_folder
 from speechpt.text.units import Weights
 from speechpt.text.vocabulary import Vocabulary
+from speechpt.util.console import say
+from speechpt.util.paths import Place, locate
 from speechpt.util.process import usable_cores
 from speechpt.util.workers import MAX_WORKERS, Workers
 
 LEAST_WITH_HOTWORDS = -12.0  # log-probability of a symbol that is tried. A model finds a new name's letters unlikely.
+NO_MODEL = "none"  # as `--lm`
+USUAL_WEIGHTS = Weights(lm_weight=0.5, word_score=1.5)
 
 
 @dataclass(frozen=True)
 class Decoding:
-    """The options of `DECODING`."""
+    """The options of `DECODING`. None stands for what the recogniser's folder has, or else for the usual value."""
 
     lm: str | None = None
     beam: int = 32
-    lm_weight: float = 0.5
-    word_score: float = 1.5
+    lm_weight: float | None = None
+    word_score: float | None = None
     hotwords: Sequence[str] = ()
+    came_with_model: bool = field(default=False, compare=False)  # the language model did
 
     def __post_init__(self) -> None:
         if type(self.beam) is not int or self.beam < 1:
             raise UserError(f"a beam of {self.beam} holds no text. Give a whole number of 1 or more, such as 32.")
-        if not 0 <= self.lm_weight <= 20 or not math.fabs(self.word_score) <= 20:
+        lm_weight, word_score = self.weights
+        if not 0 <= lm_weight <= 20 or not math.fabs(word_score) <= 20:
             raise UserError(
-                f"a language model's weight of {self.lm_weight} with a word score of {self.word_score} is out of "
+                f"a language model's weight of {lm_weight} with a word score of {word_score} is out of "
                 "range. Give a weight from 0 to 20 and a score from -20 to 20; `speechpt evaluate --tune` finds some."
             )
+
+    @property
+    def weights(self) -> Weights:
+        return USUAL_WEIGHTS._replace(**self._given_weights())
+
+    def completed(self, own_language_model: Callable[[], Place | None]) -> "Decoding":
+        """Return these options with a file as `lm`, or None, and with the weights that are stored beside that file."""
+        if self.lm == NO_MODEL or not (place := locate(self.lm) if self.lm else own_language_model()):
+            if unused := [*self._given_weights(), *["beam"] * (self.beam != Decoding.beam and not self.hotwords)]:
+                say(f"Warning: --{unused[0].replace('_', '-')} has no effect without --lm.")
+            return replace(self, lm=None)
+        if not place.names():
+            return self
+        file, stored = read_folder(place)
+        weights: dict[str, Any] = stored | self._given_weights()
+        return replace(self, lm=str(file), came_with_model=not self.lm, **weights)
+
+    def _given_weights(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in Weights._fields if getattr(self, name) is not None}
 
 
 class Decoder:
@@ -48,11 +75,10 @@ class Decoder:
     def __init__(self, vocabulary: Vocabulary, options: Decoding) -> None:
         self.vocabulary = vocabulary
         self._options = options
-        self.weights = Weights(options.lm_weight, options.word_score) if options.lm else Weights(0.0, 0.0)
+        self.weights = options.weights if options.lm else Weights(0.0, 0.0)
         self.search = None
         if options.lm or options.hotwords:
-            model = LanguageModel(options.lm) if options.lm else None
-            self.search = BeamSearch(vocabulary, model, options.hotwords, options.beam)
+            self.search = _search(vocabulary, options)
         self._least = LEAST_WITH_HOTWORDS if options.hotwords else LEAST_LOG_PROB
         self._submit: Callable[[tuple[Candidates, Weights]], Future] = self._search_here
         self._ahead = 0  # recordings that may be waiting for the search
@@ -61,7 +87,8 @@ class Decoder:
         """Return all that decides the search's result, wherever its files are kept."""
         if not self.search:
             return None
-        return asdict(self._options) | self.weights._asdict() | {"lm": self.search.model and self.search.model.digest()}
+        model = self.search.model and self.search.model.digest()
+        return {"lm": model, "beam": self._options.beam, "hotwords": self._options.hotwords, **self.weights._asdict()}
 
     @contextmanager
     def on_every_core(self, processes_here: int = 1) -> Iterator[None]:
@@ -119,3 +146,12 @@ class Decoder:
         done: Future[Path] = Future()
         done.set_result(self.search(job))
         return done
+
+
+def _search(vocabulary: Vocabulary, options: Decoding) -> BeamSearch:
+    if options.came_with_model:
+        say(f"Decoding with {options.lm}, which came with the model. `--lm {NO_MODEL}` turns that off.")
+    try:
+        return BeamSearch(vocabulary, LanguageModel(options.lm) if options.lm else None, options.hotwords, options.beam)
+    except UserError as error:
+        raise UserError(f"{error} Or give --lm {NO_MODEL}.") if options.came_with_model else error from None

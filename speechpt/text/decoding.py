@@ -38,6 +38,16 @@ def timed(words: Iterable[Word], frame_seconds: float) -> list[dict[str, str | f
     ]
 
 
+def likeliest_of(log_probs: np.ndarray, symbols: int) -> np.ndarray:
+    """Return [frames, 2, symbols]: the ids of each frame's likeliest symbols, and their log-probabilities."""
+    if symbols == 1:
+        ids = log_probs.argmax(1, keepdims=True)
+    else:
+        ids = np.sort(np.argpartition(-log_probs, symbols - 1, axis=1)[:, :symbols], axis=1)
+        ids = np.take_along_axis(ids, np.argsort(-np.take_along_axis(log_probs, ids, 1), axis=1, kind="stable"), 1)
+    return np.stack([ids.astype(np.float32), np.take_along_axis(log_probs, ids, 1)], axis=1)
+
+
 def greedy(log_probs: Iterable[np.ndarray], vocabulary: Vocabulary) -> list[Word]:
     """Decode by each frame's likeliest symbol. `log_probs` are a recording's [frames, symbols] scores, in parts."""
     path, scores = [], []

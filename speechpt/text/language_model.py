@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import IO, Any
@@ -64,7 +64,7 @@ class LanguageModel:
             head = file.read(64)
         if problem := next((x for magic, x in _UNREADABLE.items() if head.startswith(magic)), None):
             raise UserError(f"{name} is {problem}.")
-        self._is_binary = head.startswith(_KENLM_MAGIC)
+        self.is_binary = head.startswith(_KENLM_MAGIC)
         self._model = self._load()
         self.words = sorted({x for x in self._read_words() if x in self._model} - {UNKNOWN, BEGIN, END})
         # A model of a closed vocabulary gives an unknown word no chance at all.
@@ -77,6 +77,11 @@ class LanguageModel:
     def digest(self) -> str:
         with open(self._path, "rb") as file:
             return content_digest(file)
+
+    def content(self) -> Iterator[bytes]:
+        """Yield the file that KenLM has opened, in pieces."""
+        with open(self._path, "rb") as file:
+            yield from iter(partial(file.read, 1 << 22), b"")
 
     def ngrams_found(self, words: Sequence[str]) -> int:
         """Count the words after the first that the model has with all the words before them that its order allows."""
@@ -102,7 +107,7 @@ class LanguageModel:
         try:
             return self._kenlm.Model(self._path, config)
         except (OSError, UnicodeDecodeError, MemoryError) as error:
-            if self._is_binary:
+            if self.is_binary:
                 cause = f"has an order above {MAX_ORDER}" if "KENLM_MAX_ORDER" in str(error) else "is damaged"
                 raise UserError(
                     f"{self.name} is a KenLM binary that {cause}, or is for another version or machine. Fetch it "
@@ -143,7 +148,7 @@ class LanguageModel:
     def _read_words(self) -> list[str]:
         """Read the vocabulary, which the bindings do not list. A binary file ends with it."""
         with open(self._path, "rb") as file:
-            if self._is_binary:
+            if self.is_binary:
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                     if (first := content.rfind(b"<unk>\0")) < 0:
                         raise UserError(f"{self.name} does not list its words. Run build_binary again, without -v.")

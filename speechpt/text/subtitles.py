@@ -33,10 +33,10 @@ class Cues:
             raise UserError(f"--longest-cue {self.longest:g} must be from 0.5 to 60 seconds, such as {LONGEST_CUE:g}.")
 
 
-def subtitles(text: TimedText, kind: str, size: Cues, notices: Iterable[tuple[float, str]] = ()) -> str:
+def subtitles(text: TimedText, kind: str, size: Cues, notices: Iterable[tuple[float, str]] = (), after: int = 0) -> str:
     """Return the content of an `srt` or `vtt` file. A cue ends where one of the text's lines does.
 
-    Each of the `notices` is a time and a text that is shown then.
+    Each of the `notices` is a time and a text that is shown then. `after` counts the cues that a file already has.
     """
     frame_seconds = text.frame_seconds
 
@@ -51,8 +51,8 @@ def subtitles(text: TimedText, kind: str, size: Cues, notices: Iterable[tuple[fl
         said = cue[-1].end * frame_seconds
         end = min(max(said, min(said + LINGER, following)), start + size.longest)
         cues.append((start, end, "\n".join(_lines(cue, size.line_width))))
-    blocks = ["WEBVTT\n\n"] if kind == "vtt" else []
-    for number, (start, end, shown) in enumerate(sorted(cues), 1):
+    blocks = ["WEBVTT\n\n"] if kind == "vtt" and not after else []
+    for number, (start, end, shown) in enumerate(sorted(cues), after + 1):
         if kind == "vtt":
             blocks.append(f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(shown, quote=False)}\n\n")
         else:

@@ -101,9 +101,8 @@ def check_room(config: Config, run: RunFolder, step: TrainStep, start: int) -> N
     saves, present = math.ceil(updates / (saving.save_interval_updates or updates)), len(run.checkpoints())
     if saving.average_best > 1:  # any validation may be saved
         saves += validations_in(config, range(start + 1, config.optimization.max_update + 1))
-    keep = saving.keep_interval_updates + (not config.dataset.disable_validation) * max(
-        1, saving.average_best
-    )  # and the best
+    for_their_scores = max(1, saving.average_best) + saving.keep_first
+    keep = saving.keep_interval_updates + (not config.dataset.disable_validation) * for_their_scores
     wanted = min(saves, max(1, keep + 1 - present)) if saving.keep_interval_updates > 0 else saves
     if saving.keep_every:
         wanted += config.optimization.max_update // saving.keep_every - start // saving.keep_every

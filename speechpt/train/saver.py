@@ -38,6 +38,7 @@ class Saver:
         self._latest = progress.update
         self._lost: set[int] = set()  # updates whose save failed
         self._skips_in_a_row = 0
+        self._first: int | None = None  # the update that `checkpoint.keep_first` keeps
         self._untidy = True
         self._places = max(1, self.config.checkpoint.average_best)  # how many of the best checkpoints are kept
         self._restart_timer()
@@ -53,6 +54,7 @@ class Saver:
         for update, line in run.validations().items():  # a kill may have come before the record
             if update in ranked and update <= progress.update:
                 self._rank(line)
+                self._note_first(line)
         self._record_best(self._scores)
 
     def is_due(self, update: int) -> bool:
@@ -68,8 +70,8 @@ class Saver:
             self._tidy_later()
 
     def note_validation(self, line: Values) -> None:
-        """Rank a validation, and save its update if it is among the best so far."""
-        if self._rank(line):
+        """Rank a validation, and save its update if it is among the best so far, or the first to keep."""
+        if self._rank(line) | self._note_first(line):
             self._save(int(line["num_updates"]))
 
     def save(self, update: int, last: bool = False) -> None:
@@ -121,6 +123,13 @@ class Saver:
         self._untidy = True
         return True
 
+    def _note_first(self, line: Values) -> bool:
+        """Return whether this is the first validation that shows learning, and is to be kept for that."""
+        if self._first or not self.config.checkpoint.keep_first or not scores_of(self.task, line):
+            return False
+        self._first = None if self.task.is_starting(line) else int(line["num_updates"])
+        return bool(self._first)
+
     def _tidy_later(self) -> None:
         if self._untidy:
             self._untidy = False
@@ -150,7 +159,7 @@ class Saver:
             if not kept:  # the run then stands for its newest checkpoint that has not collapsed
                 kept = [update for update, defect in defects(self.task, self.run).items() if not defect][-1:]
             milestones = filter(self._is_milestone, self.run.checkpoints())
-            self.run.retire(self.config.checkpoint.keep_interval_updates, spare=[*kept, *milestones])
+            self.run.retire(self.config.checkpoint.keep_interval_updates, spare=[*kept, *milestones, self._first])
         except OSError as error:
             say(f"Warning: cannot tidy {self.run.place}: {error}.")
 

@@ -174,7 +174,7 @@ def note_changes(task: Task, progress: Progress, corpora: dict[str, Corpus]) -> 
     """Record the data and the starting model in `progress`. If validation has changed, start the ranking again."""
     progress.corpus_hours = corpora["train"].hours
     if task.start.origin:
-        progress.base_model = task.start.origin.hub_name
+        progress.base_model, progress.base_commit = task.start.origin.hub_name, task.start.origin.hub_commit
     if corpora["train"].transcripts:
         earlier = [x.progress.labelled_by for x in task.start if isinstance(x, Checkpoint)]
         progress.labelled_by = (

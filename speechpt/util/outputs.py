@@ -190,6 +190,7 @@ def folder_if_used(folder: Path) -> Iterator[None]:
 
 
 def stage(file: Path, content: Content) -> Path:
+    file.parent.mkdir(exist_ok=True)
     with file.open("wb") as out:
         out.writelines(content)
     return file
@@ -197,6 +198,7 @@ def stage(file: Path, content: Content) -> Path:
 
 def move_into_place(staged: Path, file: Place) -> None:
     if file.on_disk:
+        file.on_disk.parent.mkdir(exist_ok=True)
         shutil.move(staged, os.path.realpath(file.path))  # a rename, unless a link leads to another disk
         return
     with staged.open("rb") as data:

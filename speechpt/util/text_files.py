@@ -8,9 +8,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Protocol
 
 from speechpt.errors import StoreError, UserError
+
+if TYPE_CHECKING:
+    from speechpt.util.paths import Place
 
 MAX_LINE = 10_000_000  # characters
 
@@ -35,6 +38,19 @@ def read_text(path: Readable) -> str:
 def read_lines(path: Readable) -> Iterator[str]:
     """Yield the lines of `read_text` one at a time, without their line ends."""
     return (line.removesuffix("\n") for line in _decode_lines(path))
+
+
+def read_json(file: "Place") -> dict[str, Any]:
+    """Return the file's object, or an empty one if there is no such file."""
+    if not file.exists():
+        return {}
+    try:
+        content = json.loads(read_text(file))
+    except ValueError as error:
+        raise UserError(f"{file} is not JSON ({error}). Correct it, or fetch it again.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{file} must hold one JSON object, in braces. Correct it, or fetch it again.")
+    return content
 
 
 def is_gzipped(path: Readable) -> bool:

@@ -1,5 +1,3 @@
-import shutil
-from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -62,23 +60,3 @@ def test_a_mistyped_path_is_not_looked_for_on_the_hub(name, monkeypatch):
     with pytest.raises(UserError, match=r"does not exist\.") as error:
         open_pretrained(name)
     assert ("Did you mean runs/pretrain_base?" in str(error.value)) == name.startswith("runs")
-
-
-def test_a_hub_name_downloads_only_what_is_read(monkeypatch):
-    with pytest.raises(UserError, match="does not exist as a file or folder, and the Hugging Face hub"):
-        open_pretrained("lab/speech")  # the tests run offline
-
-    def download(name, allow_patterns, revision=None, **_):
-        assert (name, revision) == ("lab/speech", "22aad52")
-        for file in Path("hub").iterdir():
-            if any(fnmatch(file.name, pattern) for pattern in allow_patterns):
-                shutil.copy(file, "cache")
-        return "cache"
-
-    ctc_folder("hub")
-    Path("hub/pytorch_model.bin").touch()
-    Path("cache").mkdir()
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, file: f"snapshots/22aad52/{file}")
-    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    assert open_pretrained("lab/speech").vocabulary == open_pretrained("hf://lab/speech").vocabulary == LETTERS
-    assert not Path("cache/pytorch_model.bin").exists()

@@ -3,8 +3,8 @@
 import torch
 
 from speechpt.config.load import changed
-from speechpt.interop.sharing import write_for_sharing
 from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.sharing import write_for_sharing
 from speechpt.interop.tensor_files import Stored
 from speechpt.tasks.ctc import CtcModel
 from speechpt.text.vocabulary import SPECIALS, Vocabulary

@@ -1,6 +1,9 @@
+import io
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -37,6 +40,26 @@ def test_arrays_of_every_kind_give_what_their_file_gives():
     wave = pcm / 32768
     for audio in (pcm, wave, wave.tolist(), torch.tensor(wave)[None], np.stack([2 * wave, 0 * wave], 1)):
         assert_close(model.features(audio, 22050), model.features("a.wav"))
+
+
+def test_what_libraries_and_data_sets_give(recogniser):
+    model, wave = speechpt.load(recogniser, "cpu"), voice(22050, rate=22050)
+    soundfile.write("a.wav", wave, 22050, "FLOAT")
+    data, stereo = Path("a.wav").read_bytes(), torch.tensor(np.stack([wave, wave]))
+    soundfile.write(written := io.BytesIO(), wave, 22050, "FLOAT", format="WAV")
+    decoder = SimpleNamespace(get_all_samples=lambda: SimpleNamespace(data=stereo, sample_rate=22050))
+    value = {"array": wave, "sampling_rate": 22050, "path": "gone.mp3"}
+    with open("a.wav", "rb") as file, soundfile.SoundFile("a.wav") as sound:
+        pairs = [soundfile.read("a.wav"), (22050, wave), (stereo, 22050)]
+        values = [value, {"audio": value, "text": "A"}, {"bytes": data, "path": "x"}, {"bytes": None, "path": "a.wav"}]
+        for audio in (file, sound, data, written, decoder, *pairs, *values):
+            assert_close(model.logits(audio), model.logits("a.wav"))
+    expected = [model.transcribe("a.wav")] * 2
+    assert model.transcribe(x for x in values[:2]) == model.transcribe(np.array(["a.wav"] * 2)) == expected
+    assert model.transcribe((wave, wave), 22050) == expected
+    for audio, message in ((io.StringIO("a"), "'rb'"), ({"text": "a"}, "holds no audio"), (b"junk", "the file object")):
+        with pytest.raises(UserError, match=message):
+            model.transcribe(audio)
 
 
 def test_threads_that_ask_for_different_layers_do_not_disturb_each_other():

@@ -62,6 +62,13 @@ def test_patience_counts_validations_with_no_better_score(scores, ends):
     assert not has_plateaued(task, lines)
 
 
+def test_the_first_checkpoint_that_learns_is_kept_across_a_resume(labelled, origin, monkeypatch):
+    script(monkeypatch, *rates(99, 90, 80, 70, 60, 50, 40))
+    settings = [*CPU, ENDING[0], ENDING[2], "checkpoint.keep_first=true"]
+    assert finetune.main(finetuning(labelled, origin, "run", *settings, updates=4)) == 0 and saved() == ["1", "4"]
+    assert finetune.main(finetuning(labelled, origin, "run", *settings, updates=6)) == 0 and saved() == ["1", "6"]
+
+
 def test_a_run_that_no_longer_improves_ends_as_finished(labelled, origin, monkeypatch, capsys):
     script(monkeypatch, *rates(99, 90, 80, 70, 71, 72, 60, 50))
     command = finetuning(labelled, origin, "run", *CPU, ENDING[0], ENDING[2], "checkpoint.patience=2", updates=7)

@@ -63,13 +63,13 @@ class Aligner:
             frames = saved.pop(row).completed_by(parts)
             try:
                 script = script_of(self._texts[row].lines, self._vocabulary, self._orthography)
-                return align(frames, script, self._vocabulary, job.engine.frame_seconds), script.romanised
+                return align(frames, script, self._vocabulary, job.frame_seconds), script.romanised
             except UserError as error:
                 return str(error).rstrip("."), set()
 
         counts, symbols = map(known, job.own_rows()), min(KEPT, len(self._vocabulary))
         for row, (lines, romanised) in job.for_each_recording(
-            one_by_one(work), lambda audio, progress: job.engine.likeliest(symbols, audio, progress, counts)
+            one_by_one(work), lambda audio, progress: job.scores.likeliest(symbols, audio, progress, counts)
         ):
             if isinstance(lines, str):
                 job.inputs.refuse(row, f"with {self._texts[row].path}, {lines}")

@@ -71,7 +71,8 @@ def _read_file(shards: Path, audio_root: Path | None, chosen: Chosen, path: Path
     except (pyarrow.ArrowException, OSError) as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         if is_full or isinstance(error, PermissionError):
-            raise UserError(f"cannot copy {path} to {shards}: {error.strerror}. Choose another --dest.") from None
+            fix = "Make room, or choose" if is_full else "Choose"
+            raise UserError(f"cannot copy {path} to {shards}: {error.strerror}. {fix} another --dest.") from None
         raise UserError(f"{path} is cut off, damaged or not {path.suffix[1:]}. Fetch it again.") from None
 
 

@@ -1,0 +1,99 @@
+"""Write a network as ONNX, in fp32 and in 8 bits, and the table of symbols that sherpa-onnx needs beside it."""
+
+import logging
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from speechpt.config.geometry import SAMPLE_RATE
+from speechpt.interop.exported import FULL, INPUT, OUTPUT, QUANTIZED, WEIGHTS_SUFFIX
+from speechpt.interop.tokenizers import PIECE_SPACE
+from speechpt.text.vocabulary import Vocabulary
+from speechpt.util.extras import import_extra
+
+TOKENS = "tokens.txt"
+OPSET = 17
+LARGEST_GRAPH = 2**31 - 2**27  # bytes of weights. Protobuf's limit is 2 GiB, so more go to a file of their own.
+
+
+def require_onnx() -> None:
+    for module in ("onnx", "onnxruntime"):
+        import_extra(module, "onnx", "--onnx")
+
+
+def write_graphs(network: nn.Module, symbols: int, samples: int, metadata: dict[str, str], folder: Path) -> None:
+    """Write both graphs. The network maps [batch, samples] to [batch, frames, symbols], and is traced on `samples`."""
+    import onnx
+
+    metadata = metadata | {"vocab_size": str(symbols), "sample_rate": str(SAMPLE_RATE)}
+    axes = {INPUT: {0: "batch", 1: "samples"}, OUTPUT: {0: "batch", 1: "frames"}}
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # torch gives each weight of a large model a file
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")  # of tracing, which the comparison with the original answers
+            torch.onnx.export(
+                network,
+                (torch.zeros(1, samples),),
+                traced := str(Path(scratch, FULL)),
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_axes=axes,
+                opset_version=OPSET,
+                dynamo=False,
+            )
+        graph = onnx.load(traced)
+    graph.graph.output[0].type.tensor_type.shape.dim[2].dim_value = symbols  # sherpa-onnx reads it there
+    _save(graph, metadata, folder / FULL)
+    del graph
+    _save(_quantized(folder), metadata, folder / QUANTIZED)
+
+
+def _quantized(folder: Path) -> Any:
+    """Round each matrix, column by column, but not the head's. Activations are rounded as the graph runs.
+
+    Weights use 7 of their 8 bits. With all 8, sums overflow on x86 processors without VNNI, and give no text.
+    """
+    import onnx
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    nodes = onnx.load(folder / FULL, load_external_data=False).graph.node
+    head = [node.name for node in nodes if node.op_type == "MatMul"][-1:]
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        logging.disable(logging.WARNING)  # its advice to prepare the graph, on the root logger
+        try:
+            quantize_dynamic(
+                folder / FULL,
+                rounded := Path(scratch, QUANTIZED),
+                op_types_to_quantize=["MatMul"],
+                per_channel=True,
+                reduce_range=True,
+                weight_type=QuantType.QInt8,
+                nodes_to_exclude=head,
+                use_external_data_format=True,
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+        return onnx.load(rounded)
+
+
+def _save(graph: Any, metadata: dict[str, str], file: Path) -> None:
+    import onnx
+
+    onnx.helper.set_model_props(graph, metadata)
+    is_large = sum(len(tensor.raw_data) for tensor in graph.graph.initializer) > LARGEST_GRAPH
+    onnx.save(graph, file, save_as_external_data=is_large, location=file.name + WEIGHTS_SUFFIX)
+
+
+def tokens(vocabulary: Vocabulary) -> bytes:
+    """Return sherpa-onnx's table of symbols, in which no symbol may hold white space."""
+    names = [PIECE_SPACE * vocabulary.symbols_are_words + PIECE_SPACE.join(x.split()) for x in vocabulary.symbols]
+    for index in vocabulary.word_ends:
+        names[index] = PIECE_SPACE
+    names[vocabulary.blank] = "<blk>"
+    if max("".join(names).replace(PIECE_SPACE, "").encode()) == 0xC6:
+        # As with ƙ or ơ. sherpa-onnx would take the symbols for bytes, and lose words. No frame has this one.
+        names.append("\N{DOUBLE QUESTION MARK}")
+    return "".join(f"{name} {index}\n" for index, name in enumerate(names)).encode()
