@@ -10,7 +10,7 @@ from pathlib import Path
 from speechpt.checkpoint.hub import HubName, hub_name
 from speechpt.errors import UserError
 from speechpt.interop.exported import FOLDER, FULL, QUANTIZED, WEIGHTS_SUFFIX, Exported
-from speechpt.text.lm_folder import language_model_in
+from speechpt.text.lm_folder import ALPHABET, language_model_in
 from speechpt.text.orthography import ORTHOGRAPHY, orthography_in
 from speechpt.util.paths import Place, locate
 
@@ -67,7 +67,7 @@ def _from_place(place: Place, source: str | None = None) -> Exported:
 def _from_hub(hub: HubName) -> Exported:
     repository = hub.pinned()
     for path in (f"{FOLDER}/{name}" for name in _PREFERRED) if hub.path == FOLDER else [hub.path]:
-        folder = repository.download([path, path + WEIGHTS_SUFFIX, ORTHOGRAPHY])
+        folder = repository.download([path, path + WEIGHTS_SUFFIX, ORTHOGRAPHY, ALPHABET])
         if (folder / path).exists():
             model = _from_place(folder / path, str(hub._replace(path=path)))
             model.own_language_model = repository.language_model

@@ -1,17 +1,19 @@
 """Models on the Hugging Face hub: their names, their files, and why a download failed."""
 
 import errno
+import logging
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from speechpt.checkpoint import CHECKPOINTS
 from speechpt.errors import UserError
-from speechpt.text.lm_folder import FOLDER, language_model_in
+from speechpt.text.lm_folder import ALPHABET, FOLDER, language_model_in
+from speechpt.util.console import say
 from speechpt.util.paths import Place, locate
 
 HUB = "hf://"
@@ -51,15 +53,22 @@ class HubName(NamedTuple):
 
     def files(self) -> list[str]:
         """List the repository, or without a network what the cache has of it."""
-        from huggingface_hub import list_repo_files
+        from huggingface_hub import HfApi
 
-        with suppress(Exception):  # a download will say why
-            return list_repo_files(self.name, revision=self.revision)
-        folder = Path(self.download(["*.model"]).path)
-        return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+        with self._explaining():
+            try:
+                return HfApi().list_repo_files(self.name, revision=self.revision)
+            except Exception:
+                folder = Path(self._snapshot(["*.model"]))
+                if not (cached := [file.relative_to(folder).as_posix() for file in folder.rglob("*.pt")]):
+                    raise
+                return cached
 
     def language_model(self) -> Place | None:
-        return language_model_in(self.download([f"{FOLDER}/*"]))
+        folder = self.download([ALPHABET, f"{FOLDER}/*"])
+        if not (found := language_model_in(folder)) and (folder / ALPHABET).exists():
+            say(f"Warning: {self.name} is meant to have a {FOLDER}/, which was not downloaded. Decoding without it.")
+        return found
 
     def _snapshot(self, patterns: list[str]) -> str:
         from huggingface_hub import snapshot_download
@@ -69,6 +78,7 @@ class HubName(NamedTuple):
             def __init__(self, *arguments: Any, **options: Any) -> None:
                 super().__init__(*arguments, **options | {"leave": False, "disable": not sys.stderr.isatty()})
 
+        logging.getLogger("huggingface_hub._snapshot_download").addFilter(_is_worth_showing)
         return snapshot_download(self.name, revision=self.revision, allow_patterns=patterns, tqdm_class=TerminalOnlyBar)
 
     @contextmanager
@@ -110,6 +120,11 @@ class HubName(NamedTuple):
             return f"{missing}'s cache lacks it, or a file of it. Unset HF_HUB_OFFLINE to download it."
         reason = " ".join(str(chain[-1]).split())[:200] or type(chain[-1]).__name__
         return f"{missing} could not be reached ({reason}). Check the network, and any proxy; whole files are kept."
+
+
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    """Most models lack some of the files that we ask for."""
+    return not str(record.msg).startswith("No files matched")
 
 
 def hub_name(text: str) -> HubName | None:

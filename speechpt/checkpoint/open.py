@@ -17,7 +17,7 @@ from speechpt.interop.fairseq import read_fairseq
 from speechpt.interop.pretrained import Pretrained
 from speechpt.interop.tokenizers import tokenizer_settings
 from speechpt.interop.transformers import WEIGHT_FILES, read_settings, read_transformers
-from speechpt.text.lm_folder import language_model_in
+from speechpt.text.lm_folder import ALPHABET, language_model_in
 from speechpt.text.orthography import ORTHOGRAPHY
 from speechpt.text.vocabulary import DICTIONARY
 from speechpt.util.paths import Place, locate
@@ -30,6 +30,7 @@ _HUB_SETTINGS = [
     "*_tokens.json",
     "*_tokens_map.json",
     DICTIONARY,
+    ALPHABET,
     ORTHOGRAPHY,
 ]
 

@@ -12,7 +12,7 @@ from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.config.objectives import CtcConfig
 from speechpt.errors import UserError
 from speechpt.interop.exported import FULL, METADATA, QUANTIZED, Exported, describe
-from speechpt.interop.onnx_files import TOKENS, tokens, write_graphs
+from speechpt.interop.onnx_files import TOKENS, tokens, write_graph
 from speechpt.interop.pretrained import Pretrained
 from speechpt.kernels import swap, traceable
 from speechpt.tasks.ctc import CtcModel
@@ -48,9 +48,10 @@ def export(model: Pretrained, folder: Path) -> float:
     inputs = (torch.from_numpy(wave if eps is None else normalized(wave, eps))[None] for wave in waves)
     expected = np.concatenate([network(x)[0].numpy() for x in inputs])
 
-    swap(network, traceable.KERNELS)
     metadata = {METADATA: describe(vocabulary, geometry, eps, encoder.language)}
-    write_graphs(network, len(vocabulary), geometry.samples(_TRACED_FRAMES), metadata, folder)
+    for name, kernels in ((FULL, traceable.KERNELS), (QUANTIZED, traceable.FOR_8_BITS)):
+        swap(network, kernels)
+        write_graph(network, len(vocabulary), geometry.samples(_TRACED_FRAMES), metadata, folder / name)
     (folder / TOKENS).write_bytes(tokens(vocabulary))
     del network, plain
 

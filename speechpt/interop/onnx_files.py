@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.interop.exported import FULL, INPUT, OUTPUT, QUANTIZED, WEIGHTS_SUFFIX
+from speechpt.interop.exported import INPUT, OUTPUT, QUANTIZED, WEIGHTS_SUFFIX
 from speechpt.interop.tokenizers import PIECE_SPACE
 from speechpt.text.vocabulary import Vocabulary
 from speechpt.util.extras import import_extra
@@ -25,33 +25,31 @@ def require_onnx() -> None:
         import_extra(module, "onnx", "--onnx")
 
 
-def write_graphs(network: nn.Module, symbols: int, samples: int, metadata: dict[str, str], folder: Path) -> None:
-    """Write both graphs. The network maps [batch, samples] to [batch, frames, symbols], and is traced on `samples`."""
+def write_graph(network: nn.Module, symbols: int, samples: int, metadata: dict[str, str], file: Path) -> None:
+    """Trace a network from [batch, samples] to [batch, frames, symbols]. The file's name chooses the precision."""
     import onnx
 
-    metadata = metadata | {"vocab_size": str(symbols), "sample_rate": str(SAMPLE_RATE)}
     axes = {INPUT: {0: "batch", 1: "samples"}, OUTPUT: {0: "batch", 1: "frames"}}
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # torch gives each weight of a large model a file
+    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:  # torch gives each weight of a large model a file
+        traced = Path(scratch, "traced.onnx")
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")  # of tracing, which the comparison with the original answers
             torch.onnx.export(
                 network,
                 (torch.zeros(1, samples),),
-                traced := str(Path(scratch, FULL)),
+                str(traced),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
                 dynamic_axes=axes,
                 opset_version=OPSET,
                 dynamo=False,
             )
-        graph = onnx.load(traced)
+        graph = _quantized(traced) if file.name == QUANTIZED else onnx.load(traced)
     graph.graph.output[0].type.tensor_type.shape.dim[2].dim_value = symbols  # sherpa-onnx reads it there
-    _save(graph, metadata, folder / FULL)
-    del graph
-    _save(_quantized(folder), metadata, folder / QUANTIZED)
+    _save(graph, metadata | {"vocab_size": str(symbols), "sample_rate": str(SAMPLE_RATE)}, file)
 
 
-def _quantized(folder: Path) -> Any:
+def _quantized(file: Path) -> Any:
     """Round each matrix, column by column, but not the head's. Activations are rounded as the graph runs.
 
     Weights use 7 of their 8 bits. With all 8, sums overflow on x86 processors without VNNI, and give no text.
@@ -59,24 +57,22 @@ def _quantized(folder: Path) -> Any:
     import onnx
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    nodes = onnx.load(folder / FULL, load_external_data=False).graph.node
-    head = [node.name for node in nodes if node.op_type == "MatMul"][-1:]
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        logging.disable(logging.WARNING)  # its advice to prepare the graph, on the root logger
-        try:
-            quantize_dynamic(
-                folder / FULL,
-                rounded := Path(scratch, QUANTIZED),
-                op_types_to_quantize=["MatMul"],
-                per_channel=True,
-                reduce_range=True,
-                weight_type=QuantType.QInt8,
-                nodes_to_exclude=head,
-                use_external_data_format=True,
-            )
-        finally:
-            logging.disable(logging.NOTSET)
-        return onnx.load(rounded)
+    head = [node.name for node in onnx.load(file, load_external_data=False).graph.node if node.op_type == "MatMul"][-1:]
+    logging.disable(logging.WARNING)  # its advice to prepare the graph, on the root logger
+    try:
+        quantize_dynamic(
+            file,
+            rounded := file.with_name(QUANTIZED),
+            op_types_to_quantize=["MatMul"],
+            per_channel=True,
+            reduce_range=True,
+            weight_type=QuantType.QInt8,
+            nodes_to_exclude=head,
+            use_external_data_format=True,
+        )
+    finally:
+        logging.disable(logging.NOTSET)
+    return onnx.load(rounded)
 
 
 def _save(graph: Any, metadata: dict[str, str], file: Path) -> None:

@@ -1,28 +1,44 @@
 """Forms for an ONNX export. They take rows without padding, in operations that every runtime has and runs fast."""
 
+from collections.abc import Iterable
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from speechpt.kernels import Kernels
 from speechpt.model.attention import Attention
 from speechpt.model.attention_bias import Bias
-from speechpt.model.feature_encoder import FeatureEncoder, GroupNorm
-from speechpt.model.layers import NORM_EPS
+from speechpt.model.feature_encoder import Block, FeatureEncoder, GroupNorm
+from speechpt.model.layers import NORM_EPS, BertLinear, LayerNorm
 from speechpt.model.noise import Noise
+from speechpt.model.positions import PositionalConv, normed_weight
+
+EXACT_BLOCKS = 2  # the first convolutions, which lose words when they are rounded to 8 bits
 
 
 class WholeRowEncoder(FeatureEncoder):
     def forward(self, waveform: Tensor, lengths: Tensor) -> Tensor:
-        x = waveform[:, None]  # [R, channels, time]
-        for block in self.blocks:
-            x = block.conv(x)
-            if isinstance(block.norm, GroupNorm):
-                x = F.instance_norm(x, weight=block.norm.weight, bias=block.norm.bias, eps=NORM_EPS)
-            elif isinstance(block.norm, torch.nn.LayerNorm):
-                x = block.norm(x.transpose(1, 2)).transpose(1, 2)
-            x = F.gelu(x)
-        return x.transpose(1, 2)
+        return _convolved(waveform, self.blocks)
+
+
+def _convolved(waveform: Tensor, blocks: Iterable[Block]) -> Tensor:
+    x = waveform[:, None]  # [R, channels, time]
+    for block in blocks:
+        x = block.conv(x)
+        if isinstance(block.norm, GroupNorm):
+            x = F.instance_norm(x, weight=block.norm.weight, bias=block.norm.bias, eps=NORM_EPS)
+        elif isinstance(block.norm, LayerNorm):
+            x = block.norm(x.transpose(1, 2)).transpose(1, 2)
+        x = F.gelu(x)
+    return x.transpose(1, 2)
+
+
+class FoldedPositionalConv(PositionalConv):
+    def set_up(self) -> None:
+        if self.weight_norm:
+            self.weight_norm, self.weight = False, nn.Parameter(normed_weight(self.gain, self.direction), False)
+            del self.gain, self.direction
 
 
 class WholeRowAttention(Attention):
@@ -37,4 +53,29 @@ class WholeRowAttention(Attention):
         return self.output(attended.transpose(1, 2).reshape(x.shape[0], -1, width))
 
 
-KERNELS: Kernels = {FeatureEncoder: WholeRowEncoder, Attention: WholeRowAttention}
+class LevelledLinear(BertLinear):
+    def forward(self, x: Tensor) -> Tensor:
+        return _levelled_product(x, self.weight) + self.bias
+
+
+class LevelledEncoder(FeatureEncoder):
+    """Its later convolutions are matmuls, which alone are fast in 8 bits."""
+
+    def forward(self, waveform: Tensor, lengths: Tensor) -> Tensor:
+        x = _convolved(waveform, self.blocks[:EXACT_BLOCKS])
+        for block in self.blocks[EXACT_BLOCKS:]:
+            _, kernel, stride = block.layer
+            windows = torch.cat([x[:, tap : tap + 1 - kernel or None : stride] for tap in range(kernel)], -1)
+            x = _levelled_product(windows, block.conv.weight.transpose(1, 2).reshape(block.layer.channels, -1))
+            x = F.gelu(block.norm(x if block.conv.bias is None else x + block.conv.bias))
+        return x
+
+
+def _levelled_product(x: Tensor, weight: Tensor) -> Tensor:
+    """Return x @ weight.T, from frames at full scale. A runtime rounds all frames alike, and drowns quiet ones."""
+    level = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)) + 1e-12
+    return (x * level.reciprocal()) @ weight.t() * level
+
+
+KERNELS: Kernels = {FeatureEncoder: WholeRowEncoder, PositionalConv: FoldedPositionalConv, Attention: WholeRowAttention}
+FOR_8_BITS: Kernels = {WholeRowEncoder: LevelledEncoder, BertLinear: LevelledLinear}  # to swap in after those

@@ -136,7 +136,8 @@ def test_8_bits_are_left_out_if_they_lose_words(shipped, monkeypatch, capsys):
     def spoilt(folder):
         graph = quantized(folder)
         for x in graph.graph.initializer:
-            x.raw_data = x.raw_data[::-1] if x.data_type == onnx.TensorProto.INT8 else x.raw_data
+            if x.data_type == onnx.TensorProto.INT8 and len(x.dims) == 2:
+                x.raw_data = x.raw_data[::-1]
         return graph
 
     monkeypatch.setattr(onnx_files, "_quantized", spoilt)
