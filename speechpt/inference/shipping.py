@@ -53,19 +53,19 @@ class Shipment:
         weights, is_kept = decoding.weights, bool(search)
         if self._data:
             values, _, _, self._greedy = self._scored(self._model, self._split, decoding, tune)
-            greedy = values.get("greedy_wer", values["wer"]), values.get("greedy_cer", values["cer"])
+            greedy = wer, cer = [values[f"greedy_{x}" if search else x] for x in ("wer", "cer")]
             if tune:
                 if values["nsentences"] - values["seen_by_lm"] < FOLDS:
                     raise UserError(f"tuning needs {FOLDS} clips in {self._split}. Give --data with more of them.")
                 weights = Weights(values["lm_weight"], values["word_score"])
-                is_kept = (values["wer"], values["cer"]) < greedy and weights.lm_weight > 0
-            self._note(self._split, _GREEDY, *greedy, values["words"], is_default=not is_kept)
+                is_kept = [values["wer"], values["cer"]] < greedy and weights.lm_weight > 0
+            self._note(self._split, _GREEDY, wer, cer, values["words"], is_default=not is_kept)
             if is_kept:
                 self._note(self._split, _SEARCH, values["wer"], values["cer"], values["words"], is_default=True)
             elif search:
                 say(
                     f"Leaving out the language model. With it, the WER is {values['wer']:.2f} on clips that its "
-                    f"weights were not tuned on, and without it {greedy[0]:.2f}. Give it more text."
+                    f"weights were not tuned on, and without it {wer:.2f}. Give it more text."
                 )
         if search and search.model and is_kept:
             self.files |= folder_files(search.model, weights, vocabulary)
