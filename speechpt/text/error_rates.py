@@ -40,7 +40,8 @@ def substituted_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
 def substituted_letters(reference: str, hypothesis: str, whole_letters: bool = False) -> list[tuple[str, str]]:
     """Return each of the reference's letters that another replaced, with that other. A space is no letter."""
     said, heard = _letters(reference, whole_letters), _letters(hypothesis, whole_letters)
-    alignment = jiwer.process_characters(*_one_code_each(said, heard)).alignments[0]
+    one, other = _one_code_each(said, heard)
+    alignment = jiwer.process_characters(one, other).alignments[0]
     return [pair for pair in _substituted(said, heard, alignment) if " " not in pair]
 
 
