@@ -40,6 +40,7 @@ def test_the_top_level_holds_the_commands_and_errors():
 def test_imports_point_down():
     levels = {name: level for level, name in enumerate(LEVELS.split())}
     levels |= dict.fromkeys([*COMMANDS, "__init__", "__main__"], len(levels))
+    levels["align"] += 1  # it hands its clips to `manifest`
     for file in PACKAGE.rglob("*.py"):
         home = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
         used = {name.split(".")[1] for name in imports(file) if name.startswith("speechpt.")} - {home}
