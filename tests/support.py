@@ -29,6 +29,7 @@ from speechpt.kernels.time_last_attention import TimeLastAttention
 from speechpt.model.attention import Attention
 from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import LayerNorm
+from speechpt.model.log_mel import LogMel
 from speechpt.model.noise import Noise
 from speechpt.tasks import make_task
 from speechpt.text.vocabulary import spell
@@ -198,7 +199,7 @@ def model_for(config, device="cpu"):
 def with_kernels(model, kernels, dtype=torch.float32):
     swap(model, kernels)
     for module in model.modules():
-        if isinstance(module, FeatureEncoder):
+        if isinstance(module, FeatureEncoder | LogMel):
             module.dtype = dtype
     return model
 

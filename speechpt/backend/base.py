@@ -18,6 +18,7 @@ from speechpt.data.batch import map_arrays
 from speechpt.kernels import Kernels, swap
 from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import BertLinear
+from speechpt.model.log_mel import LogMel
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}  # by `common.precision`
 
@@ -82,7 +83,7 @@ class Backend(Devices, ABC):
         precision = self.precision(common.precision, width)
         swap(model, self.kernels(common))
         for module in model.modules():
-            if isinstance(module, FeatureEncoder):
+            if isinstance(module, FeatureEncoder | LogMel):
                 module.dtype = DTYPES[precision]
         return precision
 

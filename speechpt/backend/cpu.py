@@ -7,7 +7,7 @@ import torch
 from speechpt.backend import cuda
 from speechpt.backend.native import PLAIN, NativeBackend
 from speechpt.config.schema import CommonConfig
-from speechpt.kernels import Kernels, onednn
+from speechpt.kernels import Kernels, onednn, packed_conformer
 from speechpt.kernels.channels_last import MatmulEncoder
 from speechpt.kernels.frame_convolution import FourierFrameConvolution, Fp32FrameConvolution
 from speechpt.kernels.packed import PackedTransformer
@@ -29,6 +29,7 @@ KERNELS: Kernels = {
     Linear: onednn.OneDnnLinear,
     BertLinear: onednn.OneDnnBertLinear,
     RelativePositions: ShiftedRelativePositions,
+    **packed_conformer.KERNELS,
 }
 # The forms above read the lengths, so a compiled step has these. It is slower, and no run chooses it by itself.
 COMPILED: Kernels = {**PLAIN, FeatureEncoder: MatmulEncoder, RelativePositions: ShiftedRelativePositions}

@@ -14,17 +14,21 @@ from speechpt.config.schema import CommonConfig
 from speechpt.errors import UserError
 from speechpt.kernels import Kernels
 from speechpt.kernels.channels_last import ChannelsLastEncoder
+from speechpt.kernels.conformer import FusedRelativeAttention, ShiftedDistanceKeys
 from speechpt.kernels.fused_attention import FlashAttention, FusedAttention
 from speechpt.kernels.relative_positions import ShiftedRelativePositions
 from speechpt.model.attention import Attention
 from speechpt.model.attention_bias import RelativePositions
 from speechpt.model.feature_encoder import FeatureEncoder
+from speechpt.model.relative_attention import DistanceKeys, RelativeAttention
 
 KERNELS: Kernels = {
     **PLAIN,
     FeatureEncoder: ChannelsLastEncoder,
     Attention: FusedAttention,
     RelativePositions: ShiftedRelativePositions,
+    RelativeAttention: FusedRelativeAttention,
+    DistanceKeys: ShiftedDistanceKeys,
 }
 USED_MEMORY = 0.85  # of what is free; the rest is for fragmentation, validation and the libraries
 INFERENCE_BYTES = 40e6  # of free memory, for each second of audio at once. In fp32, activations take about 20 MB.

@@ -11,6 +11,7 @@ from torch_xla.experimental.scan import scan
 
 from speechpt.kernels import Kernels
 from speechpt.kernels.channels_last import MatmulEncoder, PiecewiseEncoder
+from speechpt.kernels.conformer import ShiftedDepthwise, ShiftedDistanceKeys, SplitProduct
 from speechpt.kernels.ctc import ScanCtc
 from speechpt.kernels.frame_convolution import ConvolutionByGroup
 from speechpt.kernels.norm import WrittenOutLayerNorm
@@ -19,10 +20,13 @@ from speechpt.kernels.time_last_attention import TimeLastAttention
 from speechpt.losses.ctc import CtcLoss
 from speechpt.model.attention import Attention
 from speechpt.model.attention_bias import Bias, RelativePositions
+from speechpt.model.conformer import CausalDepthwise, Conformer
 from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import LayerNorm
+from speechpt.model.log_mel import Fp32Product
 from speechpt.model.noise import Noise
 from speechpt.model.positions import FrameConvolution
+from speechpt.model.relative_attention import DistanceKeys
 from speechpt.model.transformer import Transformer
 
 
@@ -34,6 +38,10 @@ class _Transformer(Transformer):
     def recomputed(self, layer: nn.Module, x: Tensor, real: Tensor, noise: Noise | None, bias: Bias | None) -> Tensor:
         trained = (used for used in (*layer.parameters(), *(bias or ())) if used.requires_grad)
         return _Recomputed.apply(partial(layer, real=real, noise=noise, bias=bias), x, *trained)
+
+
+class _Conformer(_Transformer, Conformer):
+    pass
 
 
 class _Recomputed(torch.autograd.Function):
@@ -59,6 +67,10 @@ TPU_KERNELS: Kernels = {
     RelativePositions: ShiftedRelativePositions,
     Transformer: _Transformer,
     CtcLoss: _Ctc,
+    Conformer: _Conformer,
+    DistanceKeys: ShiftedDistanceKeys,
+    CausalDepthwise: ShiftedDepthwise,
+    Fp32Product: SplitProduct,
 }
 # A TPU's convolutions are slow on XLA's CPU device.
 REHEARSAL_KERNELS: Kernels = {**TPU_KERNELS, FeatureEncoder: MatmulEncoder, FrameConvolution: ConvolutionByGroup}

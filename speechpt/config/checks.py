@@ -23,6 +23,7 @@ _OTHER_OBJECTIVES = {
     "hubert": "it learned to predict the clusters of its own corpus",
     "wavlm": "it learned to predict clusters through overlapping speech",
     "data2vec": "it learned with the first data2vec's masks and teacher",
+    "w2v_bert": "its released weights lack the quantizers whose codes it learned to predict",
 }
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from speechpt.config.geometry import ConvLayer, Geometry, parse_conv_layers
+from speechpt.config.geometry import LOG_MEL, ConvLayer, Geometry, parse_conv_layers
 from speechpt.config.rules import (
     DROPOUT,
     LANGUAGE,
@@ -19,7 +19,7 @@ from speechpt.errors import UserError
 
 _ARCHITECTURE = """extractor_mode conv_bias encoder_layers encoder_embed_dim encoder_ffn_embed_dim
 encoder_attention_heads activation_fn layer_norm_first conv_pos conv_pos_groups family pos_conv_depth alibi adapter_dim
-relative_buckets relative_max_distance"""
+relative_buckets relative_max_distance depthwise_kernel relative_left relative_right output_adapter"""
 FAMILY_TITLES = {  # by `model.family`
     "wav2vec2": "wav2vec 2.0",
     "omnilingual": "Omnilingual",
@@ -27,6 +27,7 @@ FAMILY_TITLES = {  # by `model.family`
     "wavlm": "WavLM",
     "data2vec": "data2vec",
     "data2vec2": "data2vec 2.0",
+    "w2v_bert": "w2v-BERT",
 }
 _DATA2VEC = ("data2vec", "data2vec2")
 # What a family's class in transformers takes for granted.
@@ -40,7 +41,9 @@ _ONLY_FOR = {  # the families that have each option
     "adapter_dim": ("wav2vec2",),
     "relative_buckets": ("wavlm",),
     "relative_max_distance": ("wavlm",),
+    **dict.fromkeys(("depthwise_kernel", "relative_left", "relative_right", "output_adapter"), ("w2v_bert",)),
 }
+_NOT_IN_A_CONFORMER = "conv_feature_layers extractor_mode conv_bias layer_norm_first conv_pos conv_pos_groups"
 
 
 @dataclass
@@ -68,7 +71,7 @@ class EncoderConfig:
     encoder_embed_dim: int = key(768, POSITIVE)
     encoder_ffn_embed_dim: int = key(3072, POSITIVE)
     encoder_attention_heads: int = key(12, POSITIVE)
-    activation_fn: str = key("gelu", one_of("gelu", "gelu_accurate", "gelu_fast", "relu", "tanh", "linear"))
+    activation_fn: str = key("gelu", one_of("gelu", "gelu_accurate", "gelu_fast", "relu", "swish", "tanh", "linear"))
     layer_norm_first: bool = False
     conv_pos: int = key(128, POSITIVE)
     conv_pos_groups: int = key(16, POSITIVE)
@@ -80,6 +83,10 @@ class EncoderConfig:
     relative_max_distance: int = key(800, POSITIVE)
     adapter_dim: int = key(0, NOT_NEGATIVE)
     language: str | None = key(None, LANGUAGE)
+    depthwise_kernel: int = key(31, POSITIVE)
+    relative_left: int = key(64, NOT_NEGATIVE)
+    relative_right: int = key(8, NOT_NEGATIVE)
+    output_adapter: bool = False
     # Dropouts
     dropout: float = key(0.1, DROPOUT)
     attention_dropout: float = key(0.1, DROPOUT)
@@ -105,12 +112,23 @@ class EncoderConfig:
     mask_channel_before: bool = False
 
     @property
+    def is_conformer(self) -> bool:
+        """Whether it has Conformer blocks over log-mel features, in place of a transformer over convolutions."""
+        return self.family == "w2v_bert"
+
+    @property
     def conv_layers(self) -> tuple[ConvLayer, ...]:
-        return parse_conv_layers(self.conv_feature_layers)
+        return LOG_MEL if self.is_conformer else parse_conv_layers(self.conv_feature_layers)
 
     @property
     def geometry(self) -> Geometry:
+        """Of the encoder's frames, which are masked."""
         return Geometry.of(self.conv_layers)
+
+    @property
+    def output_geometry(self) -> Geometry:
+        """Of the frames that a CTC head scores."""
+        return self.geometry._replace(hop=self.geometry.hop * (2 if self.output_adapter else 1))
 
     @property
     def feature_dim(self) -> int:
@@ -118,7 +136,7 @@ class EncoderConfig:
 
     @property
     def has_projection(self) -> bool:
-        return self.always_project or self.feature_dim != self.encoder_embed_dim
+        return self.always_project or self.is_conformer or self.feature_dim != self.encoder_embed_dim
 
     @property
     def has_position_stack(self) -> bool:
@@ -161,6 +179,8 @@ class EncoderConfig:
                 unused |= dict.fromkeys(names, f"model.{mask}_prob is 0")
         if self.feature_dim != self.encoder_embed_dim:
             unused["always_project"] = "features of another width are always projected"
+        if self.is_conformer:
+            unused |= dict.fromkeys(_NOT_IN_A_CONFORMER.split(), "w2v-BERT has log-mel features and Conformer blocks")
         return unused
 
     def check(self) -> None:
@@ -174,7 +194,8 @@ class EncoderConfig:
             ) from None
 
         self.check_multiple("encoder_embed_dim", "encoder_attention_heads")
-        self.check_multiple("encoder_embed_dim", "conv_pos_groups")
+        if not self.is_conformer:
+            self.check_multiple("encoder_embed_dim", "conv_pos_groups")
         for prefix in ("mask", "mask_channel"):
             shortest = getattr(self, f"{prefix}_other")
             length = getattr(self, f"{prefix}_length")

@@ -14,6 +14,10 @@ class ConvLayer(NamedTuple):
     stride: int
 
 
+# w2v-BERT's front end has these windows: 80 mel bands every 10 ms, which are then joined in pairs.
+LOG_MEL = (ConvLayer(80, 400, 160), ConvLayer(160, 2, 2))
+
+
 class Geometry(NamedTuple):
     """Frame t covers the samples from `t * hop` up to `t * hop + window`."""
 

@@ -36,6 +36,9 @@ def recipe_for(config: Config, hours: float, knows_letters: bool) -> Recipe:
     recipe = Recipe(updates, batch, 50, lr=1e-4, head_lr=1e-3, masks=True)
     if getattr(model, "adapters_only", False):
         recipe = recipe._replace(updates=updates // 2, lr=1e-3, model="adapters")
+    elif model.is_conformer:  # its blocks take twice the memory of XLS-R's
+        recipe = recipe._replace(micro_batch_seconds=25, lr=5e-5, masks=False, model="w2v-BERT")
+        recipe = recipe._replace(head_only=0.0 if knows_letters else 0.1)
     elif knows_letters and model.family == "omnilingual":
         recipe = recipe._replace(lr=1e-5, head_lr=1e-4, masks=False, model="Omnilingual's CTC model")
     elif knows_letters:

@@ -27,6 +27,8 @@ from speechpt.train.weights import should_shard
 # By the module's class. Any other module belongs to the one around it, and what is outside the model is the loss.
 PARTS = {
     "FeatureEncoder": "feature_encoder",
+    "LogMel": "feature_encoder",
+    "ConformerBlock": "feed_forward_and_norms",
     "PositionalConv": "positional_convolution",
     "PositionStack": "positional_convolution",
     "ConvDecoder": "decoder",
@@ -104,7 +106,7 @@ def main(job_file: Path) -> None:
     other_state = dict.fromkeys(names, held["optimizer"]) | {"apply": 0}
     summary = {"state_bytes": sum(held.values()), "other_state": other_state, "sharded": bool(step.weights.sharded)}
     job_file.with_suffix(".traced").write_text(json.dumps(summary))
-    frames = [*(config.model.geometry.frames(length) for _, length in job["shapes"]), 1]
+    frames = [*(config.model.output_geometry.frames(length) for _, length in job["shapes"]), 1]
     for name, traced, row_frames in zip(names, backend.traced, frames, strict=True):
         details = traced._asdict() | {"target": job["target"], "compile": job["compile"], "frames": row_frames}
         job_file.with_name(f"{name}.hlo").write_bytes(traced.hlo)

@@ -29,7 +29,9 @@ def generated_batches(config: Config, lengths: Sequence[int], rows: int, share: 
         for index, samples in enumerate(lengths):
             soundfile.write(Path(folder, f"{index}.wav"), _speech_like_noise(samples, rng), SAMPLE_RATE)
             manifest += f"{index}.wav\t{samples}\n"
-            words += "".join(rng.choice(LETTERS, config.model.geometry.frames(samples) // FRAMES_PER_SYMBOL)) + "\n"
+            words += (
+                "".join(rng.choice(LETTERS, config.model.output_geometry.frames(samples) // FRAMES_PER_SYMBOL)) + "\n"
+            )
         Path(folder, "train.tsv").write_text(manifest, "utf-8")
         Path(folder, "train.wrd").write_text(words, "utf-8")
         settings = {

@@ -19,7 +19,7 @@ def for_pretraining(config: Config) -> Config:
         return config
     if config.model.family == "data2vec2":
         return changed(config, {"model._name": "data2vec2", "model.mask_prob": 0.5, "model.decoder_groups": 1})
-    return changed(config, {"model._name": "wav2vec2", "model.mask_prob": 0.65})
+    return changed(config, {"model._name": "wav2vec2", "model.mask_prob": 0.65, "model.output_adapter": False})
 
 
 def for_ctc(config: Config) -> Config:

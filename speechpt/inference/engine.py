@@ -95,7 +95,9 @@ class Engine:
             function = partial(_on_rows, partial(network, *options))
             self._programs[key] = self.backend.load(Program("infer", function, self._state))
         eps = self.pretrained.normalize_eps if self.pretrained.config.task.normalize else None
-        return Runner(self._programs[key], self.backend, self.config.geometry, eps, progress).run(recordings)
+        is_features = network in (self._features, self._layers)
+        geometry = self.config.geometry if is_features else self.config.output_geometry
+        return Runner(self._programs[key], self.backend, geometry, eps, progress).run(recordings)
 
     def _log_probs(self, waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         logits, real = self.module(waveform, lengths)

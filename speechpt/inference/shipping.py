@@ -102,7 +102,7 @@ class Shipment:
             say(f"Warning: leaving out the 8-bit export, since {problem}.")
         kept = (file for file in sorted(scratch.glob("[!.]*")) if not (problem and file.name.startswith(QUANTIZED)))
         self.files |= {f"{exported.FOLDER}/{file.name}": _content(file) for file in kept}
-        if not self._model.config.task.normalize:
+        if not (self._model.config.task.normalize or self._model.config.model.is_conformer):
             self._about.facts["sherpa-onnx"] = "normalises each clip, which this model does not expect: check its text"
 
     def add_test_score(self) -> None:

@@ -49,7 +49,8 @@ def windows(blocks: Iterable[np.ndarray], geometry: Geometry, short_too: bool = 
     at_silence = False  # a long silence has begun before this frame
     while True:
         frames, is_last = geometry.frames(len(wave[:WHOLE])), len(wave) <= WHOLE
-        power = wave[: frames * hop].reshape(frames, hop).var(axis=1)
+        heard = wave[: frames * hop]  # which falls short where frames are further apart than they are wide
+        power = np.pad(heard, (0, frames * hop - len(heard))).reshape(frames, hop).var(axis=1)
         start, end = _next_silence(power, first, hop, at_silence)
         if start <= first:
             stop = min(end, first + longest)

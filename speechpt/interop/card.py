@@ -99,7 +99,9 @@ def _properties(model: Pretrained) -> dict[str, str]:
     scaling = "each clip at zero mean and unit variance" if model.config.task.normalize else "not normalised"
     rows = {
         "Parameters": f"{sum(math.prod(tensor.shape) for tensor in shared):,}",
-        "Transformer": f"{encoder.encoder_layers} layers of width {encoder.encoder_embed_dim}",
+        "Conformer"
+        if encoder.is_conformer
+        else "Transformer": f"{encoder.encoder_layers} layers of width {encoder.encoder_embed_dim}",
         "Input": f"mono audio at 16 kHz, {scaling}",
         "Frames": f"one for every {model.geometry.hop} samples",
     }

@@ -34,6 +34,17 @@ _FOR_PRETRAINING = {  # their key: ours
     "num_negatives": "model.num_negatives",
     "contrastive_logits_temperature": "model.logit_temp",
 }
+_LOG_MEL_SETTINGS = {
+    "feature_extractor_type": "SeamlessM4TFeatureExtractor",
+    "processor_class": "Wav2Vec2BertProcessor",
+    "feature_size": 80,
+    "num_mel_bins": 80,
+    "stride": 2,
+    "sampling_rate": SAMPLE_RATE,
+    "padding_side": "right",
+    "padding_value": 1.0,
+    "return_attention_mask": True,
+}
 _NOT_COPIED = ("_name_or_path", "auto_map", "dtype", "torch_dtype", "transformers_version", "processor_class")
 
 
@@ -46,6 +57,8 @@ def model_files(model: Pretrained) -> dict[str, Iterable[bytes | memoryview]]:
     if model.has(HEAD):
         vocabulary = model.require_vocabulary()
         settings |= omnilingual_files(vocabulary) if family is OMNILINGUAL else wav2vec2_files(vocabulary, language)
+        if encoder.is_conformer:
+            settings["tokenizer_config.json"]["processor_class"] = _LOG_MEL_SETTINGS["processor_class"]
     files: dict[str, Iterable[bytes | memoryview]] = {WEIGHTS: _weights(model)}
     files |= {name: [json_bytes(content)] for name, content in settings.items()}
     if model.has(HEAD) and (orthography := model.require_vocabulary().orthography):
@@ -129,12 +142,11 @@ def architecture_settings(config: Config) -> dict[str, Any]:
     encoder = config.model
     family = family_of(encoder)
     channels, kernels, strides = zip(*encoder.conv_layers, strict=True)
-    settings: dict[str, Any] = {
-        "model_type": family.model_type,
-        "conv_dim": channels,
-        "conv_kernel": kernels,
-        "conv_stride": strides,
-    }
+    settings: dict[str, Any] = {"model_type": family.model_type}
+    if not encoder.is_conformer:
+        settings |= {"conv_dim": channels, "conv_kernel": kernels, "conv_stride": strides}
+    if encoder.output_adapter:  # transformers' LayerDrop skips the adapter too, which changes the frame rate
+        settings["layerdrop"] = 0.0
     values: dict[str, Any] = encoder.architecture() | {
         "conv_pos": encoder.position_kernel,
         "adapter_dim": encoder.adapter_dim or None,
@@ -147,6 +159,8 @@ def architecture_settings(config: Config) -> dict[str, Any]:
 
 
 def _preprocessor_settings(model: Pretrained) -> dict[str, Any]:
+    if model.config.model.is_conformer:
+        return _LOG_MEL_SETTINGS
     is_omnilingual = family_of(model.config.model) is OMNILINGUAL
     usual = {
         "feature_extractor_type": "OmniASRFeatureExtractor" if is_omnilingual else "Wav2Vec2FeatureExtractor",

@@ -136,6 +136,46 @@ _OMNILINGUAL = [
 ]
 
 
+def _feed_forward(ours: str, theirs: str) -> list[tuple[str, str, str]]:
+    names = {"norm.": "_layer_norm.", "fc1.": ".intermediate_dense.", "fc2.": ".output_dense."}
+    return [(f"{ours}.{name}", theirs + other, "") for name, other in names.items()]
+
+
+_BERT_ATTENTION = [
+    (f"attention.{ours}.", f"self_attn.linear_{theirs}.", "")
+    for ours, theirs in {"query": "q", "key": "k", "value": "v", "output": "out"}.items()
+]
+_W2V_BERT = [
+    Name("encoder.feature_norm.", "@feature_projection.layer_norm.", ""),
+    Name("encoder.projection.", "@feature_projection.projection.", ""),
+    Name("encoder.mask_embedding", "@masked_spec_embed", ""),
+    *_within(
+        Name("encoder.transformer.layers.#.", "@encoder.layers.#.", ""),
+        *_feed_forward("first", "ffn1"),
+        ("attention_norm.", "self_attn_layer_norm.", ""),
+        *_BERT_ATTENTION,
+        ("attention.distances.", "self_attn.distance_embedding.", ""),
+        ("convolution.norm.", "conv_module.layer_norm.", ""),
+        ("convolution.expand.", "conv_module.pointwise_conv1.", ""),
+        ("convolution.depthwise.", "conv_module.depthwise_conv.", ""),
+        ("convolution.depthwise_norm.", "conv_module.depthwise_layer_norm.", ""),
+        ("convolution.project.", "conv_module.pointwise_conv2.", ""),
+        *_feed_forward("second", "ffn2"),
+        ("output_norm.", "final_layer_norm.", ""),
+    ),
+    *_within(
+        Name("encoder.output_adapter.", "@adapter.layers.0.", ""),
+        ("residual.norm.", "residual_layer_norm.", ""),
+        ("residual.conv.", "residual_conv.", ""),
+        ("attended.norm.", "self_attn_layer_norm.", ""),
+        ("attended.conv.", "self_attn_conv.", ""),
+        *_BERT_ATTENTION,
+        *_feed_forward("feed_forward", "ffn"),
+    ),
+    Name("head.", "lm_head.", ""),
+]
+
+
 class Setting(NamedTuple):
     """A key of transformers' config.json."""
 
@@ -145,13 +185,14 @@ class Setting(NamedTuple):
 
 
 _TANH_GELU = dict.fromkeys(("gelu_new", "gelu_pytorch_tanh"), "gelu_accurate")
+_ACTIVATIONS = {"gelu": "gelu", "gelu_python": "gelu", **_TANH_GELU, "swish": "swish", "silu": "swish"}
 _SIZES = {  # by our key
     "conv_bias": Setting("conv_bias", False),
     "encoder_layers": Setting("num_hidden_layers", 12),
     "encoder_embed_dim": Setting("hidden_size", 768),
     "encoder_ffn_embed_dim": Setting("intermediate_size", 3072),
     "encoder_attention_heads": Setting("num_attention_heads", 12),
-    "activation_fn": Setting("hidden_act", "gelu", {"gelu": "gelu", "gelu_python": "gelu", **_TANH_GELU}),
+    "activation_fn": Setting("hidden_act", "gelu", _ACTIVATIONS),
     "conv_pos": Setting("num_conv_pos_embeddings", 128),
     "conv_pos_groups": Setting("num_conv_pos_embedding_groups", 16),
 }
@@ -313,8 +354,33 @@ OMNILINGUAL = Family(
     fixed=_FIXED,
     encoder_type="omniasr_audio",
 )
+W2V_BERT = Family(
+    options={"family": "w2v_bert"},
+    model_type="wav2vec2-bert",
+    prefix="wav2vec2_bert.",
+    classes=Classes("Wav2Vec2BertModel", "Wav2Vec2BertForCTC"),
+    tensors=_W2V_BERT,
+    settings={
+        **{key: _SIZES[key]._replace(default=x) for key, x in _LARGE_SIZES.items() if key.startswith("encoder_")},
+        "activation_fn": Setting("hidden_act", "swish", _ACTIVATIONS),
+        "depthwise_kernel": Setting("conv_depthwise_kernel_size", 31),
+        "relative_left": Setting("left_max_position_embeddings", 64),
+        "relative_right": Setting("right_max_position_embeddings", 8),
+        "output_adapter": Setting("add_adapter", False),
+    },
+    fixed={
+        "layer_norm_eps": _FIXED["layer_norm_eps"],
+        "feature_projection_input_dim": (160, "other features than pairs of 80 mel bands"),
+        "position_embeddings_type": ("relative_key", "another kind of positions"),
+        "use_intermediate_ffn_before_adapter": (False, "a feed-forward network before its adapter"),
+        "num_adapter_layers": (1, "another number of adapter layers than one"),
+        "adapter_kernel_size": (3, "another kernel in its adapter"),
+        "adapter_stride": (2, "another stride in its adapter"),
+        "adapter_act": ("relu", "another activation in its adapter"),
+    },
+)
 # Of two rows with one model type, the one with `written` keys comes first.
-FAMILIES = [WAV2VEC2, HUBERT, WAVLM, DATA2VEC2, DATA2VEC2_WITHOUT_ALIBI, DATA2VEC, OMNILINGUAL]
+FAMILIES = [WAV2VEC2, HUBERT, WAVLM, DATA2VEC2, DATA2VEC2_WITHOUT_ALIBI, DATA2VEC, OMNILINGUAL, W2V_BERT]
 
 
 def family_of(model: EncoderConfig) -> Family:

@@ -1,6 +1,7 @@
 """Write a network as ONNX, in fp32 and in 8 bits, and the table of symbols that sherpa-onnx needs beside it."""
 
 import logging
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -18,6 +19,7 @@ from speechpt.util.extras import import_extra
 TOKENS = "tokens.txt"
 OPSET = 17
 LARGEST_GRAPH = 2**31 - 2**27  # bytes of weights. Protobuf's limit is 2 GiB, so more go to a file of their own.
+_EXACT = re.compile("/(head|distances|fp32_product)")  # the modules whose matrices are not rounded
 
 
 def require_onnx() -> None:
@@ -50,14 +52,14 @@ def write_graph(network: nn.Module, symbols: int, samples: int, metadata: dict[s
 
 
 def _quantized(file: Path) -> Any:
-    """Round each matrix, column by column, but not the head's. Activations are rounded as the graph runs.
+    """Round each matrix, column by column. Activations are rounded as the graph runs.
 
     Weights use 7 of their 8 bits. With all 8, sums overflow on x86 processors without VNNI, and give no text.
     """
     import onnx
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    head = [node.name for node in onnx.load(file, load_external_data=False).graph.node if node.op_type == "MatMul"][-1:]
+    products = [x.name for x in onnx.load(file, load_external_data=False).graph.node if x.op_type == "MatMul"]
     logging.disable(logging.WARNING)  # its advice to prepare the graph, on the root logger
     try:
         quantize_dynamic(
@@ -67,7 +69,7 @@ def _quantized(file: Path) -> Any:
             per_channel=True,
             reduce_range=True,
             weight_type=QuantType.QInt8,
-            nodes_to_exclude=head,
+            nodes_to_exclude=[name for name in products if _EXACT.search(name)],
             use_external_data_format=True,
         )
     finally:

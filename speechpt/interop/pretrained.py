@@ -27,6 +27,7 @@ from speechpt.util.paths import Place
 HEAD: tuple[str, ...] = ("head.",)
 QUANTIZER = ("quantizer.", "project_codes.", "project_context.")
 MASK_EMBEDDING = ("encoder.mask_embedding",)
+OUTPUT_ADAPTER: tuple[str, ...] = ("encoder.output_adapter.",)
 DECODER = ("decoder.",)
 TEACHER = ("teacher.",)
 _LACKING = {
@@ -60,7 +61,8 @@ class Pretrained:
 
     @property
     def geometry(self) -> Geometry:
-        return self.config.model.geometry
+        """Of the frames that its head scores."""
+        return self.config.model.output_geometry
 
     def has(self, part: tuple[str, ...]) -> bool:
         return any(name.startswith(part) for name in self.tensors)

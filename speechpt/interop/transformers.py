@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from speechpt.audio.reading import NORMALIZE_EPS
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
-from speechpt.interop.families import FAMILIES, OMNILINGUAL, Family
+from speechpt.interop.families import FAMILIES, OMNILINGUAL, W2V_BERT, Family
 from speechpt.interop.pretrained import HEAD, Pretrained, dictionary_in, foreign_model, unsupported
 from speechpt.interop.safe_pickle import TorchFile
 from speechpt.interop.tensor_files import LocalFile, Stored, open_safetensors
@@ -23,7 +23,7 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of prefere
 THEIR_NORMALIZE_EPS = 1e-7
 
 _CONVOLUTIONS = {"conv_dim": [512] * 7, "conv_kernel": [10, 3, 3, 3, 3, 2, 2], "conv_stride": [5, 2, 2, 2, 2, 2, 2]}
-_CONFORMERS = ("wav2vec2-bert", "seamless_m4t", "seamless_m4t_v2", "parakeet_ctc", "parakeet_encoder")
+_CONFORMERS = ("seamless_m4t", "seamless_m4t_v2", "parakeet_ctc", "parakeet_encoder")
 _WEIGHT_NORM = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
 # The heads of the models for classification and speaker verification.
 _OTHER_HEADS = ("projector.", "classifier.", "layer_weights", "tdnn.", "feature_extractor.", "objective.")
@@ -40,7 +40,10 @@ def read_transformers(folder: Place, source: str, language: str | None = None) -
     if language and language != own_language and (file := _adapter_file(folder, language)):
         stored |= _open_adapter(file, stored)
         own_language = language
-    extractor = _extractor_settings(folder, source, usual=architecture["extractor_mode"] == "layer_norm")
+    if family is W2V_BERT:  # whose features are the same at any volume, and have no settings
+        extractor = {"do_normalize": False}
+    else:
+        extractor = _extractor_settings(folder, source, usual=architecture["extractor_mode"] == "layer_norm")
     model = foreign_model(source, stored, family, "transformers", architecture, extractor.get("do_normalize", True))
     model.config.model.language = own_language
     their_eps = NORMALIZE_EPS if family is OMNILINGUAL else THEIR_NORMALIZE_EPS
@@ -65,9 +68,8 @@ def read_settings(folder: Place, source: str) -> tuple[Family, dict[str, Any]]:
     family = next((x for x in rows if x.written.get("speechpt_family", marked) == marked), None)
     if not family:
         is_conformer = "conformer" in str(model_type) or model_type in _CONFORMERS
-        what = "Conformer layers" if is_conformer else "another architecture"
-        name = "w2v-BERT, " if model_type == "wav2vec2-bert" else ""
-        raise unsupported(source, f"{what} ({name}model_type={model_type})")
+        what = "other Conformer layers than w2v-BERT's" if is_conformer else "another architecture"
+        raise unsupported(source, f"{what} (model_type={model_type})")
     encoder_settings = settings.get("audio_config") or settings
     for key, (usual, meaning) in family.fixed.items():
         if encoder_settings.get(key) not in (None, usual):
@@ -112,7 +114,7 @@ def _keep_or_drop_projection(stored: dict[str, Stored], settings: dict[str, Any]
     """
     prefix = family.rename("encoder.projection.", "ours", "transformers")
     weight, bias = f"{prefix}weight", f"{prefix}bias"
-    if weight not in stored or bias not in stored:
+    if weight not in stored or bias not in stored or family is W2V_BERT:
         return False
     width = stored[bias].shape[0]
     if stored[weight].shape != (width, width):

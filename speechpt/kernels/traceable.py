@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from speechpt.kernels import Kernels
 from speechpt.model.attention import Attention
 from speechpt.model.attention_bias import Bias
+from speechpt.model.conformer import Pointwise
 from speechpt.model.feature_encoder import Block, FeatureEncoder, GroupNorm
 from speechpt.model.layers import NORM_EPS, BertLinear, LayerNorm
 from speechpt.model.noise import Noise
 from speechpt.model.positions import PositionalConv, normed_weight
+from speechpt.model.relative_attention import RelativeAttention
 
 EXACT_BLOCKS = 2  # the first convolutions, which lose words when they are rounded to 8 bits
 
@@ -49,8 +51,27 @@ class WholeRowAttention(Attention):
         scores = (query.transpose(1, 2) * shape[-1] ** -0.5) @ key.permute(0, 2, 3, 1)  # [R, H, query, key]
         if bias is not None:
             scores = scores + (self.gain(x, bias) * bias.table).transpose(2, 3)
+        if isinstance(self, RelativeAttention):
+            scores = scores + self.distances(query.transpose(1, 2) * self.scale)
         attended = torch.softmax(scores, -1) @ value.transpose(1, 2)
         return self.output(attended.transpose(1, 2).reshape(x.shape[0], -1, width))
+
+
+class WholeRowRelativeAttention(WholeRowAttention, RelativeAttention):
+    pass
+
+
+class MatrixPointwise(Pointwise):
+    def set_up(self) -> None:
+        self.weight = nn.Parameter(self.weight.squeeze(-1), False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x @ self.weight.t()
+
+
+class LevelledPointwise(Pointwise):
+    def forward(self, x: Tensor) -> Tensor:
+        return _levelled_product(x, self.weight)
 
 
 class LevelledLinear(BertLinear):
@@ -77,5 +98,12 @@ def _levelled_product(x: Tensor, weight: Tensor) -> Tensor:
     return (x * level.reciprocal()) @ weight.t() * level
 
 
-KERNELS: Kernels = {FeatureEncoder: WholeRowEncoder, PositionalConv: FoldedPositionalConv, Attention: WholeRowAttention}
-FOR_8_BITS: Kernels = {WholeRowEncoder: LevelledEncoder, BertLinear: LevelledLinear}  # to swap in after those
+KERNELS: Kernels = {
+    FeatureEncoder: WholeRowEncoder,
+    PositionalConv: FoldedPositionalConv,
+    Attention: WholeRowAttention,
+    RelativeAttention: WholeRowRelativeAttention,
+    Pointwise: MatrixPointwise,
+}
+# To swap in after those:
+FOR_8_BITS: Kernels = {WholeRowEncoder: LevelledEncoder, BertLinear: LevelledLinear, MatrixPointwise: LevelledPointwise}

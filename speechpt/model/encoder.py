@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from speechpt.config.encoder import EncoderConfig
 from speechpt.data.batch import Batch
+from speechpt.model.conformer import Conformer, OutputAdapter
 from speechpt.model.feature_encoder import FeatureEncoder
 from speechpt.model.layers import LayerNorm, Linear, ScaleGradient, positions
+from speechpt.model.log_mel import LogMel
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.model.transformer import FINAL, Transformer
 
@@ -43,17 +45,19 @@ class Encoded:
 
 
 class Encoder(nn.Module):
-    """Convolutions from samples to frames, then a transformer. Every objective trains one."""
+    """A front end from samples to frames, then a transformer or a Conformer. Every objective trains one."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
         channels, width = config.feature_dim, config.encoder_embed_dim
-        self.feature_encoder = FeatureEncoder(config).requires_grad_(config.feature_grad_mult > 0)
+        self.feature_encoder = LogMel() if config.is_conformer else FeatureEncoder(config)
+        self.feature_encoder.requires_grad_(config.feature_grad_mult > 0)
         self.feature_norm = LayerNorm(channels)
         self.projection = Linear(channels, width) if config.has_projection else nn.Identity()
         self.mask_embedding = nn.Parameter(torch.rand(width)) if config.has_mask_embedding else None
-        self.transformer = Transformer(config)
+        self.transformer = Conformer(config) if config.is_conformer else Transformer(config)
+        self.output_adapter = OutputAdapter(config) if config.output_adapter else None  # which a CTC model applies
 
     def forward(
         self,

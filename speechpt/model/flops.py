@@ -26,9 +26,18 @@ def convolution_products(model: EncoderConfig, samples: int) -> tuple[int, int]:
 
 def position_products(model: EncoderConfig, frames: int) -> int:
     width = model.encoder_embed_dim
+    if model.is_conformer:
+        return (
+            frames
+            * width
+            * model.encoder_layers
+            * (model.depthwise_kernel + model.relative_left + model.relative_right)
+        )
     return frames * width * (width // model.conv_pos_groups) * model.position_kernel * model.pos_conv_depth
 
 
 def layer_products(model: EncoderConfig, frames: int) -> int:
-    width = model.encoder_embed_dim
-    return frames * model.encoder_layers * (4 * width + 2 * model.encoder_ffn_embed_dim + 2 * frames) * width
+    width, inner = model.encoder_embed_dim, model.encoder_ffn_embed_dim
+    layer = 4 * width + 2 * inner + 2 * frames + (3 * width + 2 * inner) * model.is_conformer
+    adapter = (8 * width + inner + frames // 2) * model.output_adapter  # which has half the frames
+    return frames * (model.encoder_layers * layer + adapter) * width

@@ -23,6 +23,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_accurate": partial(F.gelu, approximate="tanh"),
     "gelu_fast": partial(F.gelu, approximate="tanh"),
     "relu": F.relu,
+    "swish": F.silu,
     "tanh": torch.tanh,
     "linear": torch.clone,
 }
@@ -34,7 +35,7 @@ class Transformer(nn.Module):
         heads = config.encoder_attention_heads
         self.norm_first = config.layer_norm_first
         self.position = position_layer(config)
-        self.norm = LayerNorm(config.encoder_embed_dim)
+        self.norm: nn.Module = LayerNorm(config.encoder_embed_dim)
         self.dropout = config.dropout
         self.checkpoint_activations = config.checkpoint_activations
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.encoder_layers))

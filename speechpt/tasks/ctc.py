@@ -24,7 +24,7 @@ from speechpt.data.manifest import Manifest
 from speechpt.data.orthographies import check_edits, orthography_of, warn_of_edits
 from speechpt.data.transcripts import Transcripts, check_references, read_transcripts, symbols_of
 from speechpt.errors import UserError
-from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, Pretrained, adapters
+from speechpt.interop.pretrained import HEAD, MASK_EMBEDDING, OUTPUT_ADAPTER, Pretrained, adapters
 from speechpt.losses.ctc import CtcLoss, ctc_losses, frames_needed
 from speechpt.model.encoder import Encoder, Masks
 from speechpt.model.flops import encoder_flops
@@ -119,7 +119,10 @@ class CtcModel(nn.Module):
         self, waveform: Tensor, lengths: Tensor, masks: Masks | None = None, noise: Noise | None = None
     ) -> Emissions:
         encoded = self.encoder(waveform, lengths, masks, noise)
-        return Emissions(self.head(dropout(encoded.context, self.dropout, noise, Site.HEAD).float()), encoded.real)
+        x, real = encoded.context, encoded.real
+        if self.encoder.output_adapter is not None:
+            x, real = self.encoder.output_adapter(x, real, noise)
+        return Emissions(self.head(dropout(x, self.dropout, noise, Site.HEAD).float()), real)
 
 
 class ErrorCounter:
@@ -168,6 +171,7 @@ class CtcTask(Task):
         self.statistics = dict.fromkeys(("loss", "sample_size", "frames", "blanks"), ())
         self.labels = config.task.labels or "ltr"
         self.vocabulary = ENGLISH  # until the train split is opened
+        self._head = HEAD + OUTPUT_ADAPTER * self.settings.output_adapter  # what trains first
         self._head_notice = ""
 
     def corpus(self, manifest: Manifest, training: bool, compiles_shapes: bool = False) -> Corpus:
@@ -183,7 +187,7 @@ class CtcTask(Task):
         for part in manifest.parts:
             own = read_transcripts(part, self.vocabulary, self.labels, not training, fix, ignore_case=case != "keep")
             parts.append(replace(own, texts=[recased(text, case) for text in own.texts]) if own.recased else own)
-            fitting.append(check_lengths(parts[-1], part, self.settings.geometry))
+            fitting.append(check_lengths(parts[-1], part, self.settings.output_geometry))
             if part.is_model_labelled:
                 say(f"{part.file} is model-labelled.")
         transcripts, learnable = Transcripts.joined(parts), np.concatenate(fitting)
@@ -262,7 +266,7 @@ class CtcTask(Task):
 
     def targets(self, corpus: Corpus | None, training: bool) -> Targets:
         transcripts = corpus.transcripts if corpus else None
-        return SymbolTargets(transcripts, self.settings.geometry, span_masks=training and self.settings.apply_mask)
+        return SymbolTargets(transcripts, self.settings.output_geometry, training and self.settings.apply_mask)
 
     def build_model(self) -> nn.Module:
         model = CtcModel(self.settings, len(self.vocabulary))
@@ -291,6 +295,8 @@ class CtcTask(Task):
             head.load_state_dict({"weight": weight, "bias": bias})
         if not origin.has(adapters(self.settings)):
             fresh += adapters(self.settings)
+        if not origin.has(OUTPUT_ADAPTER):
+            fresh += OUTPUT_ADAPTER
         if self.settings.has_mask_embedding and not origin.has(MASK_EMBEDDING):
             fresh += MASK_EMBEDDING
             if self.settings.apply_mask and self.settings.mask_prob > 0:
@@ -298,7 +304,7 @@ class CtcTask(Task):
         origin.load_weights(model, fresh)
 
     def phases(self) -> list[Phase]:
-        return [Phase(self.settings.freeze_finetune_updates, HEAD), Phase()]
+        return [Phase(self.settings.freeze_finetune_updates, self._head), Phase()]
 
     def announce(self, parameters: int, seconds: float) -> None:
         if self._head_notice:
@@ -337,7 +343,7 @@ class CtcTask(Task):
 
     def flops(self, samples: int, tokens: int | None, phase: Phase) -> float:
         """Count the encoder alone: a head of letters adds under a thousandth to Base."""
-        return encoder_flops(self.settings, samples, frozen=phase.trained == HEAD)
+        return encoder_flops(self.settings, samples, frozen=phase.trained == self._head)
 
     def report(self, sums: Tensors) -> Values:
         """Return the loss in bits per clip, and the share of blank frames."""

@@ -135,9 +135,8 @@ def check_same_model(config: Config, model: Pretrained) -> None:
 
     theirs = keys(model.config)
     if not isinstance(model, Checkpoint) or model.config.model._name != config.model._name:
-        theirs = {
-            key: value for key, value in theirs.items() if (key, value) != ("model.adapter_dim", 0)
-        }  # may be added
+        may_be_added = ("model.adapter_dim", "model.output_adapter") if not model.vocabulary else ("model.adapter_dim",)
+        theirs = {key: value for key, value in theirs.items() if value or key not in may_be_added}
     if changes := differences(theirs, keys(config)):
         raise UserError(
             f"{model.source} holds another model: {changes}. Use its values; "

@@ -40,6 +40,7 @@ from tests.support import (
 
 SIZES = SMALL | {"vocab_size": 8, "mask_time_prob": 0.0}
 NEAR = {"num_buckets": 16, "max_bucket_distance": 20}
+CONFORMER = {"left_max_position_embeddings": 24, "right_max_position_embeddings": 3, "conv_depthwise_kernel_size": 5}
 STYLES = {
     "hubert": ("Hubert", {}),
     "hubert_large": ("Hubert", LARGE),
@@ -48,6 +49,8 @@ STYLES = {
     "data2vec": ("Data2VecAudio", {"num_conv_pos_embeddings": 3, "conv_pos_kernel_size": 5}),
     "mms": ("Wav2Vec2", LARGE | {"adapter_attn_dim": 4}),
     "omnilingual": ("OmniASR", {}),
+    "w2v_bert": ("Wav2Vec2Bert", CONFORMER),
+    "w2v_bert_adapter": ("Wav2Vec2Bert", CONFORMER | {"add_adapter": True}),
 }
 IDS = {symbol: index for index, symbol in enumerate([*SPECIALS, *"|ABC"])}
 
@@ -74,7 +77,8 @@ def save(style, **more):
         head = model.ctc_head if style == "omnilingual" else model.lm_head
         head.bias -= logits_of(model, torch.from_numpy(normalized(voice(30000)))).mean(0)  # every symbol gets a turn
     model.save_pretrained("model")
-    transformers.Wav2Vec2FeatureExtractor().save_pretrained("model")
+    extractor = "SeamlessM4T" if name == "Wav2Vec2Bert" else "Wav2Vec2"
+    getattr(transformers, f"{extractor}FeatureExtractor")().save_pretrained("model")
     if style == "omnilingual":
         for file, content in omnilingual_files(Vocabulary(("<s>", "<pad>", "</s>", "<unk>", *"|ABC"))).items():
             write_json(file, content)
@@ -83,7 +87,15 @@ def save(style, **more):
     return model
 
 
+def log_mel(wave):
+    """transformers' features, without the row that it pads an odd number of windows with."""
+    inputs = transformers.SeamlessM4TFeatureExtractor()(np.asarray(wave), sampling_rate=16000, return_tensors="pt")
+    return inputs.input_features[inputs.attention_mask.bool()]
+
+
 def logits_of(model, wave):
+    if model.config.model_type == "wav2vec2-bert":
+        return model(log_mel(wave)[None]).logits[0]
     return model(wave[None, None] if model.config.model_type == "omniasr_ctc" else wave[None]).logits[0]
 
 
@@ -141,7 +153,7 @@ def test_transformers_opens_a_fine_tuned_model_and_gives_our_text(style, labelle
         assert text.split() and ours.transcribe(wave).split() == text.split()
 
 
-@pytest.mark.parametrize("style", ["hubert", "wavlm", "data2vec"])
+@pytest.mark.parametrize("style", ["hubert", "wavlm", "data2vec", "w2v_bert"])
 def test_more_pretraining_is_refused_with_the_reason(style, manifests, capsys):
     save(style)
     assert pretrain.main(arguments(manifests, "run", *CPU, "checkpoint.finetune_from_model=model")) == 2

@@ -117,7 +117,7 @@ def test_our_identity_projection_is_dropped_until_it_has_been_trained():
     ("changes", "message"),
     [
         ({"model_type": "wav2vec2-conformer"}, "Conformer"),
-        ({"model_type": "wav2vec2-bert"}, "Conformer"),
+        ({"model_type": "wav2vec2-bert", "position_embeddings_type": "rotary"}, "another kind of positions"),
         ({"add_adapter": True}, "an adapter after"),
         ({"hidden_act": "swish"}, "swish"),
         ({"num_hidden_layers": 2}, "lacks wav2vec2.encoder.layers.1"),
