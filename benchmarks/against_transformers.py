@@ -5,6 +5,7 @@
     pretrain   Base. On a CPU, an update has 2 clips of 10 s; on a GPU, 40 of 15.6 s.
     continue   A model of 300M, with 32 clips of 15.6 s. For a GPU.
     finetune   On a CPU, Base with 4 clips an update; on a GPU, a model of 300M with 32. The convolutions are frozen.
+    w2v_bert   Fine-tuning four full-width blocks, with 2 clips of 20 s and, as its recipe has, no masks. For a CPU.
 
 `--speech` is a folder of transcribed recordings at 16 kHz; without it, speech is synthesised. Pretraining joins them
 into clips of one length. In fine-tuning, transformers gets its Trainer's own grouping by length. Weights are random.
@@ -39,7 +40,7 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 from speechpt.backend.choose import open_backend
 from speechpt.checkpoint.format import Progress, Snapshot
 from speechpt.checkpoint.run_folder import RunFolder
-from speechpt.config.load import load_config
+from speechpt.config.load import changed, load_config
 from speechpt.config.schema import Config
 from speechpt.data.manifest import read_manifest
 from speechpt.interop.export import architecture_settings
@@ -59,11 +60,13 @@ class Row(NamedTuple):
     interval: int  # updates between two lines of the log.
     lines: int  # in a round, which has one ratio
     target: float
+    memory: float = 1  # the most of transformers' peak
 
 
 ROWS = {
     ("cpu", "pretrain"): Row("base", 2, 1, 160_000, (2, 1), 1, 1, 1.5),
     ("cpu", "finetune"): Row("base", 4, 1, 0, (4, 2), 1, 6, 1.4),  # one update from each of our buckets
+    ("cpu", "w2v_bert"): Row("large", 2, 1, 320_000, (2, 1), 1, 1, 1.3, memory=0.7),
     ("cuda", "pretrain"): Row("base", 40, 8, 250_000, (40, 20, 10, 5), 6, 1, 2),
     ("cuda", "continue"): Row("large", 32, 8, 250_000, (32, 16, 8, 2), 4, 1, 2),
     ("cuda", "finetune"): Row("large", 32, 8, 0, (32, 16, 8, 2), 6, 1, 2),
@@ -71,10 +74,18 @@ ROWS = {
 UNTIMED = 2  # lines of the log
 AGAINST_COMPILED = 1.3
 H100_BASE = 6000  # seconds of audio a second
-FINE_TUNING = """optimization.auto_size=false model.freeze_finetune_updates=0 model.mask_prob=0.3
-model.mask_channel_prob=0.1 model.mask_channel_length=64 model.dropout=0.1 model.attention_dropout=0.1"""
+FINE_TUNING = """model.mask_prob=0.3 model.mask_channel_prob=0.1 model.mask_channel_length=64 model.dropout=0.1
+model.attention_dropout=0.1"""
+W2V_BERT = {
+    "model._name": "wav2vec_ctc",
+    "model.family": "w2v_bert",
+    "model.encoder_layers": 4,
+    "model.activation_fn": "swish",
+    "task.normalize": False,
+}
 SAME = {  # their setting, and our key
     "hidden_dropout": "dropout",
+    "conformer_conv_dropout": "dropout",
     "attention_dropout": "attention_dropout",
     "activation_dropout": "activation_dropout",
     "feat_proj_dropout": "dropout_input",
@@ -115,6 +126,7 @@ class Contest:
                 soundfile.write(data / f"{index}.flac", wave, RATE)
             lines = (f"{index}.flac\t{row.samples}\n" for index in range(2 * row.clips))
             (data / "train.tsv").write_text(f"{data}\n{''.join(lines)}")
+            (data / "train.wrd").write_text(f"{'SOME WORDS ' * 25}END\n" * 2 * row.clips)
         else:
             speechpt("manifest", speech, "--dest", data, "--split", "train")
         self.manifest = read_manifest(locate(data / "train.tsv"))
@@ -126,16 +138,22 @@ class Contest:
             model.encoder_layerdrop=0 common.precision={self.precision}
             dataset.disable_validation=true checkpoint.no_save=true""".split()
         self.settings += ["dataset.num_workers=0"] * (self.device == "cpu")  # so that one process has all the memory
-        self.command, self.recipe = ("finetune", "auto") if self.name == "finetune" else ("pretrain", self.name)
+        self.command, self.recipe = ("pretrain", self.name)
+        if self.name in ("finetune", "w2v_bert"):
+            self.command, self.recipe = "finetune", "auto"
         self.origin = None
         if self.name == "pretrain":
             self.recipe = row.model
             return
         self.origin = load_config(row.model, [x for x in self.overrides if x.startswith("model.")])
-        weights = make_task(self.origin).build_model().state_dict()
-        folder = RunFolder(locate(self.work / "origin")).add(Snapshot(self.origin, Progress(1), weights, {}, None))
-        if self.name == "finetune":
-            self.settings += [f"model.w2v_path={folder}", *FINE_TUNING.split()]
+        if self.name == "w2v_bert":
+            self.origin = changed(self.origin, W2V_BERT)
+        task = make_task(self.origin)
+        snapshot = Snapshot(self.origin, Progress(1), task.build_model().state_dict(), {}, task.vocabulary)
+        folder = RunFolder(locate(self.work / "origin")).add(snapshot)
+        if self.command == "finetune":
+            own = FINE_TUNING.split() if self.name == "finetune" else ["model.mask_prob=0"]
+            self.settings += [f"model.w2v_path={folder}", "optimization.auto_size=false", *own]
         else:
             self.settings += [f"checkpoint.finetune_from_model={folder}", "optimization.auto_size=false"]
 
@@ -157,7 +175,7 @@ class Contest:
         same = {name: getattr(config.model, key) for name, key in SAME.items() if hasattr(config.model, key)}
         job = {
             "settings": architecture_settings(config) | same | {"vocab_size": 32, "ctc_zero_infinity": True},
-            "labelled": self.name == "finetune",
+            "labelled": self.command == "finetune",
             "updates": updates,
             "interval": self.row.interval,
             "rows": rows,
@@ -175,7 +193,7 @@ class Contest:
     def _updates(self, rounds: int) -> list[list[tuple[str, int, list[int]]]]:
         """Return transformers' updates: the longest, then others from evenly over one pass of its grouped batches."""
         row, lengths = self.row, self.manifest.lengths.tolist()
-        texts = [""] * len(lengths) if row.samples else (self.work / "data/train.wrd").read_text().splitlines()
+        texts = (self.work / "data/train.wrd").read_text().splitlines()
         order = get_length_grouped_indices(lengths, row.clips, generator=torch.Generator().manual_seed(0))
         batches = [order[first : first + row.clips] for first in range(0, len(order) - row.clips + 1, row.clips)]
         by_length = sorted(batches, key=lambda batch: -sum(lengths[index] for index in batch))
@@ -231,7 +249,7 @@ class Contest:
                     statistics.median(ratios) >= target
                 )
         peak = results["transformers"].gib
-        targets[f"{self.name}: a peak of {ours.gib:.2f} GiB, against {peak:.2f}"] = ours.gib <= peak
+        targets[f"{self.name}: a peak of {ours.gib:.2f} GiB, against {peak:.2f}"] = ours.gib <= self.row.memory * peak
         if "compiled speechpt" in results and "H100" in torch.cuda.get_device_name():
             targets[f"{self.name}: {H100_BASE:,} s of audio a second"] = statistics.median(ours.speeds) >= H100_BASE
         return targets

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
-from transformers import Wav2Vec2Config, Wav2Vec2ForCTC, Wav2Vec2ForPreTraining
+import transformers
 from transformers.models.wav2vec2.modeling_wav2vec2 import _compute_mask_indices, _sample_negative_indices
 
 
@@ -21,9 +21,12 @@ def micro_batch(model: torch.nn.Module, clips: list[tuple[str, int, list[int]]])
     config, pad = model.config, torch.nn.utils.rnn.pad_sequence
     waves = [torch.from_numpy(soundfile.read(file, samples, dtype="float32")[0]) for file, samples, _ in clips]
     inputs = {"input_values": pad(waves, batch_first=True)}
-    if config.feat_extract_norm == "layer" and len({len(wave) for wave in waves}) > 1:  # Base takes no mask
+    if config.model_type == "wav2vec2-bert":
+        extractor = transformers.SeamlessM4TFeatureExtractor()
+        inputs = dict(extractor([x.numpy() for x in waves], sampling_rate=16000, return_tensors="pt"))
+    elif config.feat_extract_norm == "layer" and len({len(wave) for wave in waves}) > 1:  # Base takes no mask
         inputs["attention_mask"] = pad([torch.ones(len(wave), dtype=torch.long) for wave in waves], batch_first=True)
-    if isinstance(model, Wav2Vec2ForCTC):
+    if hasattr(model, "lm_head"):
         return inputs | {"labels": pad([torch.tensor(ids) for *_, ids in clips], batch_first=True, padding_value=-100)}
     shape = len(waves), int(model._get_feat_extract_output_lengths(inputs["input_values"].shape[1]))
     mask = _compute_mask_indices(shape, config.mask_time_prob, config.mask_time_length, min_masks=2)
@@ -35,10 +38,11 @@ def train(job: dict) -> None:
     device, rows, dtype = job["device"], job["rows"], getattr(torch, job["dtype"])
     torch.manual_seed(0)
     np.random.seed(0)
-    kind = Wav2Vec2ForCTC if job["labelled"] else Wav2Vec2ForPreTraining
+    kind = transformers.AutoModelForCTC if job["labelled"] else transformers.AutoModelForPreTraining
+    config = transformers.AutoConfig.for_model(**job["settings"])
     with torch.device(device):  # the time of an update does not depend on the weights
-        model = kind(Wav2Vec2Config(**job["settings"], attn_implementation="sdpa")).train()
-    if job["labelled"]:
+        model = kind.from_config(config, attn_implementation="sdpa").train()
+    if job["labelled"] and config.model_type == "wav2vec2":
         model.freeze_feature_encoder()
     if job["compile"]:  # its LayerDrop would break a graph of the whole model at each layer
         for part in (model.wav2vec2.feature_extractor, *model.wav2vec2.encoder.layers):
