@@ -97,7 +97,7 @@ def _align(
     """`give` takes over for every format but manifests."""
     start(args)
     from speechpt.inference.aligning.corpus import check_folder
-    from speechpt.inference.aligning.texts import read_texts
+    from speechpt.inference.aligning.texts import read_texts, without_texts
 
     form, for_training = format_from_flags(args, args.format), args.format == "manifest"
     dest = args.dest or (DEFAULT_DEST if for_training else None)
@@ -110,7 +110,7 @@ def _align(
         if url := next((x for x in args.audio if "://" in x), None):
             raise UserError(f"{url} is a URL, which these manifests cannot list. Mount it, or copy it to a disk.")
     own_rules = _own_orthography(args.orthography, dest if for_training else None)
-    inputs = Inputs.of_files(args.audio)
+    inputs = Inputs.of_files(without_texts(args.audio))
     form.check_destination(inputs, dest)
     texts = read_texts(inputs, args.text, for_training)
 

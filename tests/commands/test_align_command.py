@@ -121,6 +121,27 @@ def test_a_recording_with_no_text_or_anothers_is_named_and_the_rest_are_done(mod
     assert len(labels("aligned")) == len(SAID)
 
 
+def test_lines_keep_their_numbers_among_time_stamps(model, spans, capsys):
+    write_text("in/story.txt", [x for n, line in enumerate(SAID) for x in (f"0:{n:02}", line, "")])
+    assert command("align", model, "in/story.txt", "in/story.wav", "--format", "json") == 0  # as from `in/*`
+    assert [json.loads(x)["line"] for x in capsys.readouterr().out.splitlines()] == list(range(2, 3 * len(SAID), 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "advice"),
+    [
+        ("in/story.docx", [], "save it as .txt"),
+        ("in/story.srt", [], "story.srt, name it with --text"),
+        ("my.txt", ["my.txt"], "give it as --text my.txt"),
+        ("my.csv", ["--text", "my.csv"], "Save the words alone"),
+    ],
+)
+def test_a_text_that_is_not_taken_is_named_with_the_way_to_give_it(name, more, advice, model, spans, capsys):
+    os.rename("in/story.txt", name)
+    assert command("align", model, "in/story.wav", *more) == 2
+    assert advice in capsys.readouterr().err
+
+
 def test_a_models_text_and_another_commands_manifests_are_refused(model, spans, capsys):
     assert command("transcribe", model, "in", "--dest", "drafts") == 0
     assert command("align", model, "in", "--text", "drafts/story.txt") == 2

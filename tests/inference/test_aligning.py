@@ -11,7 +11,9 @@ from speechpt.inference.aligning import corridor, viterbi
 from speechpt.inference.aligning.clips import LONGEST_CLIP, clips_of
 from speechpt.inference.aligning.frames import Frames
 from speechpt.inference.aligning.lines import align
+from speechpt.inference.aligning.reports import summary
 from speechpt.inference.aligning.script import UNKNOWN, script_of
+from speechpt.inference.aligning.unspoken import spoken_words
 from speechpt.inference.aligning.viterbi import Column, Emissions, Graph
 from speechpt.text.orthography import Orthography
 from speechpt.text.vocabulary import SPECIALS, Vocabulary
@@ -129,6 +131,36 @@ def test_names_notes_and_verse_numbers_stay_in_the_text_and_out_of_the_labels(be
         " ".join(clip.text for clip in clips_of(lines, FRAME, 100)).split()
         == " ".join([*said, *sentences(1, 1)]).split()
     )
+
+
+@pytest.mark.parametrize("form", ["A\t{line}\n", "Old man\t{line}\n", "\\v {n} {line}\n", "{n}{line} ", "{up}{line} "])
+def test_a_first_column_markers_and_joined_verse_numbers_stay_out_of_the_labels(form):
+    said = sentences(6)
+    text = "".join(form.format(n=n + 1, up="¹²³⁴⁵⁶"[n], line=line) for n, line in enumerate(said))
+    lines, _ = aligned(said, text.split("\n"))
+    assert " ".join(line.text for line in lines).split() == text.split()
+    assert [clip.text for clip in clips_of(lines, FRAME, 100)] == said
+
+
+@pytest.mark.parametrize("text", ["7a 7ats 7iy 7a", "¹ka ²ni ¹ta ²si ³ma ¹ko", "1st 2nd", "one\ttab\nin\nfour\nlines"])
+def test_digits_that_are_letters_or_tones_and_a_stray_tab_are_kept(text):
+    assert spoken_words(text.split("\n")) == [line.split() for line in text.split("\n")]
+
+
+def test_a_word_that_a_line_break_divides_reaches_no_label():
+    said = [*sentences(4), "We slept until the morning came", *sentences(2, 1)]
+    text = [f"{said[0][:-1]}-", *said[1:4], "We slept until the morn-", "", "ing came", *said[5:]]
+    lines, _ = aligned(said, text)
+    assert [line.number for line in lines if "half of a word" in line.doubt] == [5, 7]
+    assert [clip.text for clip in clips_of(lines, FRAME, 100)] == [*text[:4], *said[5:]]
+
+
+def test_the_parts_of_a_line_run_past_an_abbreviation_and_are_named_by_their_words():
+    said = ["Then we all went to see Dr. Hale at his home in town.", "Nobody there had heard of Tom.", *sentences(2)]
+    lines, _ = aligned(said, [" ".join([*said[:3], "Wxwxw qxqxq zyzyz xqxq.", said[3]])])
+    assert [line.text for line in lines if line.span] == said
+    report = summary("a.wav", lines, FRAME)
+    assert "placed 4 of 5 parts of 1 line." in report and "Not spoken: line 1 (Wxwxw qxqxq zyzyz...)." in report
 
 
 @pytest.mark.parametrize("ending", [".", ""])

@@ -1,6 +1,7 @@
 """Turn the search's result into the user's lines, each with its times, its score, and any reason to doubt it."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,9 @@ _USUAL_LIMIT = 6.0  # of a word's misfit
 _LEAST_LIMIT = 1.0
 _LEAST_WRONG = 0.003  # of any text's words
 _WRONG_WORD_COST = 9  # right words that may be doubted to find one more wrong one
+_SENTENCE_PAUSE = 0.1  # seconds
+_SHORT_WORD = re.compile(r"\W*[^\W\d]{1,3}\.")
+_HYPHENATED = re.compile(r"\w[\u0300-\u036f]*[-\xad\u2010]$")
 
 
 class Aligned(NamedTuple):
@@ -65,6 +69,8 @@ def align(frames: Frames, script: Script, vocabulary: Vocabulary, frame_seconds:
     other = np.array([_trimmed(span, search.is_letter) for span in other], int).reshape(-1, 2)
     other = other[np.diff(np.searchsorted(search.onsets, other))[:, 0] >= _FEWEST_LETTERS]
     placed = _placed(written, words, other, search, fit, round(_WORD_MARGIN / frame_seconds))
+    for index in _halves_of_words(script):
+        placed[index] = placed[index]._replace(doubt="may be half of a word that a line break divides")
 
     lines = []
     by_number = itertools.groupby(enumerate(script.passages), lambda x: x[1].line)
@@ -98,6 +104,15 @@ def _refuse_another_text(words: Words, letters_heard: int, fit: Fit) -> None:
             "the text fits it little better than other words would. Check that it is this recording's text, in the "
             "order in which it is spoken; if so, use a model that is nearer to its language"
         )
+
+
+def _halves_of_words(script: Script) -> Iterator[int]:
+    """Yield the indices of `morn-` and `ing` around a line break. Only a person can tell them from `well-` `known`."""
+    index = 0
+    for one, other in itertools.pairwise(script.passages):
+        index += len(one.words)
+        if one.line != other.line and _HYPHENATED.search(one.words[-1].text) and not other.words[0].text[0].isupper():
+            yield from (index - 1, index)
 
 
 def _score(rate: float, fit: Fit) -> float:
@@ -182,6 +197,8 @@ def _parts(
     whole: list[bool] = []  # whether each part is one passage
     for ends, words in passages:
         before, first = parts[-1][-1].word if parts else None, words[0].word
+        if before and _is_abbreviation(before, first, frame_seconds):
+            ends_sentence = False
         is_apart = (
             not before
             or (before.start < before.end) != (first.start < first.end)
@@ -202,6 +219,12 @@ def _parts(
             yield part
 
 
+def _is_abbreviation(word: Word, following: Word, frame_seconds: float) -> bool:
+    """Return whether a word such as `Mr.` or `J.` runs on into the next without a pause, so that it ends nothing."""
+    is_short = bool(_SHORT_WORD.fullmatch(word.text)) and word.text.istitle()
+    return is_short and (following.start - word.end) * frame_seconds < _SENTENCE_PAUSE
+
+
 def _line(number: int, part: list[_Placed], text: str, fit: Fit) -> Aligned:
     """`text` is the line as it is written, if the part is all of it."""
     words = [x.word for x in part]
@@ -213,4 +236,5 @@ def _line(number: int, part: list[_Placed], text: str, fit: Fit) -> Aligned:
     if not doubts and score < max(_OWN_TEXT, _score(fit.text, fit) / 2):
         doubts = ["it fits the speech poorly"]
     said = [x.written.said for x in part]
-    return Aligned(number, text, (words[0].start, words[-1].end), score, words, said, "; ".join(doubts))
+    doubt = "; ".join(dict.fromkeys(doubts))
+    return Aligned(number, text, (words[0].start, words[-1].end), score, words, said, doubt)

@@ -1,5 +1,6 @@
 """Aligned lines as users get them: as JSON, as timed text, and in a summary."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from speechpt.inference.aligning.lines import Aligned
@@ -24,14 +25,18 @@ def as_timed_text(lines: Sequence[Aligned], frame_seconds: float, duration: floa
 
 def summary(path: str, lines: Sequence[Aligned], frame_seconds: float) -> str:
     def numbers(chosen: list[Aligned]) -> str:
-        return some(list(dict.fromkeys(str(line.number) for line in chosen)), 8)
+        """A part of a line is named by its first words."""
+        return some([str(x.number) + f" ({_beginning(x.text)})" * (parts[x.number] > 1) for x in chosen], 8)
 
     def clock(frame: int) -> str:
         minutes, seconds = divmod(int(frame * frame_seconds), 60)
         return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
     own = [line for line in lines if line.number]
-    said = [f"{path}: placed {sum(bool(line.span) for line in own):,} of {count(len(own), 'line')}."]
+    parts = Counter(line.number for line in own)
+    total = count(len(parts), "line")
+    total = total if len(parts) == len(own) else f"{len(own):,} parts of {total}"
+    said = [f"{path}: placed {sum(bool(line.span) for line in own):,} of {total}."]
     if unspoken := [line for line in own if not line.span]:
         said.append(f"  Not spoken: line {numbers(unspoken)}.")
     if doubted := [line for line in own if line.doubt]:
@@ -40,3 +45,8 @@ def summary(path: str, lines: Sequence[Aligned], frame_seconds: float) -> str:
         seconds = sum(end - start for start, end in spans) * frame_seconds
         said.append(f"  Speech with no text: {seconds:,.0f} s, at {some([clock(start) for start, _ in spans])}.")
     return "\n".join(said)
+
+
+def _beginning(text: str) -> str:
+    start = " ".join(text.split()[:3])[:30]
+    return start if start == text else f"{start}..."

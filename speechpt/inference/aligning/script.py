@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import regex  # type: ignore[import-untyped]
 
+from speechpt.inference.aligning.unspoken import spoken_words
 from speechpt.text.letters import UNSPACED, is_letter
 from speechpt.text.lm_text import orthography_for
 from speechpt.text.normalise import normalise_words
@@ -28,7 +29,6 @@ _UNSPACED = re.compile(f"[{UNSPACED}]")
 _SPOKEN_SIGN = regex.compile(r"[\p{Sc}%‰&§°+@№]")
 _ACCENT = re.compile("[\\u0300-\\u036f]")  # the marks of other scripts are for the romaniser to read
 _TAG = re.compile(r"[<\[{(]")
-_LEADING_NUMBER = re.compile(r"\s*[(\[]?\d[\d.:)\]]*\s+(?=\S)")
 
 
 class Written(NamedTuple):
@@ -56,29 +56,30 @@ class Script(NamedTuple):
 
 def script_of(lines: Sequence[str], vocabulary: Vocabulary, orthography: Orthography) -> Script:
     """Normalise the lines and spell them. A line that has nothing to say gets no passage."""
-    numbers = [match[0] if (match := _LEADING_NUMBER.match(line)) else "" for line in lines]
-    if sum(map(bool, numbers)) <= max(2, sum(bool(line.strip()) for line in lines) / 2):  # or they count the lines
-        numbers = [""] * len(lines)
-    unnumbered = [line[len(number) :] for line, number in zip(lines, numbers, strict=True)]
+    spoken = spoken_words(lines)
     orthography = orthography_for(lines, replace(vocabulary, orthography=orthography))  # with look-alike letters
     spell = _Speller(vocabulary)
     passages: list[Passage] = []
-    for index, pairs in enumerate(normalise_words(unnumbered, vocabulary.case, orthography=orthography)):
-        passages += _passages(index + 1, _words([*((x, "") for x in numbers[index].split()), *pairs], spell))
+    normalised = normalise_words([" ".join(filter(None, x)) for x in spoken], vocabulary.case, orthography=orthography)
+    for number, (line, said, pairs) in enumerate(zip(lines, spoken, normalised, strict=True), 1):
+        forms = (form for _, form in pairs)
+        triples = [(word, x, next(forms, "") if x else "") for word, x in zip(line.split(), said, strict=True)]
+        passages += _passages(number, _words(triples, spell))
     return Script(lines, passages, spell.romanised)
 
 
-def _words(pairs: Sequence[tuple[str, str]], spell: Callable[[str], tuple[int, ...]]) -> list[Written]:
-    """`pairs` has each written word and its normalised form."""
+def _words(triples: Sequence[tuple[str, str, str]], spell: Callable[[str], tuple[int, ...]]) -> list[Written]:
+    """`triples` has each written word, the end of it that is spoken, and the normalised form of that."""
     words: list[Written] = []
     before = ""  # what is written before the first spoken word
-    for whole, whole_form in pairs:
-        for index, (text, form) in enumerate(_pieces(whole, whole_form)):
+    for whole, spoken, whole_form in triples:
+        for index, (said, form) in enumerate(_pieces(spoken, whole_form)):
             symbols, spaces = spell(form), int(index == 0)
-            if _SPOKEN_SIGN.search(text) and not _SPOKEN_SIGN.search(form) and not _TAG.match(text):
+            text = said if index else whole.removesuffix(spoken) + said
+            if _SPOKEN_SIGN.search(said) and not _SPOKEN_SIGN.search(form) and not _TAG.match(said):
                 symbols += () if symbols[-1:] == (UNKNOWN,) else (UNKNOWN,)
             if symbols:
-                words.append(Written((before + " " * spaces + text).lstrip(), spaces, symbols, text))
+                words.append(Written((before + " " * spaces + text).lstrip(), spaces, symbols, said))
                 before = ""
             elif words:
                 words[-1] = words[-1]._replace(text=words[-1].text + " " * spaces + text)

@@ -12,7 +12,7 @@ from speechpt.inference.inputs import Inputs
 from speechpt.prepare.importers.locating import stem_of
 from speechpt.prepare.importers.notation import has_words, join_lines
 from speechpt.prepare.importers.tiers import TierChoice, utterances
-from speechpt.prepare.importers.transcripts import PLAIN, read_transcript
+from speechpt.prepare.importers.transcripts import NOT_READ, PLAIN, TABLES, TIMED, read_transcript
 from speechpt.text.timed import LONGEST_UTTERANCE
 from speechpt.util.ledger import Ledger
 from speechpt.util.paths import Place
@@ -56,20 +56,35 @@ def read_texts(inputs: Inputs, given: Path | None, for_training: bool) -> dict[i
     return texts
 
 
+def without_texts(paths: list[str]) -> list[str]:
+    """Leave out the texts that a pattern such as `folder/*` names with their recordings, and refuse any other."""
+    texts = [path for path in paths if extension(path) in (*PLAIN, *TIMED) and os.path.isfile(path)]
+    audio = [path for path in paths if path not in texts]
+    recordings = {(Path(path).parent, stem_of(path)) for path in audio}
+    for path in texts:
+        if (Path(path).parent, stem_of(os.path.splitext(path)[0])) not in recordings:
+            raise UserError(f"{path} is a text, and not a recording. Name its recording, and give it as --text {path}.")
+    return audio
+
+
 def _texts_in(folder: Path) -> dict[str, list[Path]]:
-    """Return a folder's `a.txt`, `a.lab` and `a.wav.txt`, by the recording's name."""
+    """Return a folder's `a.txt`, `a.wav.txt` and texts of other formats, by the recording's name."""
     found = defaultdict(list)
     for name in sorted(os.listdir(folder)):
-        if extension(name) in PLAIN:
+        if extension(name) in (*PLAIN, *TIMED, *NOT_READ):
             found[stem_of(os.path.splitext(name)[0])].append(folder / name)
     return found
 
 
-def _only(recording: str, files: list[Path]) -> Path:
-    if not files:
-        raise UserError(
-            f"{recording} has no text. Put it beside it as {Path(recording).stem}.txt, or give --text FILE."
-        )
+def _only(recording: str, beside: list[Path]) -> Path:
+    """Only plain text is taken unasked, since a timed file beside a recording may be an earlier result."""
+    if not (files := [file for file in beside if extension(file.name) in PLAIN]):
+        fix = f"Put it beside it as {Path(recording).stem}.txt, or give --text FILE"
+        if timed := [file for file in beside if extension(file.name) in TIMED]:
+            fix = f"To align the words of {timed[0].name}, name it with --text; `speechpt manifest` uses its own times"
+        elif beside:
+            fix = f"{beside[0].name} is in a format that is not read: {NOT_READ[extension(beside[0].name)]}"
+        raise UserError(f"{recording} has no text. {fix}.")
     if len(files) > 1:
         raise UserError(f"both {files[0]} and {files[1]} are beside {recording}. Keep one, or give --text FILE.")
     return files[0]
@@ -87,12 +102,22 @@ def _lines(path: Path) -> list[str]:
         timed = [x for tier in tiers for x in utterances(tier, content, LONGEST_UTTERANCE) if not x.is_draft]
         timed.sort(key=lambda x: x.start)
         lines = [join_lines(x.text.split("\n")) for x in timed]
-    elif content.split() == (whole := read_text(path)).split():
-        lines = whole.split("\n")  # with the empty ones, so that the lines keep their numbers
+    elif extension(path.name) in TABLES and not content:
+        raise UserError(f"{path} is not a table or JSON with times and text. Save the words alone as a .txt file.")
     else:
-        lines = content.split("\n")
+        lines = _in_their_places(content.split("\n"), read_text(path).split("\n"))
     if not any(map(has_words, lines)):
         raise UserError(f"{path} has no words. Write what is said in it, best with a sentence on each line.")
     if sum(map(len, lines)) > MOST_CHARACTERS:
         raise UserError(f"{path} has over {MOST_CHARACTERS:,} characters. Give only this recording's text.")
     return lines
+
+
+def _in_their_places(kept: list[str], whole: list[str]) -> list[str]:
+    """Put back empty lines for those of `whole` that had no words, or only a time, so that lines keep their numbers."""
+    lines, taken = [], 0
+    for line in whole:
+        is_next = taken < len(kept) and line.rstrip().endswith(kept[taken])
+        lines.append(kept[taken] if is_next else "")
+        taken += is_next
+    return lines if taken == len(kept) else kept
