@@ -51,7 +51,7 @@ def read_corpus(manifest: Manifest, split: str) -> Corpus:
         clips.append(
             Listed(
                 ids[row],
-                _without_folders(name),
+                _without_folders(name, manifest.written_root or ""),
                 label,
                 speaker,
                 None if start is None else start / SAMPLE_RATE,
@@ -64,7 +64,8 @@ def read_corpus(manifest: Manifest, split: str) -> Corpus:
     return Corpus(name, split, clips, orthography_in(folder) or labels.orthography)
 
 
-def _without_folders(name: str) -> str:
-    """Cut a whole path, as other programs' manifests have them, to the file's name."""
+def _without_folders(name: str, root: str) -> str:
+    """Cut a whole path to the file's name. A name is one too if the recordings share no folder but the disk's root."""
     name = without_secrets(name)
-    return re.split(r"[/\\]", name)[-1] if re.match(r"[/\\]|\w+:[/\\]", name) else name
+    is_whole = re.match(r"[/\\]|\w+:[/\\]", name) or re.fullmatch(r"(\w:)?[/\\]", root)
+    return re.split(r"[/\\]", name)[-1] if is_whole else name

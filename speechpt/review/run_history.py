@@ -16,6 +16,7 @@ from speechpt.util.console import count
 
 POINTS = 200  # of a curve
 WORSE = 1.1  # times its lowest value, at which a score has clearly risen
+UNLEARNT = 70.0  # percent of letters wrong, above which a model writes nothing of use
 
 Line = dict[str, Any]
 
@@ -68,6 +69,11 @@ def _of_validation(checkpoint: Checkpoint, valid: list[Line]) -> list[str]:
         findings.append(
             f"Training made the model worse: its letter errors were {valid[0]['cer']:.1f}% at the start, and at best "
             f"{best['cer']:.1f}% afterwards. Try a lower optimization.lr."
+        )
+    elif best["cer"] > UNLEARNT:
+        findings.append(
+            f"The model has not learnt to write: its letter errors were {best['cer']:.1f}% at best. The likely causes "
+            "are too few updates, and transcripts that do not match their clips."
         )
     if last["cer"] > WORSE * best["cer"] + 1:
         findings.append(

@@ -190,6 +190,7 @@ def test_a_runs_faults_are_told(run, tmp_path):
     assert findings((9, 30, 0.5), (8, 29, 0.5)) == ""
     assert "still blank" in findings((9, 100, 1.0)) and "by heart" in findings((9, 30, 0.5), (12, 29, 0.5))
     assert "rose from 30.0%" in findings((9, 30, 0.5), (9, 50, 0.5))
+    assert "not learnt to write" in findings((9, 95, 0.5), (8, 90, 0.5))
     found = findings(loss=None, skipped=2, num_updates=3)
     assert all(words in found for words in ("not validated", "not a number", "skipped 2 updates", "update 3 of 4"))
 

@@ -74,13 +74,13 @@ def test_later_decisions_win_in_any_order_and_over_several_rounds(corpus, apply)
 
 
 def test_corrections_follow_a_changed_orthography(apply):
-    list_corpus(write_source(texts=["ab+ca b", "ca+b a", "abba", "bab"]))
+    list_corpus(write_source(texts=["ab-ca b", "ca-b a", "abba", "bab"]))
     assert labels()["clip0"] == "ab ca b"
     assert apply(answer({0: "keep", 1: "ca ba", 2: "drop"})) == 0
     Path("rules.txt").write_text("map: c > k\n")
     assert list_corpus("source", "--orthography", "rules.txt") == 0
     assert labels() == {"clip0": "ab ka b", "clip1": "ka ba", "clip3": "bab"}
-    Path("rules.txt").write_text("map: c > k\ndelete: +\n")
+    Path("rules.txt").write_text("map: c > k\ndelete: -\n")
     assert list_corpus("source", "--orthography", "rules.txt") == 0
     assert labels() == {"clip0": "abka b", "clip1": "ka ba", "clip3": "bab"}
     assert [clip.checked for clip in clips_of()] == [True, True, False]
@@ -180,3 +180,10 @@ def test_a_file_is_read_as_an_editor_on_windows_saves_it(corpus):
     text = "\r\n\r\n".join(json.dumps(json.loads(x), ensure_ascii=False) for x in file.read_text().splitlines())
     file.write_bytes(text.replace("é", "e\u0301").encode("utf-16"))
     assert in_place(file) == 0 and labels()["clip0"] == "bé" and "clip3" not in labels()
+
+
+def test_a_manifest_from_the_disks_root_shows_no_folders_and_is_corrected(corpus):
+    rows = [f"{Path(clip.file).resolve().as_posix().lstrip('/')}\t{clip.samples}" for clip in listed(folder="labelled")]
+    Path("labelled/train.tsv").write_text("\n".join(["/", *rows, ""]))
+    assert [clip.name for clip in clips_of()] == [f"{name}.wav" for name in ORIGINAL]
+    assert in_place(answer({1: "cab"})) == 0 and labels() == ORIGINAL | {"clip1": "cab"}

@@ -21,7 +21,9 @@ def browser():
     if not (program := os.environ.get("SPEECHPT_BROWSER") or next(filter(None, found), None)):
         pytest.skip("needs Chromium: run scripts/test.sh, or set SPEECHPT_BROWSER")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-background-networking"]
+        )
 
 
 @pytest.fixture
@@ -132,6 +134,8 @@ def test_markup_stays_text_everywhere(recogniser, tabs):
     page.get_by_role("button", name=f"1{MARKUP}").click()
     expect(page.locator("#list .line")).to_have_text(["مرحبا بكم"])
     expect(page.locator("#label")).to_have_css("direction", "rtl")
+    expect(page.locator("#label-title")).to_have_css("text-align", "right")
+    expect(page.locator("#next")).to_be_disabled()
     page.get_by_label("Speaker").select_option("")
     page.locator("#search").fill("世界")
     expect(page.locator("#label .word")).to_have_text(list("你好世界"))
@@ -142,6 +146,7 @@ def test_markup_stays_text_everywhere(recogniser, tabs):
         return [(x["text"], "".join(part for part, same in x["parts"] if not same)) for x in words if x["differs"]]
 
     assert marked("the káte sat down", "THE kate down") == [("káte", "á"), ("sat", "")]
+    assert marked("the sat káte down", "THE kate down") == [("sat", ""), ("káte", "á")]
     assert marked("你好世界", "你号世界") == [("好", "")] and marked("مرحبا بكم", "مرحبو بكم") == [("مرحبا", "")]
     stretches = page.evaluate("compare('ax cd', 'ab cd', [50, 10, 0, 90, 10], 3, true).map((x) => [x.from, x.to])")
     assert stretches == [pytest.approx([0.38, 0.9]), pytest.approx([1.38, 1.9])]

@@ -40,12 +40,14 @@ const view = {
 
   showTexts() {
     const clip = this.clip;
-    const stretch = `${number(clip.start ?? 0, 1)}–${number((clip.start ?? 0) + clip.seconds, 1)} s`;
+    const stretch = `${number(clip.start ?? 0, 1)}–${number((clip.start ?? 0) + clip.seconds, 1)}\u00a0s`;
     const facts = [clip.speaker && isolated(clip.speaker), isolated(clip.name.replace(/#start=\d+[^#/]*$/, ""))];
     facts.push(clip.start === undefined ? duration(clip.seconds) : stretch);
-    facts.push(clip.remark ?? `misfit ${number(clip.score, 2)}`);
+    facts.push(clip.remark ?? `misfit\u00a0${number(clip.score, 2)}`);
     byId("about").replaceChildren(...facts.filter(Boolean).map((fact) => element("span", {}, fact)));
     byId("position").textContent = `Clip ${number(list.clips.indexOf(clip) + 1)} of ${number(list.clips.length)}`;
+    byId("previous").disabled = clip === list.clips[0];
+    byId("next").disabled = clip === list.clips.at(-1);
     byId("label-title").textContent = clip.history?.by_model ? "Transcript, written by a model" : "Transcript";
     const model = data.against ? isolated(data.model) : "The model";
     byId("heard-title").replaceChildren(model, clip.how ? ` hears, ${clip.how}` : " hears");

@@ -25,8 +25,8 @@ const folded = (text) => text.normalize("NFC").toLowerCase();
 const visible = (letter) => (/^\p{M}/u.test(letter) ? `◌${letter}` : letter);
 
 function duration(seconds) {
-  if (seconds >= 3600) return `${number(seconds / 3600, 1)} hours`;
-  return seconds >= 60 ? `${number(seconds / 60, 1)} min` : `${number(seconds, 1)} s`;
+  if (seconds >= 3600) return `${number(seconds / 3600, 1)}\u00a0hours`;
+  return seconds >= 60 ? `${number(seconds / 60, 1)}\u00a0min` : `${number(seconds, 1)}\u00a0s`;
 }
 
 /** Tell a screen reader. */

@@ -21,6 +21,15 @@ function parse(text) {
   return { letters, words };
 }
 
+/** Return a text's code points as a set of 32 bits, so that texts are compared quickly. */
+const signature = (text) => Array.from(text.normalize("NFD")).reduce((bits, x) => bits | (1 << x.codePointAt(0)), 0);
+
+function countBits(bits) {
+  let total = 0;
+  for (; bits; bits &= bits - 1) total += 1;
+  return total;
+}
+
 /** Align two lists by edit distance. Return, for each item of the first, its partner's index in the second, or -1. */
 function align(ours, theirs) {
   const partners = new Int32Array(ours.length).fill(-1);
@@ -28,14 +37,17 @@ function align(ours, theirs) {
   if (ours.length * width > LARGEST_TABLE) return partners;
   const [PAIR, OURS, THEIRS] = [0, 1, 2];
   const steps = new Uint8Array((ours.length + 1) * width);
-  let above = Int32Array.from({ length: width }, (_, j) => 2 * j);
+  // A substitution costs more than a gap, so that equal items are paired where there is a choice, or else similar ones.
+  const [GAP, SUBSTITUTION, LIKENESS] = [20, 30, 8];
+  const [ourBits, theirBits] = [ours, theirs].map((items) => items.map(signature));
+  const substitution = (x, y) => SUBSTITUTION - Math.round((LIKENESS * countBits(x & y)) / countBits(x | y));
+  let above = Int32Array.from({ length: width }, (_, j) => GAP * j);
   for (let i = 1; i <= ours.length; i++) {
-    const row = new Int32Array(width).fill(2 * i);
+    const row = new Int32Array(width).fill(GAP * i);
     for (let j = 1; j < width; j++) {
-      // A substitution costs a little more than a gap, so that equal items are paired where there is a choice.
-      const pair = above[j - 1] + (ours[i - 1] === theirs[j - 1] ? 0 : 3);
-      row[j] = Math.min(pair, above[j] + 2, row[j - 1] + 2);
-      steps[i * width + j] = row[j] === row[j - 1] + 2 ? THEIRS : row[j] === pair ? PAIR : OURS;
+      const pair = above[j - 1] + (ours[i - 1] === theirs[j - 1] ? 0 : substitution(ourBits[i - 1], theirBits[j - 1]));
+      row[j] = Math.min(pair, above[j] + GAP, row[j - 1] + GAP);
+      steps[i * width + j] = row[j] === row[j - 1] + GAP ? THEIRS : row[j] === pair ? PAIR : OURS;
     }
     above = row;
   }

@@ -32,7 +32,7 @@ function table(headings, rows) {
 
 function tiles() {
   const { clips, seconds, wer, cer, wer_interval, cer_interval, toneless_cer } = data.totals;
-  const interval = (ends) => (ends ? `95% interval: ${ends.map((end) => number(end, 1)).join(" to ")}` : "");
+  const interval = (ends) => (ends ? `95% interval: ${ends.map((end) => percent(end)).join("\u00a0to\u00a0")}` : "");
   const range = (ends) => (data.flatters ? "on clips that it was trained on" : interval(ends));
   const facts = [
     ["Speech", duration(seconds), count(clips, "clip")],
@@ -111,7 +111,7 @@ function speakers() {
     percent(speaker.cer),
     ...(data.against ? [percent(speaker.other_cer)] : []),
   ]);
-  const headings = ["Speaker", "Speech", "Word errors", "Letter errors", ...(data.against ? ["The other model's"] : [])];
+  const headings = ["Speaker", "Speech", "Word errors", "Letter errors", ...(data.against ? ["Other model's letter errors"] : [])];
   const which = worst.length > MOST_SPEAKERS ? `The ${MOST_SPEAKERS} with the most errors.` : "The most errors come first.";
   return section("Speakers", "", hint(which), table(headings, rows));
 }
