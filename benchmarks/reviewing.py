@@ -136,10 +136,10 @@ def german(data: Path, work: Path) -> dict[str, bool]:
 
     output = speechpt("review", run, "--data", manifests, "--device=cpu", "--json", "--dest", work / "german.html")
     clips = list(map(json.loads, output.splitlines()))
+    assert EARLY in clips[-1]["losses"], "the run has kept no early checkpoint"
     for passes in ([PLAIN], [PLAIN, NOISE], [EARLY], [PLAIN, NOISE, EARLY]):  # the last is the command's score
-        if not (passes := [name for name in passes if name in clips[0]["losses"]]):
-            continue
-        scores = {Path(x["path"]).stem: statistics.fmean(map(x["losses"].get, passes)) for x in clips}
+        # A transcript with more letters than frames has one pass.
+        scores = {Path(x["path"]).stem: statistics.fmean(x["losses"].get(y, x["score"]) for y in passes) for x in clips}
         ranked = sorted(scores, key=lambda clip: -scores[clip])
         share = share_found(ranked, damaged)
         bad, good = (statistics.median(scores[x] for x in group) for group in (damaged, scores.keys() - damaged))

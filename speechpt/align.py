@@ -52,11 +52,11 @@ def run(
         raise UserError("align.run returns the lines, and with dest writes manifests. The command has other formats.")
 
     def action(args: argparse.Namespace) -> list[dict[str, Any]]:
-        job, results = _align(args, lambda job, aligner, *_: dict(_aligned(job, aligner)))
+        job, aligner, results = _align(args, lambda job, aligner, *_: dict(_aligned(job, aligner)))
         lines = ((job.inputs.clips[row].name, line) for row in sorted(results) for line in results[row])
         from speechpt.inference.aligning.reports import as_json
 
-        return [as_json(without_secrets(path), line, job.frame_seconds) for path, line in lines]
+        return [as_json(without_secrets(path), line, aligner.frame_seconds) for path, line in lines]
 
     options |= {"dest": dest, "format": "manifest" if dest else "json"}
     return call(_parser(), action, [checkpoint, *as_list(audio)], options)
@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _align(
     args: argparse.Namespace, give: Callable[["Job", "Aligner", Format, Path | None], _Results]
-) -> tuple["Job", _Results]:
+) -> tuple["Job", "Aligner", _Results]:
     """`give` takes over for every format but manifests."""
     start(args)
     from speechpt.inference.aligning.corpus import check_folder
@@ -129,7 +129,7 @@ def _align(
     else:
         results = give(job, aligner, form, dest)
     inputs.check_all_were_read()
-    return job, results
+    return job, aligner, results
 
 
 def _own_orthography(flag: str | None, dest: Path | None) -> Orthography | None:
@@ -145,7 +145,7 @@ def _aligned(job: "Job", aligner: "Aligner") -> Iterable[tuple[int, list["Aligne
 
     job.announce("Aligning", "recording")
     for row, lines in aligner.results():
-        say(summary(job.inputs.clips[row].name, lines, job.frame_seconds))
+        say(summary(job.inputs.clips[row].name, lines, aligner.frame_seconds))
         yield row, lines
     if aligner.romanised:
         say(aligner.describe_romanised())
@@ -166,9 +166,9 @@ def _write_each(job: "Job", aligner: "Aligner", form: Format, dest: Path | None)
             continue
         if form.kind == "json":
             path = without_secrets(inputs.clips[row].name)
-            result = "".join(json_line(as_json(path, line, job.frame_seconds), bool(files)) for line in lines)
+            result = "".join(json_line(as_json(path, line, aligner.frame_seconds), bool(files)) for line in lines)
         else:
-            text = as_timed_text(lines, job.frame_seconds, inputs.lengths[row] / SAMPLE_RATE)
+            text = as_timed_text(lines, aligner.frame_seconds, inputs.lengths[row] / SAMPLE_RATE)
             result = form.timed_text(text, inputs, row, files)
         deliver(result, inputs, row, files, is_utf8=form.kind in ANNOTATIONS)
     return {}
@@ -185,7 +185,7 @@ def _write_manifests(
     results |= dict(_aligned(job, aligner))
     with job.ranks.sync_errors():
         if job.ranks.leader and results:
-            clips = write_clips(dest, split, job.inputs, results, job.frame_seconds, job.model.corpora())
+            clips = write_clips(dest, split, job.inputs, results, aligner.frame_seconds, job.model.corpora())
             if rules and (rules != orthography_in(Place(str(dest))) or is_proposal(Place(str(dest)))):
                 Outputs(Place(str(dest))).write({ORTHOGRAPHY: [format_orthography(rules).encode()]})
             print(without_secrets(manifest.run(clips.absolute(), dest, split=split)["summary"]))

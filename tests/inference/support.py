@@ -14,8 +14,8 @@ from tests.support import tiny
 LETTERS = Vocabulary((*SPECIALS, *"|ABCÉ'"))
 
 
-def ctc_model(*overrides, vocabulary=LETTERS):
-    config = changed(tiny(*overrides), {"model._name": "wav2vec_ctc"})
+def ctc_model(*overrides, vocabulary=LETTERS, **keys):
+    config = changed(tiny(*overrides), {f"model.{key}": x for key, x in (keys | {"_name": "wav2vec_ctc"}).items()})
     torch.manual_seed(0)
     model = CtcModel(config.model, len(vocabulary)).eval().requires_grad_(False)
     for parameter in model.parameters():
@@ -24,7 +24,7 @@ def ctc_model(*overrides, vocabulary=LETTERS):
     return model, Pretrained("random", config, tensors, vocabulary)
 
 
-def ctc_folder(path, *overrides, vocabulary=LETTERS):
-    model, pretrained = ctc_model(*overrides, vocabulary=vocabulary)
+def ctc_folder(path, *overrides, **options):
+    model, pretrained = ctc_model(*overrides, **options)
     write_for_sharing(pretrained, locate(path))
     return model

@@ -29,8 +29,9 @@ def spoken(lines, pause=0.6):
     return np.array(path), spans
 
 
-def record(file, lines, pause=0.6):
+def record(file, lines, pause=0.6, slower=1):
     path, spans = spoken(lines, pause)
+    path, spans = path.repeat(slower), [(start * slower, end * slower) for start, end in spans]
     time = np.arange(len(path) * HOP + 80)
     symbols = path.take(time // HOP, mode="clip")
     soundfile.write(file, 0.3 * np.sin(2 * np.pi * 3 * symbols * time / HOP), 16000)
@@ -43,11 +44,12 @@ def hear_tones(monkeypatch):
 
     def log_probs(self, waveform, lengths):
         computed.append(float(lengths.sum()) / 16000)
-        frames = waveform.unfold(1, 400, HOP)[..., :HOP]
+        hop, window = self.config.output_geometry
+        frames = waveform.unfold(1, window, hop)[..., :HOP]
         power = torch.fft.rfft(frames).abs()[..., : 3 * len(VOCABULARY) : 3]
         power[..., 0] = 5
         logits = 12 * power / power.amax(-1, keepdim=True)
-        return logits.log_softmax(-1), torch.arange(frames.shape[1]) * HOP + 400 <= lengths[:, None]
+        return logits.log_softmax(-1), torch.arange(frames.shape[1]) * hop + window <= lengths[:, None]
 
     monkeypatch.setattr(Engine, "_log_probs", log_probs)
     return computed

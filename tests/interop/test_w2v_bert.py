@@ -1,8 +1,10 @@
 """What only w2v-BERT has. `test_families.py` holds its logits and gradients to transformers'."""
 
 import json
+from pathlib import Path
 
 import numpy as np
+import pysubs2
 import pytest
 import soundfile
 import torch
@@ -19,6 +21,8 @@ from speechpt.model.conformer import CausalDepthwise, Conformer
 from speechpt.model.log_mel import LogMel
 from speechpt.model.noise import Noise
 from speechpt.model.relative_attention import DistanceKeys
+from tests.inference.support import ctc_folder
+from tests.inference.tones import VOCABULARY, hear_tones, record, sentences
 from tests.interop.test_families import log_mel, save
 from tests.interop.test_onnx import in_sherpa
 from tests.kernels.support import assert_same_function, shaken
@@ -83,6 +87,20 @@ def test_words_have_their_times_at_40_ms(capsys):
     words = json.loads(capsys.readouterr().out)["words"]
     assert 59 < words[-1]["end"] <= 60.04 and not [x for x in words if 25.6 < x["start"] < 34.4]
     assert len(speechpt.load("model", "cpu").logits("a.wav")) == (960001 - 560) // 640 + 1
+
+
+def test_alignments_and_subtitles_have_their_times_at_40_ms(monkeypatch, capsys):
+    hear_tones(monkeypatch)
+    ctc_folder("model", vocabulary=VOCABULARY, family="w2v_bert", output_adapter=True)
+    spans = record("a.wav", lines := sentences(12), slower=2)
+    Path("a.txt").write_text("\n".join(lines))
+    found = speechpt.align.run("model", "a.wav", device="cpu")
+    assert spans[-1][1] > 50
+    np.testing.assert_allclose([(x["start"], x["end"]) for x in found], spans, atol=0.1)
+    for name in ("align", "transcribe"):
+        assert command(name, "model", "a.wav", "--format", "srt") == 0
+        starts = [cue.start / 1000 for cue in pysubs2.SSAFile.from_string(capsys.readouterr().out)]
+        np.testing.assert_allclose(starts, [start for start, _ in spans], atol=0.1)
 
 
 def test_it_has_its_own_recipe():

@@ -9,7 +9,7 @@ import numpy as np
 
 import speechpt
 from speechpt.errors import UserError
-from speechpt.inference.aligning.frames import KEPT, SavedFrames
+from speechpt.inference.aligning.frames import KEPT, Frames, SavedFrames
 from speechpt.inference.aligning.lines import Aligned, align
 from speechpt.inference.aligning.script import script_of
 from speechpt.inference.aligning.texts import Text
@@ -21,6 +21,7 @@ from speechpt.util.ledger import digest_of
 from speechpt.util.paths import Place
 
 SAVED = ".speechpt_frames"  # in the destination
+SEARCH_FRAME = 0.02  # seconds. The search's costs and lengths are for such frames.
 
 
 class Aligner:
@@ -29,6 +30,8 @@ class Aligner:
     def __init__(self, job: Job, texts: dict[int, Text], orthography: Orthography, dest: Path | None) -> None:
         self._job, self._texts, self._orthography = job, texts, orthography
         self._vocabulary = job.model.require_vocabulary()
+        self._repeats = max(1, round(job.frame_seconds / SEARCH_FRAME))  # of each of a slower model's frames
+        self.frame_seconds = job.frame_seconds / self._repeats  # of the results
         self._folders: list[Place | None] = [None] * len(job.inputs.clips)
         if dest:
             method = job.method()
@@ -61,9 +64,11 @@ class Aligner:
 
         def work(row: int, parts: Iterator[np.ndarray]) -> tuple[list[Aligned] | str, set[str]]:
             frames = saved.pop(row).completed_by(parts)
+            if self._repeats > 1:
+                frames = Frames(*(np.repeat(x, self._repeats, axis=0) for x in frames))
             try:
                 script = script_of(self._texts[row].lines, self._vocabulary, self._orthography)
-                return align(frames, script, self._vocabulary, job.frame_seconds), script.romanised
+                return align(frames, script, self._vocabulary, self.frame_seconds), script.romanised
             except UserError as error:
                 return str(error).rstrip("."), set()
 
