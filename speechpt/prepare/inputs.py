@@ -12,8 +12,10 @@ from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import parse_columns
 from speechpt.prepare.importers.folders import list_folder
 from speechpt.prepare.importers.hub import describe_configs
+from speechpt.prepare.importers.kaldi import NO_AUDIO
 from speechpt.prepare.importers.leftovers import OTHER_EXTENSION, name_unlisted_files
 from speechpt.prepare.importers.listing import Listing, without_repeats
+from speechpt.prepare.importers.locating import MEDIA, folded
 from speechpt.prepare.importers.parquet import read_parquet
 from speechpt.prepare.importers.recognise import read_listing
 from speechpt.prepare.importers.spans import read_spans
@@ -49,6 +51,11 @@ def list_source(options: Options, shards: Path) -> tuple[Path, Listing]:
             name_unlisted_files(listing, source, files, options.path_must_contain)
     else:
         root, listing = list_folder(source, files, options, chosen)
+    if (ids := listing.left_out.get(NO_AUDIO)) and not (options.no_labels or any(x.text for x in listing.entries)):
+        raise UserError(
+            f"no id in the `text` of {source}, such as {ids[0][:200]!r}, is that of a recording or a segment. Correct "
+            "the ids, or add the file `segments`. --no-labels lists the recordings alone."
+        )
     if chosen and not listing.from_table:
         raise UserError(f"--columns is for a table, and {source} is none. Give the table as the source.")
     if _UNWRITABLE.search(str(root)):
@@ -104,7 +111,7 @@ def _cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[floa
             by_name[name].add(key)
     found: dict[tuple, list[tuple[float, float]]] = defaultdict(list)
     for name, times in spans.items():
-        matches = next((by_name[tail] for tail in _suffixes(name, stems=False) if tail in by_name), set())
+        matches = next((by_name[tail] for tail in _suffixes(name) if tail in by_name), set())
         if len(paths := sorted({path for path, _ in matches})) > 1:
             raise UserError(f"--spans: {name} could be {paths[0]} or {paths[1]}. Give more of its path there.")
         if not matches:
@@ -118,12 +125,12 @@ def _cut_to_spans(listing: Listing, root: Path, spans: dict[str, list[tuple[floa
         listing.entries += (entry._replace(start=start, end=end, text=None) for start, end in _merged(found[key]))
 
 
-def _suffixes(path: str, stems: bool = True) -> Iterator[str]:
-    """Yield `a/b/c.wav`, `b/c.wav` and `c.wav`, and with `stems` each without its extension too."""
-    parts = re.split(r"[/\\]", path)[-32:]
+def _suffixes(path: str) -> Iterator[str]:
+    """Yield `a/b/c.wav`, `a/b/c`, `b/c.wav` and so on, in one case, and with `_` for a space, as RTTM needs."""
+    parts = re.split(r"[/\\]", folded(path).replace(" ", "_"))[-32:]
     for first in range(len(parts)):
         yield (tail := "/".join(parts[first:]))
-        if stems:
+        if extension(tail) in MEDIA:
             yield os.path.splitext(tail)[0]
 
 

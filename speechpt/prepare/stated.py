@@ -56,10 +56,10 @@ def as_one_if_short(entries: list[Entry], info: AudioInfo) -> list[Entry]:
 
 def refuse_times_of_another_recording(listing: Listing, outside: list[str]) -> None:
     """Refuse a table with a file for each row if many rows' times are outside their files: the rest fit by chance."""
-    files = len({entry.path for entry in listing.entries})
-    if listing.from_table and files == len(listing.entries) and len(outside) > _MOST_OUTSIDE * files:
+    rows, files = len(listing.entries), len({entry.path for entry in listing.entries})
+    if listing.from_table and len(outside) > _MOST_OUTSIDE * rows and rows in (files, len(outside)):
         raise UserError(
-            f"the times of {len(outside):,} of the {files:,} rows are not within their files, such as {outside[0]}. "
+            f"the times of {len(outside):,} of the {rows:,} rows are not within their files, such as {outside[0]}. "
             "They may be places in the recordings that the files were cut from. If each row is a whole file, add "
             "--columns start=. If they are milliseconds, add --columns start=NAME:ms,end=NAME:ms."
         )

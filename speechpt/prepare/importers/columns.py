@@ -69,7 +69,7 @@ def index_of(choice: str, names: Sequence[str]) -> int | None:
 
 def check_chosen(where: str, names: Sequence[str], chosen: Chosen) -> None:
     for meaning, name in chosen:
-        if name and index_of(name, names) is None:
+        if name and index_of(name, names) is None and name.partition(".")[0] not in names:
             raise UserError(
                 f"{where}: --columns {meaning}={name} names no column. Give a name or a number from 1. The columns "
                 f"are: {', '.join(names)[:300]}."

@@ -26,7 +26,7 @@ from speechpt.prepare.importers.lists import is_named_as_transcripts, meanings_i
 from speechpt.prepare.importers.locating import AudioIndex, Finder, recordings_in, stem_of
 from speechpt.prepare.importers.matching import Match, match_by_link, match_by_name, renamed
 from speechpt.prepare.importers.names import OTHER, SPEECH, role_of
-from speechpt.prepare.importers.tiers import is_of_words
+from speechpt.prepare.importers.tiers import is_of_words, voice_of
 from speechpt.prepare.importers.transcripts import FORMATS, NOT_READ, PLAIN, TABLES, TIMED, read_transcript
 from speechpt.prepare.options import Options, absolute
 from speechpt.util.console import count, say
@@ -90,6 +90,8 @@ class _Folder:
             audio, others = [source.name], [name for name in neighbours if extension(name) in (*TIMED, *PLAIN)]
         self.audio = [os.path.join(self.root, name) for name in audio]
         self.unread = dict.fromkeys(os.path.join(self.root, name) for name in others)  # neither used nor named yet
+        if options.spans:
+            self.unread.pop(str(absolute(options.spans)), None)
         known = {*self.audio, *(() if files else recordings_in(str(self.root)))}
         if options.audio_root and not self._only:
             elsewhere = absolute(options.audio_root)
@@ -195,6 +197,12 @@ class _Folder:
         elif not match and not self._only:
             links = [os.path.basename(link.paths[0]) for link in document.media if link.paths]
             self._leave_out(path, NO_RECORDING, f"{path} (which links {' and '.join(links) or 'nothing'})")
+        microphones = {stem_of(link.paths[0]) for link in document.media if link.is_audio and link.paths}
+        if match and 1 < len(microphones) <= len(set(map(voice_of, document.tiers)) - {None}):
+            say(
+                f"Warning: {self.name(path)} links {len(microphones)} recordings, and all its speakers are cut from "
+                f"{self.name(match.recording)}. If each has a microphone, mix them into one, and link that alone."
+            )
         for target in (os.path.join(os.path.dirname(path), x) for link in document.media for x in link.paths):
             if match and (other := self.index.at(os.path.normpath(target))):
                 self.linked_with[other] = match.recording

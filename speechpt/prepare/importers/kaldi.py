@@ -11,6 +11,7 @@ from speechpt.prepare.importers.pipes import Audio, NotReproduced, resolve
 from speechpt.prepare.importers.times import span
 from speechpt.util.text_files import read_text
 
+NO_AUDIO = "it has a line in `text` but no audio"
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?/")
 
 
@@ -20,8 +21,8 @@ def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
     for name, (command, number) in recordings.items():
         if not command:
             raise UserError(f"{scp}, line {number}: {name[:200]!r} is alone. Write an id, a space and a path or pipe.")
-    texts, speakers = (_read_optional(scp.with_name(name)) for name in ("text", "utt2spk"))
-    segments = scp.with_name("segments")
+    text_file, utt2spk, segments = (_beside(scp, name) for name in ("text", "utt2spk", "segments"))
+    texts, speakers = _read_optional(text_file), _read_optional(utt2spk)
     if audio_root:  # it stands for any variable that a path begins with
         recordings = {name: (_VARIABLE.sub(r"/\1/", line), number) for name, (line, number) in recordings.items()}
     has_segments = os.path.isfile(segments)
@@ -36,10 +37,17 @@ def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
                 audio.entry(text, speakers.get(utterance))._replace(source="Kaldi's text" * bool(text))
             )
     if texts:
-        listing.left_out["it has a line in `text` but no audio"] += texts
+        listing.left_out[NO_AUDIO] += texts
     listing.entries = Finder(scp, audio_root).with_full_paths(listing.entries)
-    listing.files = {str(scp.with_name(name)) for name in (scp.name, "text", "utt2spk", "segments")}
+    listing.files = set(map(str, (scp, text_file, utt2spk, segments)))
     return listing
+
+
+def _beside(scp: Path, name: str) -> Path:
+    """Return the file that goes with a list: for `dev_wav.scp`, `dev_text` or `dev_text.txt` comes before `text`."""
+    own = scp.stem.replace("wav", name) if "wav" in scp.stem else f"{scp.stem}.{name}"
+    paths = [scp.with_name(stem + ending) for stem in (own, name) for ending in ("", ".txt")]
+    return next(filter(os.path.isfile, paths), paths[0])
 
 
 def _segment(line: str, recordings: dict[str, tuple[str, int]]) -> Audio:
@@ -64,7 +72,7 @@ def _read_keyed(path: Path) -> dict[str, tuple[str, int]]:
     """Map each line's id to the rest of the line and the line's number."""
     keyed: dict[str, tuple[str, int]] = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        if match := re.fullmatch(r"(\S+)\s*(.*)", line.strip()):
+        if match := re.fullmatch(r"(?!#+\s)(\S+)\s*(.*)", line.strip()):
             key, rest = match.groups()
             earlier, first = keyed.setdefault(key, (rest, number))
             if earlier != rest:

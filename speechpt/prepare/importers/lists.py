@@ -13,7 +13,7 @@ from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import UNUSED, Chosen, check_chosen, columns
 from speechpt.prepare.importers.hub import refuse_pointer
 from speechpt.prepare.importers.layouts import as_keyed, list_header
-from speechpt.prepare.importers.lhotse import read_cuts
+from speechpt.prepare.importers.lhotse import as_cuts, read_cuts
 from speechpt.prepare.importers.listing import Listing
 from speechpt.prepare.importers.locating import Finder
 from speechpt.prepare.importers.names import SPEECH, role_of
@@ -104,6 +104,10 @@ def _read_text_list(path: Path, finder: Finder, chosen: Chosen) -> Listing:
     keys = set(found.names) if found and found.separator == "json" else set()
     if {"supervisions", "tracks"} & keys:
         return read_cuts(json_records(path, lines))
+    if keys & {"recording_id", "sources"} and (pair := _lhotse_pair(path)):
+        listing = read_cuts(as_cuts(*(json_records(file, read_text(file).split("\n")) for file in pair)))
+        listing.files.update(map(str, pair))
+        return listing
     if not (header := list_header(lines, finder, chosen)):
         raise _no_paths(path, lines, chosen)
     listing = _read_table(path, lines, header, finder, chosen)
@@ -111,6 +115,12 @@ def _read_text_list(path: Path, finder: Finder, chosen: Chosen) -> Listing:
         drafts = {(x["path"], x["text"]) for _, x in json_records(path, lines) if _is_as_transcribed(x)}
         listing.entries = [entry._replace(by_model=(entry.path, entry.text) in drafts) for entry in listing.entries]
     return listing
+
+
+def _lhotse_pair(path: Path) -> list[Path]:
+    """Return the files of supervisions and of recordings, if this is one of two that `lhotse prepare` wrote."""
+    pair = [path.with_name(re.sub("supervisions|recordings", x, path.name)) for x in ("supervisions", "recordings")]
+    return pair if pair[0] != pair[1] and all(map(Path.is_file, pair)) else []
 
 
 def _is_as_transcribed(record: dict[str, Any]) -> bool:

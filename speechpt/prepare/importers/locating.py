@@ -30,10 +30,10 @@ class AudioNotFound(UserError):
 def stem_of(path: str) -> str:
     """Return a recording's name without its folders and extension, in one case and Unicode form."""
     name = os.path.basename(path)
-    return _folded(name.rpartition(".")[0] if extension(name) in MEDIA else name)
+    return folded(name.rpartition(".")[0] if extension(name) in MEDIA else name)
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
@@ -57,7 +57,7 @@ class AudioIndex:
                 self._folders_through[name].append(folder)
 
     def _namesakes(self, path: str) -> dict[str, list[str]]:
-        return self._by_stem.get(stem_of(path)) or self._by_stem.get(_folded(os.path.basename(path)), {})
+        return self._by_stem.get(stem_of(path)) or self._by_stem.get(folded(os.path.basename(path)), {})
 
     def formats_of(self, path: str) -> list[str]:
         """Return the recordings of this name in this folder."""
@@ -142,7 +142,7 @@ class Finder:
             return paths
         elsewhere = self._anywhere([name for name in names if name not in paths])
         claims = Counter(
-            {_folded(os.path.splitext(name)[0]): path for name, path in (elsewhere | paths).items()}.values()
+            {folded(os.path.splitext(name)[0]): path for name, path in (elsewhere | paths).items()}.values()
         )
         return {name: path for name, path in elsewhere.items() if claims[path] == 1} | paths
 

@@ -149,14 +149,10 @@ def _rows(path: Path, table: _Table, chosen: Chosen, audio: str = "", store: Any
             number += 1
             rate = batch[rates[0]][row].as_py() if rates else None
             record = {
-                name: store(number, column[row], rate) if name == audio else _as_text(column[row].as_py())
+                name: store(number, column[row], rate) if name == audio else column[row].as_py()
                 for name, column in zip(batch.schema.names, batch.columns, strict=True)
             }
             yield record_cells(f"{path}, row {number}", record, chosen)
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) else value
 
 
 def _audio_file(where: str, cell: Any, rate: Any) -> tuple[str, bytes]:

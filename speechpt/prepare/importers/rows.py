@@ -51,6 +51,8 @@ def listing_of_rows(
         row |= {key: cell for key, cell in written.items() if key not in cells}  # only later JSON objects have these
         if has_sentences and _NO_VALUE.fullmatch(row.get("text", "")):
             row["text"] = ""
+        if row.get("speaker") in ("None", "nan"):
+            row["speaker"] = ""
         entries.append(_entry(where, row, source, as_nemo="audio_filepath" in names))
         splits.append(row.get("split", ""))
         channels.append(row.get("channel", "").lower())
@@ -81,9 +83,9 @@ def _entry(where: str, row: dict[str, str], source: str, as_nemo: bool) -> Entry
     if row.get("start") or row.get("end"):
         start, end = span(where, row.get("start", ""), row.get("end", ""), row.get("duration", ""))
         return entry._replace(start=start, end=end)
-    if entry.text and (duration := seconds_or_none(row.get("duration", ""))) is not None:
-        return entry._replace(stated=Stated(duration, may_be_longer=as_nemo))
-    return entry
+    duration = seconds_or_none(row.get("duration", "")) if entry.text else None
+    # A whole file may have been cut from the channel that its row names.
+    return entry._replace(stated=Stated(duration, as_nemo and duration is not None, may_be_mono="channel" in row))
 
 
 def _channels(path: Path | str, cells: list[str]) -> list[int | None]:

@@ -24,7 +24,7 @@ def read_spans(source: Path) -> dict[str, list[tuple[float, float]]]:
         files = [source / name for name in find_files(source, frozenset({"rttm", "csv", "tsv"})).audio]
     for path in files:
         for where, row in _rows(path):
-            name = row.get("path") or row.get("recording")
+            name = row.get("path") or row.get("recording", "" if "path" in row else path.stem)
             start, end = span(where, row.get("start", ""), row.get("end", ""), row.get("duration", ""))
             if not name or not row.get("start") or end is None:
                 raise UserError(f"{where}: a span needs a recording, a start, and an end or a duration. Add the rest.")
@@ -38,7 +38,7 @@ def read_spans(source: Path) -> dict[str, list[tuple[float, float]]]:
 def _rows(path: Path) -> Iterator[Cells]:
     text = read_text(path)
     lines = text.split("\n")
-    if path.suffix.lower() == ".rttm" or re.search(r"^SPEAKER[ \t]+\S+[ \t]+\d+[ \t]+\d", text, re.MULTILINE | re.I):
+    if path.suffix.lower() == ".rttm" or re.search(r"^SPEAKER[ \t]+\S+[ \t]+\S+[ \t]+\d", text, re.MULTILINE | re.I):
         return _rttm_rows(path, lines)
     header = find_header(lines)
     if header is None or "start" not in columns(header.names):
@@ -57,4 +57,5 @@ def _rttm_rows(path: Path, lines: list[str]) -> Iterator[Cells]:
         if fields[0].upper() != "SPEAKER" or len(fields) < 5 or re.fullmatch(r"[\d.,]+", "".join(fields[5:6])):
             raise UserError(f"{where}: write `SPEAKER recording channel start duration`, with no space in the name.")
         start, duration = (time.rstrip("*") for time in fields[3:5])  # a star marks an estimate
-        yield where, {"recording": fields[1], "start": start, "duration": duration}
+        name = path.stem if fields[1] in ("<NA>", "waveform") else fields[1]  # pyannote's, for audio with no name
+        yield where, {"recording": name, "start": start, "duration": duration}

@@ -4,10 +4,11 @@ import csv
 import datetime
 import io
 import json
+import math
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -171,15 +172,29 @@ def is_json_array(lines: Sequence[str]) -> bool:
 def record_cells(where: str, record: dict[str, Any], chosen: Chosen) -> Cells:
     """Key the values of a JSON object, or of a parquet row, by their meaning."""
     # Label Studio puts one text in a list, and transformers' datasets write audio as an object with a path.
-    values = [x[0] if isinstance(x, list) and len(x) == 1 else x for x in record.values()]
-    values = [x.get("path") if isinstance(x, dict) and "path" in x else x for x in values]
-    row = by_meaning(where, tuple(record), ["" if x is None else x for x in values], chosen)
+    flat = {}
+    for name, value in record.items():
+        if isinstance(value, dict) and "path" not in value:  # such as WebDataset's `json`
+            flat |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            value = value[0] if isinstance(value, list) and len(value) == 1 else value
+            flat[name] = value.get("path", value) if isinstance(value, dict) else value
+    row = by_meaning(where, tuple(flat), list(map(_as_cell, flat.values())), chosen)
     for column, value in row.items():
         if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
             if not column.startswith(UNUSED):
                 raise UserError(f"{where}: the {column} is neither valid text nor a number. Correct it.")
             row[column] = ""
     return where, {column: value.strip() for column, value in row.items()}
+
+
+def _as_cell(value: Any) -> Any:
+    if isinstance(value, bytes):  # parquet's older writers do not mark their strings
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    if isinstance(value, int | float):
+        return "" if math.isnan(value) else str(value)
+    return "" if value is None else value
 
 
 def read_sheets(path: Path) -> dict[str, list[str]]:

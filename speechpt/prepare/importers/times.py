@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from speechpt.errors import UserError
 
 MAX_SECONDS = 1e7  # 115 days
-_TIME = re.compile(r"\+?(?:(?:(\d{1,4}):)?(\d{1,4}):)?((?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,3})?)")
+_TIME = re.compile(
+    r"(?:\+|-(?=0\.0+$))?"  # rounding leaves -0.000
+    r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?((?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,3})?)"
+)
 
 
 def seconds_or_none(text: str) -> float | None:
