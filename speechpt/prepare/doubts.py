@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,11 +11,10 @@ from rich.cells import cell_len
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.prepare.importers.documents import simultaneous
 from speechpt.prepare.importers.listing import Entry, Listing
-from speechpt.prepare.importers.notation import has_words
+from speechpt.prepare.importers.notation import has_words, plain_words
 from speechpt.prepare.importers.subtitles import repeated_start
 from speechpt.prepare.survey import Row, Survey
 from speechpt.text.markup import TAG
-from speechpt.text.vocabulary import split_unspaced
 from speechpt.util.console import count, say
 
 TOO_MANY = "its transcript has too many letters for its time"
@@ -60,7 +58,7 @@ def _span(entry: Entry) -> tuple[float, float]:
 
 
 def _words(entry: Entry) -> list[str]:
-    return split_unspaced(re.sub(r"[^\w\s]", "", TAG.sub("", entry.text or "").casefold()))
+    return plain_words(entry.text or "")
 
 
 def _continues(before: Entry, entry: Entry) -> bool:

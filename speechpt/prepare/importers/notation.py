@@ -12,6 +12,7 @@ from speechpt.text.markup import TAG, without_markup, without_speaker_tags
 from speechpt.text.vocabulary import is_unspaced, split_unspaced
 
 NO_WORDS = "it marks a pause or a sound, and has no words"
+GARBLED = "its transcript was once saved in a wrong encoding, and has lost letters"
 _SILENCES = r"sil|SIL|sp|SP|pau|h#"
 _SILENCE = re.compile(rf"(?<!\S)(?:{_SILENCES})(?!\S)")
 _PAUSE = re.compile(rf"{_SILENCES}|[<\[{{](?i:sil|sp|silence|pause|p:?|eps)[>\]}}]|[\W_]*")
@@ -28,6 +29,11 @@ _IN_CAPITALS = re.compile(
 _HAN, _PINYIN = re.compile("[\u4e00-\u9fff]"), re.compile(r"\b[a-z\u00fc]+[1-6]\b")
 _LENGTH_MARK = re.compile(r"[^\W\d_\u3040-\u9fff]:[^\W\d_]")
 _LONGEST_TAG = 40
+# The sign for a lost character, and UTF-8 that was read as Windows-1252: its first bytes, and those that follow them.
+_FOLLOWS = "[\x80-\xbf" + bytes(range(0x80, 0xA0)).decode("cp1252", "ignore") + "]"
+_GARBLED = re.compile(
+    rf"\ufffd|\xe2\u20ac|[a-z][\xc2-\xc5]{_FOLLOWS}|(?:[\xce-\xd1\xd7-\xd9]{_FOLLOWS}|[\xe0-\xed]{_FOLLOWS}{{2}}){{2}}"
+)
 
 
 def is_pause(text: str) -> bool:
@@ -66,6 +72,8 @@ def read_notation(listing: Listing, raw: bool, keep_tags: bool) -> Counter[str]:
     listing.entries = []
     for entry in entries:
         text = entry.text or ""
+        if _GARBLED.search(text):
+            entry = entry._replace(doubt=GARBLED)
         if entry.is_cue and capitals_are_sounds:
             text = _IN_CAPITALS.sub(r"[\g<0>]", text)
         text = join_lines(text.split("\n"))

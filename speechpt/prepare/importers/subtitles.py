@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from speechpt.prepare.importers.documents import Annotation, Document, Tier, annotation
+from speechpt.prepare.importers.notation import plain_words
 from speechpt.prepare.importers.times import seconds_or_none
 from speechpt.text.letters import script_of
 from speechpt.text.vocabulary import split_unspaced
@@ -31,6 +32,7 @@ _CREDIT = re.compile(
 )
 _ASS_FIELDS = "layer,start,end,style,name,marginl,marginr,marginv,effect,text"
 _ASS_MARKUP = re.compile(r"\{[^{}]*\\p[1-9][^{}]*\}[^{]*|\{[^{}]*\}")  # drawings and styles
+_SENTENCE = re.compile(r"[\w\u00bf\u00a1][^:]*[.?!]")  # with no dash or name that marks another speaker
 _TOUCHING = 0.05  # seconds
 _LONGEST_CUE = 7.0  # seconds
 CARRIED_OVER = "it only shows the text of the cue before"
@@ -155,13 +157,20 @@ def _joined_if_divided(cues: list[Annotation]) -> Iterator[Annotation]:
 
 
 def _by_language(tier: Tier) -> list[Tier]:
-    """Make two tiers of subtitles in which most cues have a line in one script above a line in another."""
+    """Make two tiers of subtitles in which most cues have a line in one language above a line in another.
+
+    The lines then differ in script, or they are whole sentences that end alike and have next to no word in common.
+    """
 
     def script(line: str) -> str:
         return statistics.mode([script_of(letter) for letter in line[:40] if letter.isalpha()] or [""])
 
     pairs = [cue.text.split("\n") for cue in tier.filled[:200]]
-    if 2 * sum(len(x) == 2 and len(set(map(script, x)) - {""}) == 2 for x in pairs) <= len(pairs):
+    two_scripts = sum(len(x) == 2 and len(set(map(script, x)) - {""}) == 2 for x in pairs)
+    alike = [x for x in pairs if len(x) == 2 and x[0][-1] == x[1][-1] and _SENTENCE.fullmatch(x[1])]
+    above, below = ([word for x in alike for word in plain_words(x[n])] for n in (0, 1))
+    two_languages = len(alike) >= 10 and sum(map(set(above).__contains__, below)) < 0.15 * len(below)
+    if 2 * max(two_scripts, len(alike) * two_languages) <= len(pairs):
         return [tier]
     lines = [cue._replace(fault=cue.fault or "it lacks a line for each language") for cue in tier.annotations]
     return [

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,6 +33,7 @@ _TWO_TIMES = re.compile(r"(\d+(?:[.,]\d+)?)\s+(\d+(?:[.,]\d+)?)(?:\s+(.*))?")
 _CLOCK = r"\(?\d+:\d\d(?::\d\d)?\)?"
 # `Anna Li  0:05`, or `0:05`.
 _STAMP = re.compile(rf"^(?:(?:[A-Z]\S*\s+(?:\d+\s+)?){{1,4}}{_CLOCK}:?$|{_CLOCK}(?:\s+|$))")
+_FIELD = re.compile(r"^(\\\w+|[A-Za-z][A-Za-z _]{1,20}:)(?=\s)", re.MULTILINE)  # Toolbox's `\tx`, or `Text:`
 
 
 def read_transcript(path: Path) -> Document | str:
@@ -58,7 +60,19 @@ def read_transcript(path: Path) -> Document | str:
         raise UserError(f"{path} has ESPS labels, which are not read. If they are words, save them as a TextGrid.")
     if re.fullmatch(r"(?=.*\d)(?=.*\D)\S+", path.stem):  # the text may begin with its own id
         lines[0] = re.sub(rf"^{re.escape(path.stem)}(\.\w+)?[\s|]+", "", lines[0])
+    if kind not in TABLES and (words := _spoken_fields(text)):
+        return words
     return read_timed_lines(lines) or ("" if kind in TABLES else _untimed(lines))
+
+
+def _spoken_fields(text: str) -> str:
+    """Return the words of a text that has named fields, such as `Text:` and `Translation:`, if one is named as them."""
+    before, *parts = _FIELD.split(text)
+    names, values = parts[::2], parts[1::2]
+    spoken = [x for name, x in zip(names, values, strict=True) if name == "\\tx" or "text" in columns((name,))]
+    # `Transcript:` may also be a heading above speakers' turns.
+    is_heading = any(x.startswith("\n") for x in spoken) or max(Counter(names).values(), default=0) > len(spoken)
+    return "" if is_heading or before.strip() else "\n".join(map(str.strip, spoken))
 
 
 def _from_json(path: Path, text: str) -> Document | str:
