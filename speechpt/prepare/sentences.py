@@ -216,7 +216,10 @@ def _wrapped(lines: Sequence[str]) -> Taken | None:
 
 
 def _pieces(lines: Sequence[str]) -> Taken | None:
-    if not _most(_sample(lines), lambda line: line.startswith("\u2581")):
+    top = _sample(lines)
+    if 10 * sum(bool(re.search(r"\w@@ \w", line)) for line in top) > len(top):
+        return Taken([line.replace("@@ ", "") for line in lines], "the words of subword-nmt's pieces")
+    if not _most(top, lambda line: line.startswith("\u2581")):
         return None
     return Taken(
         [line.replace(" ", "").replace("\u2581", " ") for line in lines], "the words of SentencePiece's pieces"

@@ -20,6 +20,7 @@ _TIES = "\u035c\u0361"  # join two letters, as in an affricate
 _ACCENT = re.compile(f"[{_ACCENTS}]")
 _LETTER = re.compile(rf"\S(?:[{_TIES}][^\s{_ACCENTS}]|[{_ACCENTS}])*|\s")
 _EMOJI_MARKS = "\ufe0e\ufe0f\u20e3"
+_WORD_SIGNS = "\u104c\u104d\u104e\u104f"  # Burmese words and particles, which Unicode classes as punctuation
 _MAX_MARKS = 1000
 # Typographic variants: ligatures and digraphs, radicals, Arabic's positional forms, full and half widths, bold letters.
 _VARIANTS = re.compile(
@@ -63,6 +64,8 @@ def is_letter(character: str) -> bool:
     """Return whether a character belongs in words under any orthography: a letter, a mark or a digit."""
     if character == "" or character in _EMOJI_MARKS:
         return False
+    if character in _WORD_SIGNS:
+        return True
     # Unicode classes tone letters as symbols.
     return unicodedata.category(character)[0] in "LMN" or unicodedata.name(character, "").startswith("MODIFIER LETTER")
 

@@ -1,6 +1,7 @@
 """The text of a language model: normalised as transcripts are, and fitted to an acoustic model's letters."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from speechpt.text.vocabulary import WORD_END, Vocabulary, split_unspaced
 from speechpt.util.console import count, say
 
 _JUDGED = 20_000  # lines, from which an orthography is proposed
+_ADDRESS = re.compile(r"(?:https?://|\bwww\.)[!-~]+")
 
 
 class Text(NamedTuple):
@@ -91,7 +93,8 @@ def _normalised(texts: Sequence[Text], rules: Orthography, case: str) -> list[st
     removed: Counter[str] = Counter()
     for applied, group in itertools.groupby(texts, lambda text: text.applied):
         own = replace(rules, map=tuple(x for x in rules.map if not applied or x not in applied.map))
-        cleaned, theirs = normalise([line for text in group for line in text.lines], case, orthography=own)
+        written = [x if rules.raw else _ADDRESS.sub("[address]", x) for text in group for x in text.lines]
+        cleaned, theirs = normalise(written, case, orthography=own)
         lines += cleaned
         removed += theirs
     if removed:

@@ -20,9 +20,11 @@ _TIME_CODE = re.compile(
     rf"[\[<]\|?{_TIME}(?: ?(?:-{{1,2}}>|[-,]) ?{_TIME})?\|?[\]>]|\({_CLOCK}(?: ?- ?{_CLOCK})?\)|{_CLOCK} ?--> ?{_CLOCK}"
     r"|\b\d\d:\d\d:\d\d[.,]\d{1,6}|^\s*\d\d:\d\d:\d\d\b|\x15\d+_\d+\x15|#\d\d:\d\d:\d\d-\d#"
 )
-_IN_ALL_MARKUP = re.compile(r"[\d&<\[(]")  # one of these, so a line without any is passed over quickly
+_IN_ALL_MARKUP = re.compile(r"[\d&<\[(《]")  # one of these, so a line without any is passed over quickly
 _HTML_TAG = re.compile(r"</?(?:[biup]|br|em|strong|font|span)(?: [^<>]{0,200}|/)?>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:amp;)*(#?\w{1,12};)")
+_EXCEL_ESCAPE = re.compile(r"_x00[01][\dA-F]_")  # of a control character
+_READING = re.compile(r"(?<=[\u3005\u4e00-\u9fff])(?:\([\u3041-\u3096]+\)|《[\u3041-\u3096]+》)")  # kana after kanji
 # A terminal's escape sequences, also as logs and editors show them, or with their first character lost.
 _COLOUR = re.compile(
     r"(?:\x1b|\^\[|␛|\\(?:033|x1[bB]|u001[bB]|e))(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)|\[\d{1,3}(?:;\d{1,3}){0,9}m(?!\w*\])"
@@ -37,7 +39,7 @@ _ASIDE = re.compile(r"\([^()]{1,40}\)|\*\w[\w ]{2,38}\*")
 _SOUNDS = re.compile(
     r"(?:\w+ )?(?:laugh|chuckl|giggl|cough|sigh|sneez|sniff|applause|inaudible|unintelligible|indistinct|crosstalk"
     r"|noise|music|silence|pause|clears throat|lacht|lachen|unverständlich|unv\.|rire|risa|riso|смех|笑|拍手|掌声|웃음)"
-    r"(?:s|e|es|ed|ing|ter)?(?: \w+| [\d:]+)?",
+    r"(?:s|e|es|ed|ing|ter)?(?: \w+| [\d:.]+)?",
     re.IGNORECASE,
 )
 # Sounds that were swallowed, as in `(be)cause`, and Sphinx's numbers of pronunciations, as in `the(2)`.
@@ -60,10 +62,11 @@ def without_markup(line: str, removed: Counter[str]) -> str:
     if not _IN_ALL_MARKUP.search(line):
         return line
     line = _ENTITY.sub(lambda match: html.unescape(f"&{match[1]}").replace(" ", BREAK), line)
-    line, times = _COLOUR.subn("", line)  # a colour may change within a word
-    removed["colour codes"] += times
+    for name, pattern in (("colour codes", _COLOUR), ("readings", _READING)):  # these may be within a word
+        line, times = pattern.subn("", line)
+        removed[name] += times
     line = _CHAT_MARKS.sub("", _CHAT_SCOPE.sub(rf"{BREAK}\1{BREAK}", line))
-    for name, pattern in (("HTML tags", _HTML_TAG), ("time codes", _TIME_CODE)):
+    for name, pattern in (("HTML tags", _HTML_TAG), ("time codes", _TIME_CODE), ("control codes", _EXCEL_ESCAPE)):
         line, times = pattern.subn(lambda match: blank(match[0]), line)
         removed[name] += times
     return line

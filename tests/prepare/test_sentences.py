@@ -8,6 +8,7 @@ import pytest
 from speechpt.errors import UserError
 from speechpt.prepare.phrases import read_hotwords
 from speechpt.prepare.sentences import read_sentences
+from speechpt.text.lm_text import HeldOutText, Text, sentences_of
 from speechpt.text.normalise import normalise
 from speechpt.util.paths import locate
 from tests.support import write_eaf
@@ -26,6 +27,7 @@ def sentences(file):
 
 STRUCTURED = [
     ("19-198.trans.txt", f"19-198-0000 {A}\n19-198-0001 {B}\n19-198-0002\n" + "19-198-0003 \n"),
+    ("train.bpe", "the ti@@ de is out\nwe dig for cl@@ am@@ s"),
     ("verses.txt", f"Mark 1:1 {A}\nMark 1:2 {B}"),
     ("numbered.txt", f"1. {A}\n2. {B}"),
     ("leipzig.txt", f"1\t{A}\n2\t{B}"),
@@ -146,3 +148,8 @@ def test_the_phrases_are_taken_from_a_list_of_hotwords(text):
 
 def test_a_number_in_a_name_is_no_weight():
     assert read_hotwords(saved("hot.txt", "Apollo 11\nta:ta\nword")) == ("Apollo 11", "ta:ta", "word")
+
+
+def test_web_addresses_are_no_words():
+    text = Text("posts", [f"{A} https://example.org/a?b=1", f"www.example.org {B}"])
+    assert list(sentences_of([text], None, None, HeldOutText())) == [A.split(), B.split()]

@@ -10,6 +10,7 @@ from speechpt.prepare.options import CASES
 from speechpt.text.normalise import normalise
 
 KEPT_TOO = {*".,:\u066b\u066c", *(c for c in map(chr, range(0x10000)) if "MODIFIER LETTER" in unicodedata.name(c, ""))}
+KEPT_TOO |= set("၌၍၎၏")  # Burmese words
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,9 @@ KEPT_TOO = {*".,:\u066b\u066c", *(c for c in map(chr, range(0x10000)) if "MODIFI
         ("'...and so' it ends", "and so it ends"),
         ("'tis the boys' own, said 'Anna' to me", "'tis the boys' own said Anna to me"),
         ("rock 'n' roll", "rock 'n' roll"),
+        ("သူ၏ စာအုပ်၌ ရှိ၍ ၎င်း။", "သူ၏ စာအုပ်၌ ရှိ၍ ၎င်း"),
+        ("漢字（かんじ）を東京《とうきょう》で", "漢字を東京で"),
+        ("we_x000D_ walk (pause 0.93) home_x000D_", "we walk home"),
         ("ma˧˥ ma˩ !Xóõ", "ma˧˥ ma˩ Xóõ"),
         ("R&D &amp;amp; it&#39;s 9:30.", "R D it's 9:30"),
         ("un po’ di", "un po' di"),
