@@ -98,6 +98,8 @@ def _architecture(source: str, settings: dict[str, Any], family: Family) -> dict
         value = settings.get(setting.name, setting.default)
         if value is not None or setting.default is not None:
             architecture[key] = setting.values.get(str(value), value)
+    if family is W2V_BERT:
+        return architecture
     try:
         layers = list(zip(*(settings.get(key, default) for key, default in _CONVOLUTIONS.items()), strict=True))
     except (TypeError, ValueError):
