@@ -29,12 +29,21 @@ _READING = re.compile(r"(?<=[\u3005\u4e00-\u9fff])(?:\([\u3041-\u3096]+\)|《[\u
 _COLOUR = re.compile(
     r"(?:\x1b|\^\[|␛|\\(?:033|x1[bB]|u001[bB]|e))(?:\[[0-9;:?]{0,40}[A-Za-z]|\(B)|\[\d{1,3}(?:;\d{1,3}){0,9}m(?!\w*\])"
 )
+_LITERAL = re.compile(r"""[bu](['"])((?:(?!\1)[ -\[\]-~]|\\.)*)\1""")
+_ESCAPE = re.compile(
+    r"(?P<bytes>(?:\\{1,2}x(?!1[bB])[\da-fA-F]{2})+)|(?P<units>(?:\\{1,2}u(?!001[bB])[\da-fA-F]{4})+)"
+    r"""|\\{1,2}(?:[nrtN]|(?P<quote>['"]))"""
+)
+# The Spoken Dutch Corpus marks dialect, foreign, new, broken-off, mispronounced and unclear words.
+_CGN_MARK = re.compile(r"(?<=[\w'-])\*[adntuvxz](?![\w*])")
+_SURE_CGN_MARK = re.compile(r"[^\W\d]{2}\*[aduvxz](?![\w*])")
 # CHAT brackets spoken words that a code such as `[//]` refers to, and marks fillers and fragments.
 _CHAT_SCOPE = re.compile(r"<([^<>]{1,500})>(?=\s*\[(?:[/?!<>*]|[=:%]\S?\s))")
 _CHAT_MARKS = re.compile(r"(?<!\S)&[-+~](?=\w)")
 _EVENT = re.compile(
-    r"(?<!\S)&=[\w:]{1,40}|(?<!\S)(?:xxx|yyy)(?!\w)|\(\([^()]{0,80}\)\)|\(\d{0,2}\.{1,3}\d{0,2}\)|\[[^\[\]]{41,200}\]"
+    r"(?<!\S)&=[\w:]{1,40}|(?<!\S)(?:[xX]xx|yyy|ggg)(?!\w)|\(\([^()]{0,80}\)\)|\(\d{0,2}\.{1,3}\d{0,2}\)|\[[^\[\]]{41,200}\]"
 )
+_IN_ALL_EVENTS = re.compile(r"[(\[&]|xx|yyy|ggg")
 _ASIDE = re.compile(r"\([^()]{1,40}\)|\*\w[\w ]{2,38}\*")
 _SOUNDS = re.compile(
     r"(?:\w+ )?(?:laugh|chuckl|giggl|cough|sigh|sneez|sniff|applause|inaudible|unintelligible|indistinct|crosstalk"
@@ -55,6 +64,36 @@ _ROLE = re.compile(r"(speaker|spk|interviewer|interviewee|participant)[ _]?(\d+|
 def blank(text: str) -> str:
     """Return what stands in the place of removed text."""
     return BREAK + " " * text.count(" ")
+
+
+def without_escapes(lines: Sequence[str], removed: Counter[str]) -> list[str]:
+    r"""Undo what printing a string leaves, such as `b'caf\xc3\xa9\n'`, and remove CGN's marks, as in `nie*d`.
+
+    Each is judged by all the lines: Maltese words begin with `b'`, X-SAMPA has backslashes, and a star may censor.
+    """
+    literals = [_LITERAL.fullmatch(line) for line in lines]
+    are_printed = 2 * sum(map(bool, literals)) > sum(map(bool, lines))
+    lines = [x[2] if x and (are_printed or "\\" in x[2]) else line for x, line in zip(literals, lines, strict=True)]
+    for name, sign, evidence, pattern, replace in (
+        ("escapes", "\\", _ESCAPE, _ESCAPE, _unescaped),
+        ("CGN's marks", "*", _SURE_CGN_MARK, _CGN_MARK, lambda _: ""),
+    ):
+        text = _COLOUR.sub("", "\n".join(line for line in lines if sign in line))
+        if evidence.search(text) and len(pattern.findall(text)) > pattern.sub("", text).count(sign):
+            removed[name] += len(pattern.findall(text))
+            lines = [pattern.sub(replace, line) if sign in line else line for line in lines]
+    return list(lines)
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    digits = re.sub(r"\\+[xu]", "", match[0])
+    if not (match["bytes"] or match["units"]):
+        return match["quote"] or BREAK
+    try:
+        text = bytes.fromhex(digits).decode("utf-8" if match["bytes"] else "utf-16-be")
+    except UnicodeDecodeError:
+        text = bytes.fromhex(digits).decode("latin-1") if match["bytes"] else BREAK
+    return re.sub(r"\s", BREAK, text)
 
 
 def without_markup(line: str, removed: Counter[str]) -> str:
@@ -78,9 +117,7 @@ def with_asides_as_tags(lines: Sequence[str]) -> list[str]:
     Other parentheses stay, since a reader speaks what they hold.
     """
     lines = [line.replace("【", "[").replace("】", "]") for line in lines]
-    lines = [
-        _EVENT.sub(_as_tag, x) if "(" in x or "[" in x or "&=" in x or "xxx" in x or "yyy" in x else x for x in lines
-    ]
+    lines = [_EVENT.sub(_as_tag, x) if _IN_ALL_EVENTS.search(x) else x for x in lines]
     bodies = {line: [_inside(x) for x in _ASIDE.finditer(line)] for line in lines if "(" in line or "*" in line}
     times = Counter(body for own in bodies.values() for body in set(own))  # a prompt that many read counts once
 

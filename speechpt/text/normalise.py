@@ -8,7 +8,15 @@ from collections.abc import Callable, Sequence
 
 from speechpt.text.apostrophes import APOSTROPHES, Apostrophes, straightened
 from speechpt.text.letters import composed, is_letter, plain_forms
-from speechpt.text.markup import BREAK, TAG, blank, with_asides_as_tags, without_markup, without_speaker_tags
+from speechpt.text.markup import (
+    BREAK,
+    TAG,
+    blank,
+    with_asides_as_tags,
+    without_escapes,
+    without_markup,
+    without_speaker_tags,
+)
 from speechpt.text.numbers import with_numbers_spelled
 from speechpt.text.orthography import Orthography
 from speechpt.text.vocabulary import is_unspaced
@@ -57,8 +65,10 @@ def spoken_text(texts: Sequence[str]) -> list[str]:
 
 
 def _without_notation(texts: Sequence[str], orthography: Orthography, removed: Counter[str]) -> list[str]:
-    lines = [plain_forms(" ".join(text.split())) for text in texts]
-    lines = [composed(without_markup(line, removed)).replace(_KEPT_TAG, BREAK) for line in lines]
+    lines = [" ".join(text.split()) for text in texts]
+    if orthography.signs.isdisjoint("\\*"):
+        lines = without_escapes(lines, removed)
+    lines = [composed(without_markup(plain_forms(line), removed)).replace(_KEPT_TAG, BREAK) for line in lines]
     if brackets := {ord(x): None for x in orthography.delete if x in _BRACKETS}:  # what they hold was spoken
         lines = [line.translate(brackets) for line in lines]
     return with_asides_as_tags(without_speaker_tags(lines, removed, ":" in orthography.signs))
