@@ -1,7 +1,9 @@
 """Turn a corpus's files of timed text into labelled segments, and name each tier and line that gives none."""
 
 import os
-from collections import defaultdict
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from speechpt.audio.scan import extension
@@ -9,13 +11,15 @@ from speechpt.errors import UserError
 from speechpt.prepare.importers.documents import Annotation, Document, Tier
 from speechpt.prepare.importers.drafts import DRAFT
 from speechpt.prepare.importers.listing import Entry, Listing, Stated
-from speechpt.prepare.importers.matching import Match
+from speechpt.prepare.importers.matching import Match, named_after
 from speechpt.prepare.importers.names import OTHER, role_of
 from speechpt.prepare.importers.tiers import TierChoice, are_rivals, is_asked_for, utterances, voice_of
 from speechpt.prepare.importers.transcripts import FORMATS, PLAIN, SUBTITLES
+from speechpt.util.console import say
 
 BETTER = "its recording has a better transcript"
 TWO_VERSIONS = "another file annotates the same speech. Keep one, or give it as the source"
+COMPLETED = "a copy of it has been filled in, and is taken"
 CHOOSE_A_FOLDER = "Give the folder that has the spoken words as the source, and the recordings' with --audio-root."
 
 
@@ -25,6 +29,7 @@ class Annotated(NamedTuple):
     name: str  # its path from the source
     document: Document
     match: Match
+    microphones: Sequence[Match] = ()  # the sound files that it links, if any of them could be a speaker's own
 
 
 def list_annotations(files: list[Annotated], asked: str | None, longest: float) -> Listing:
@@ -106,6 +111,11 @@ def _without_other_versions(group: list[Annotated], choice: TierChoice, listing:
         for other in ordered[number + 1 :]:
             one, two = wholes[first.name], wholes[other.name]
             if other.name in taken and are_rivals(one, two, least=True):
+                if _completes(other, two, first, one) or _completes(first, one, other, two):
+                    earlier, later = (first, other) if _completes(other, two, first, one) else (other, first)
+                    if taken.pop(earlier.name, None) is not None:
+                        listing.left_out[COMPLETED].append(f"{earlier.name} (for {later.name})")
+                    continue
                 is_known = len(first.match.ending) not in (0, len(other.match.ending))
                 is_copy = [x[:3] for x in one.annotations] == [x[:3] for x in two.annotations]
                 if not is_copy and group[0].document.is_subtitles and first.match.ending == other.match.ending:
@@ -116,15 +126,43 @@ def _without_other_versions(group: list[Annotated], choice: TierChoice, listing:
     return taken
 
 
+def _completes(copy: Annotated, its_text: Tier, original: Annotated, text: Tier) -> bool:
+    """Return whether a file has all the labels of another and more, or as many in a copy that `--fill` made."""
+    new, old = (Counter(x.text for x in tier.annotations if not x.is_draft) for tier in (its_text, text))
+    was_filled = copy.document.has_marks and not original.document.has_marks
+    return not copy.document.is_subtitles and (new > old or (was_filled and new.total() >= old.total()))
+
+
+def _own_recordings(file: Annotated, taken: list[Tier]) -> dict[str, Match]:
+    """Return the recording of each speaker, where each has a microphone."""
+    if not file.microphones or not taken:
+        return {}
+    speakers = {voice_of(tier) or tier.name for tier in taken if tier.filled}
+    own = {x: match for x in speakers if (match := named_after(x, list(file.microphones)))}
+    voices = speakers | set(filter(None, map(voice_of, file.document.tiers))) if any(map(voice_of, taken)) else speakers
+    if len(set(own.values())) == len(speakers) or len(voices) < 2:
+        return own
+    names = [os.path.basename(x.recording) for x in file.microphones if os.path.isfile(x.recording)]
+    if len(names) > 1 and not file.match.ending:  # one with the file's own name is taken for the mix
+        raise UserError(
+            f"{file.name} links {' and '.join(names)}, and their names do not say which is whose microphone: "
+            f"{', '.join(sorted(voices))}. Put each speaker's name in that of their recording, and link it again. Or "
+            f"choose one with --path-must-contain {shlex.quote(names[0])}, and the speakers in it with --tier."
+        )
+    say(f"Warning: {file.name} links several recordings. All its speakers are cut from {file.match.recording}.")
+    return {}
+
+
 def _list_file(file: Annotated, taken: list[Tier], choice: TierChoice, longest: float, listing: Listing) -> None:
-    document, origin, kind = file.document, file.match.origin, extension(file.name)
+    document, kind, microphones = file.document, extension(file.name), _own_recordings(file, taken)
     stated = Stated(extent=document.extent, may_be_whole=kind in PLAIN)
 
-    def entry(annotation: Annotation, speaker: str | None, source: str = "") -> Entry:
+    def entry(tier: Tier, annotation: Annotation, speaker: str | None, source: str = "") -> Entry:
         start, end, text, line = annotation[:4]
         place = f"{file.name} line {line}" if line else f"{file.name} at {start:g} s"
+        recording, _, origin = microphones.get(voice_of(tier) or tier.name, file.match)
         return Entry(
-            file.match.recording,
+            recording,
             round(start + origin, 6),
             round(end + origin, 6),
             text=text,
@@ -142,7 +180,7 @@ def _list_file(file: Annotated, taken: list[Tier], choice: TierChoice, longest: 
             source = (f"the tier {tier.name} of " if tier.name else "") + f"{os.path.splitext(file.name)[1]} files"
             speaker = choice.speaker(tier, taken)
             for annotation in utterances(tier, document, longest):
-                made = entry(annotation, speaker, source)
+                made = entry(tier, annotation, speaker, source)
                 empty = "" if annotation.text.strip() else "its annotation is empty"
                 early = "it starts before its recording" if (made.start or 0) < 0 else ""
                 if reason := annotation.fault or empty or early or DRAFT * annotation.is_draft:
@@ -154,4 +192,4 @@ def _list_file(file: Annotated, taken: list[Tier], choice: TierChoice, longest: 
             shown = f"{tier.name} of {file.name} ({len(texts):,}, such as {texts[0][:30]!r})"
             listing.left_out[choice.why_not(tier)].append(shown)
             if taken and choice.is_another_speaker(tier, taken):
-                listing.other_speech += (entry(x, voice_of(tier) or tier.name) for x in tier.filled)
+                listing.other_speech += (entry(tier, x, voice_of(tier) or tier.name) for x in tier.filled)

@@ -51,6 +51,7 @@ class Document:
     media: list[Media] = field(default_factory=list)
     extent: tuple[float, float] | None = None  # the start and end that it states for its recording
     is_subtitles: bool = False  # its times say when text is shown, and not when it is spoken
+    has_marks: bool = False  # it has a tier that marks a model's drafts
 
 
 def annotation(start: float | None, end: float | None, text: str, line: int, speaker: str | None = None) -> Annotation:

@@ -14,6 +14,7 @@ def with_drafts_marked(document: Document) -> Document:
     of_marks = [x for x in document.tiers if is_marks_tier(x.name) or any(is_mark(y.text) for y in x.annotations)]
     for mark in (mark for tier in of_marks for mark in tier.annotations):
         marks[mark.text.strip()].append(mark)
+    document.has_marks = bool(of_marks)
     # A tier of words stays as the model wrote it when a person corrects the utterances.
     is_ours = {WORDS, CONFIDENCE, WORD_CONFIDENCE} <= {tier.name for tier in document.tiers}
     document.tiers = [

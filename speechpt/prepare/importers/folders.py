@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,14 @@ from speechpt.prepare.importers.leftovers import (
 from speechpt.prepare.importers.listing import Entry, Listing, without_repeats
 from speechpt.prepare.importers.lists import is_named_as_transcripts, meanings_in
 from speechpt.prepare.importers.locating import AudioIndex, Finder, recordings_in, stem_of
-from speechpt.prepare.importers.matching import Match, match_by_link, match_by_name, renamed
+from speechpt.prepare.importers.matching import (
+    Match,
+    match_by_link,
+    match_by_name,
+    microphones_of,
+    named_after,
+    renamed,
+)
 from speechpt.prepare.importers.names import OTHER, SPEECH, role_of
 from speechpt.prepare.importers.tiers import is_of_words, voice_of
 from speechpt.prepare.importers.transcripts import FORMATS, NOT_READ, PLAIN, TABLES, TIMED, read_transcript
@@ -126,6 +134,9 @@ class _Folder:
         if not self._only or reason == UNUSABLE:
             self.listing.left_out[reason].append(shown.replace(os.path.join(self.root, ""), "") or self.name(path))
 
+    def _is_wanted(self, recording: str) -> bool:
+        return self._only in (None, recording) and self._options.path_must_contain in recording
+
     def _is_draft(self, path: str) -> bool:
         """Return whether `speechpt transcribe` wrote the file, and no person has changed it."""
         folder, name = os.path.split(os.path.realpath(path))
@@ -138,8 +149,19 @@ class _Folder:
             return None
         if wanted and (match := match_by_name(path, self.index, wanted)):
             return match
-        match = match_by_name(path, self.index) or self._only_recording_beside(path)
+        if not (match := match_by_name(path, self.index)) and (copy := self._filled_copy(path)):
+            return copy
+        match = match or self._only_recording_beside(path)
         return match if match and (self._is_source or _USUAL_ENDING.fullmatch(match.ending)) else None
+
+    def _filled_copy(self, path: str) -> Match | None:
+        """Match `story-2.TextGrid`, which has no link, to `story.wav` if it has the marks that `--fill` writes."""
+        ending = re.search(r"-\d+\.textgrid$", path, re.IGNORECASE)
+        if ending and (recording := self.index.at(path[: ending.start()])):
+            with suppress(UserError):
+                if isinstance(content := read_transcript(Path(path)), Document) and content.has_marks:
+                    return Match(recording, ending[0])
+        return None
 
     def _only_recording_beside(self, path: str) -> Match | None:
         """Match a file such as `transcript.txt`, unless it is a list, to the only recording of its folder."""
@@ -160,8 +182,14 @@ class _Folder:
                 continue
             try:
                 content = read_transcript(Path(path))
+                microphones: list[Match] = []
                 if isinstance(content, Document) and kind == "eaf":
                     match = self._linked(path, content, match, by_name)
+                    microphones = microphones_of(path, content.media, self.index)
+                    if len(wanted := [x for x in microphones if self._is_wanted(x.recording)]) == 1:
+                        match = wanted[0]
+                        if not any(named_after(voice_of(x) or x.name, microphones) for x in content.tiers):
+                            microphones = []
             except UserError as error:
                 if self._only in (None, match and match.recording):
                     self._leave_out(path, UNUSABLE, str(error))
@@ -177,7 +205,7 @@ class _Folder:
                 self._leave_out(path, "its folder is named as one of translations or notes")
             elif isinstance(content, Document):
                 if reads_times:
-                    timed.append(Annotated(self.name(path), content, match))
+                    timed.append(Annotated(self.name(path), content, match, microphones))
                     del self.unread[path]
             elif content and (kind not in TABLES or self.is_asked):
                 rank = os.path.dirname(path) != os.path.dirname(match.recording), role != SPEECH
@@ -197,12 +225,6 @@ class _Folder:
         elif not match and not self._only:
             links = [os.path.basename(link.paths[0]) for link in document.media if link.paths]
             self._leave_out(path, NO_RECORDING, f"{path} (which links {' and '.join(links) or 'nothing'})")
-        microphones = {stem_of(link.paths[0]) for link in document.media if link.is_audio and link.paths}
-        if match and 1 < len(microphones) <= len(set(map(voice_of, document.tiers)) - {None}):
-            say(
-                f"Warning: {self.name(path)} links {len(microphones)} recordings, and all its speakers are cut from "
-                f"{self.name(match.recording)}. If each has a microphone, mix them into one, and link that alone."
-            )
         for target in (os.path.join(os.path.dirname(path), x) for link in document.media for x in link.paths):
             if match and (other := self.index.at(os.path.normpath(target))):
                 self.linked_with[other] = match.recording
@@ -254,7 +276,8 @@ class _Folder:
 
     def _read_lists(self) -> None:
         """Read the files that have a line for each clip. Those that are named as transcripts come first."""
-        paths = [path for path in self.unread if is_list_like(path) and role_of(os.path.basename(path)) != OTHER]
+        paths = [path for path in self.unread if is_list_like(path)]
+        paths = [path for path in paths if extension(path) == "stm" or role_of(os.path.basename(path)) != OTHER]
         named = {path for path in paths if is_named_as_transcripts(Path(path))}
         listing = self.listing
         add_lists(listing, self.root, sorted(named), self.index, self._chosen, agree=True)

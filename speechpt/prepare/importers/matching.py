@@ -1,5 +1,6 @@
 """Match a transcript's file to its recording: by its link, then by its name beside it, then by its name anywhere."""
 
+import itertools
 import os
 import re
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from speechpt.audio.clips import EXTENSIONS
 from speechpt.audio.scan import extension
 from speechpt.errors import UserError
 from speechpt.prepare.importers.documents import Media
-from speechpt.prepare.importers.locating import AudioIndex, stem_of
+from speechpt.prepare.importers.locating import AudioIndex, folded, stem_of
 
 
 class Match(NamedTuple):
@@ -51,6 +52,28 @@ def match_by_link(path: str, media: list[Media], index: AudioIndex, by_name: Mat
         recording, link, _ = found[ranks.index(min(ranks))]
         return Match(recording, by_name.ending if by_name and recording == own else "", link.origin)
     return by_name and renamed(path, media, by_name)
+
+
+def microphones_of(path: str, media: list[Media], index: AudioIndex) -> list[Match]:
+    """Return the sound files that an ELAN file links, if there are several. One that is lost is placed beside it."""
+    links = {os.path.splitext(link.paths[0])[0]: link for link in media if link.is_audio and link.paths}
+    return [
+        match_by_link(path, [link], index, None)
+        or Match(os.path.join(os.path.dirname(path), os.path.basename(link.paths[0])))
+        for link in (links.values() if len(links) > 1 else ())
+    ]
+
+
+def named_after(speaker: str, microphones: list[Match]) -> Match | None:
+    """Return the one recording whose name or folder has the most of a speaker's, as `day1_al.wav` has of `Al Li`."""
+
+    def parts(name: str) -> set[str]:
+        words = re.findall(r"[^\W_]+", folded(name))
+        return {x for x in words if not x.isdecimal()} | set(map("".join, itertools.pairwise(words)))
+
+    names = (f"{os.path.basename(os.path.dirname(x.recording))}/{stem_of(x.recording)}" for x in microphones)
+    scores = [len(parts(speaker) & parts(name)) for name in names]
+    return microphones[scores.index(max(scores))] if any(scores) and scores.count(max(scores)) == 1 else None
 
 
 def renamed(path: str, media: list[Media], by_name: Match) -> Match:

@@ -4,7 +4,7 @@ import html
 import itertools
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from speechpt.prepare.importers.documents import Annotation, Document, Tier, annotation
@@ -156,10 +156,23 @@ def _joined_if_divided(cues: list[Annotation]) -> Iterator[Annotation]:
         yield from run
 
 
+def _words_keep_to_one_line(cues: list[list[str]]) -> bool:
+    """Return whether the words that recur do so only above or only below. In one language, they stand in both lines."""
+    if sum(len(lines) == 2 for lines in cues) < 0.9 * len(cues):
+        return False
+    sides = [{tuple(plain_words(lines[n])) for lines in cues if len(lines) == 2} for n in (0, 1)]
+    # A word counts once for each word before it, so that a refrain or a drill's frame is no evidence.
+    contexts = [{pair for words in side for pair in itertools.pairwise(("", *words))} for side in sides]
+    above, below = (Counter(word for _, word in pairs) for pairs in contexts)
+    repeats = [sum(n - 1 for word, n in x.items() if word not in y) for x, y in ((above, below), (below, above))]
+    return min(repeats) >= 5 and sum(repeats) >= 16 + 5 * len(above.keys() & below.keys())
+
+
 def _by_language(tier: Tier) -> list[Tier]:
     """Make two tiers of subtitles in which most cues have a line in one language above a line in another.
 
-    The lines then differ in script, or they are whole sentences that end alike and have next to no word in common.
+    The lines then differ in script, or they are whole sentences that end alike and have next to no word in common,
+    or each has words of its own.
     """
 
     def script(line: str) -> str:
@@ -170,7 +183,7 @@ def _by_language(tier: Tier) -> list[Tier]:
     alike = [x for x in pairs if len(x) == 2 and x[0][-1] == x[1][-1] and _SENTENCE.fullmatch(x[1])]
     above, below = ([word for x in alike for word in plain_words(x[n])] for n in (0, 1))
     two_languages = len(alike) >= 10 and sum(map(set(above).__contains__, below)) < 0.15 * len(below)
-    if 2 * max(two_scripts, len(alike) * two_languages) <= len(pairs):
+    if 2 * max(two_scripts, len(alike) * two_languages) <= len(pairs) and not _words_keep_to_one_line(pairs):
         return [tier]
     lines = [cue._replace(fault=cue.fault or "it lacks a line for each language") for cue in tier.annotations]
     return [

@@ -20,6 +20,8 @@ PAUSE = 0.5  # seconds between words that end an utterance
 _SAMPLE = 500  # annotations that show what a tier holds
 _LONGEST_PHONE = 0.13  # seconds, as a median
 _SHOWN = 20  # tiers
+_VAGUE = re.compile(r"(?<![a-z])(?:text[eo]?|sentence|phrase|frase|satz)s?(?![a-z])", re.IGNORECASE)
+_ENGLISH = re.compile(r"(?<![a-z])en(?:g|glish)?(?![a-z])", re.IGNORECASE)
 _NOBODY = ("", "***", "?", "unknown", "unspecified")
 
 
@@ -87,9 +89,9 @@ class TierChoice:
         # What depends on a transcript is its translation or analysis, also where that transcript is still empty.
         parents = {name for name in possible if self._roles[name] is None}
         possible = {name for name in possible if not any(tier.parent in parents for tier in self._by_name[name])}
-        for child, parent in {(x, tier.parent) for x in named & self._filled for tier in self._by_name[x]}:
-            if parent in parents and _shared_words(self._by_name[child], self._by_name[parent]) < 0.3:
-                raise self.ask(f"{child} and its parent {parent} could both be the transcript")
+        for name, other in sorted(self._doubtful_pairs(named & self._filled, parents)):
+            if _shared_words(self._by_name[name], self._by_name[other]) < 0.3:
+                raise self.ask(f"{name} and {other} could both be the transcript")
         if named:  # and the tiers that stand in for those in other files, if they are in the same language
             for names in ({tier.name for tier in document.tiers} for document in self._documents.values()):
                 possible -= names if names & named else set()
@@ -103,6 +105,29 @@ class TierChoice:
             if len(voices) > 1 and len(set(voices) - {None}) < len(voices):
                 raise self.ask(f"several tiers of {file} could be the transcript")
         return possible
+
+    def _doubtful_pairs(self, named: set[str], unknown: set[str]) -> set[tuple[str, str]]:
+        """Pair each tier that is named as speech with any of an unknown name that it may be a translation of.
+
+        That is its parent or, since a name such as `Text` fits a translation too, a sibling about the same speech.
+        """
+        pairs = {(x, tier.parent) for x in named for tier in self._by_name[x] if tier.parent in unknown}
+        vague = {name for name in named if _VAGUE.search(name) and role_of(_VAGUE.sub("", name)) != SPEECH}
+        # A tier that is named English, beside one named `Text`, is the translation.
+        languages = {x for x in self._filled if self._roles[x] == LANGUAGE and not _ENGLISH.search(x)}
+        siblings: dict[tuple[str, str], list[tuple[Tier, Tier]]] = defaultdict(list)
+        for document in self._documents.values():
+            for tier, other in itertools.product((x for x in document.tiers if x.name in vague), document.tiers):
+                if (other.name in unknown or other.name in languages) and other.parent in ("", tier.parent):
+                    siblings[tier.name, other.name] += [(tier, other)] if tier.filled and other.filled else []
+
+        def could_translate(tier: Tier, other: Tier) -> bool:
+            is_alike = is_of_words(tier) == is_of_words(other) and 2 * len(other.filled) > len(tier.filled)
+            return is_alike and _is_within(tier, other)
+
+        # Where no file has both filled in, their times do not tell.
+        pairs |= {names for names, both in siblings.items() if not both or any(could_translate(*x) for x in both)}
+        return pairs
 
     def ask(self, problem: str) -> UserError:
         lines, names = [], sorted(self._filled, key=lambda name: (self._roles[name] == OTHER, name))
