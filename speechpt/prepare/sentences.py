@@ -18,14 +18,16 @@ from speechpt.prepare.importers.layouts import KEYED_FORMS
 from speechpt.prepare.importers.listing import Entry, Listing
 from speechpt.prepare.importers.names import OTHER, role_of
 from speechpt.prepare.importers.notation import read_notation
+from speechpt.prepare.importers.parquet import text_columns_of
 from speechpt.prepare.importers.subtitles import CARRIED_OVER, has_cues
+from speechpt.prepare.importers.table import regular_lines
 from speechpt.prepare.importers.tiers import TierChoice, utterances
 from speechpt.prepare.importers.timed_tables import read_timed_lines
 from speechpt.prepare.importers.transcripts import TIMED, read_transcript
 from speechpt.prepare.importers.values import are_one_text, text_columns
 from speechpt.util.console import count, say
 from speechpt.util.paths import Place
-from speechpt.util.text_files import read_lines
+from speechpt.util.text_files import read_lines, unquote
 
 _JUDGED = 1000  # lines
 _MOST = 0.8
@@ -42,6 +44,8 @@ _TIERED = {  # how such a file's lines of text begin, and its other lines
     "CHAT": (r"\*\w+:\s", r"[@%]\w"),
     "Toolbox": (r"\\(?:tx|t|text|trs|utt)\s", r"\\\w"),
 }
+_NO_WORD = re.compile(r"sil|sp|!?(?:ENTER|EXIT|NULL)|SENT[-_](?:START|END)|</?s>|///")
+_PLACEHOLDER = re.compile(r'%(?:\(\w+\)|\d+\$)?[-#\d.l]*[a-zA-Z]|%\d|\{\w*\}|\\[nt"]')
 _USFM_NOTE = re.compile(
     r"\\(f|x|fig) .*?\\\1\*|\|[^\\]*(?=\\)|^\\(?:id|ide|h|toc\d|rem|c|r)\b.*|\\v \S+|\\\+?[a-z]+\d?\*?"
 )
@@ -55,9 +59,14 @@ class Taken(NamedTuple):
 
 def read_sentences(file: Place) -> list[str]:
     """Return the lines of spoken words. Say what was taken, unless that is the whole file."""
+    if file.on_disk and file.name.lower().endswith((".parquet", ".arrow")):
+        found = text_columns_of(file.on_disk) or {"": []}
+        at, doubt = _text_column(list(found.values()), list(found))
+        texts = [line for text in list(found.values())[at] for line in text.splitlines()]
+        return _reported(file, Taken(texts, f"the column {list(found)[at]}", doubt))
     if taken := read_timed(file):
         return _reported(file, taken)
-    lines = [line for line in read_lines(file) if not line.startswith("```")]
+    lines = regular_lines([line for line in read_lines(file) if not line.startswith("```")])
     top = _sample(lines)
     if file.name.endswith(".ltr") or _most(top, lambda line: re.fullmatch(r"(?:\S{1,3} )+\|", line)):
         raise UserError(f"{file} has single letters. Give the .wrd file beside it, which has the words.")
@@ -67,9 +76,11 @@ def read_sentences(file: Place) -> list[str]:
         return lines
     if values := json_values(lines, str(file)):
         return _reported(file, _of_json(values))
-    readers = (_markup, _tiered, _wrapped, _table, _keyed, _pieces)
+    readers = (_markup, _master_labels, _messages, _tiered, _wrapped, _table, _one_column, _keyed, _pieces)
     if taken := next(filter(None, (read(lines) for read in readers)), None):
         return _reported(file, taken)
+    if re.search(r"(?i)\.[ct]sv(\.\w+)?$", file.name) and top[1:] and len(top[0].split()) == 1 < len(top[1].split()):
+        return _reported(file, Taken([unquote(x) for x in lines if x.strip()][1:], f"the column {top[0]}"))
     words = [word for line in top for word in line.split()]
     if len(words) > 4 and sum(bool(_CODE.fullmatch(x) and not _TONED.fullmatch(x)) for x in words) > 0.2 * len(words):
         say(f"Warning: much of {file} is numbers and codes, as in {top[0][:80]!r}. Give a sentence on each line.")
@@ -98,7 +109,7 @@ def _most(items: Sequence[Any], test: Callable[[Any], object]) -> bool:
 
 def read_timed(file: Place) -> Taken | None:
     """Read subtitles and annotations as `manifest` does."""
-    kind = file.name.lower().removesuffix(".gz").rpartition(".")[2]
+    kind = re.sub(r"\.(gz|bz2|xz)$", "", file.name.lower()).rpartition(".")[2]
     if kind not in TIMED:
         top = list(itertools.islice(read_lines(file), 50))
         table = read_timed_lines(top) or Document([])  # ELAN's export has the translations' lines too
@@ -191,6 +202,42 @@ def _markup(lines: Sequence[str]) -> Taken | None:
     text = re.sub(r"</?(?:a|b|i|u|em|strong|span|font|w)\b[^<>]*>", "", text, flags=re.IGNORECASE)
     doubt = "" if first.startswith("<doc") else "everything between the tags counts as text, also titles and notes"
     return Taken(html.unescape(re.sub(r"<[^<>]*>", "\n", text)).split("\n"), "the text between its tags", doubt)
+
+
+def _master_labels(lines: Sequence[str]) -> Taken | None:
+    """HTK's MLF has a quoted file name, then a label on each line, perhaps after its times, and then a full stop."""
+    if _sample(lines[:50])[:1] != ["#!MLF!#"]:
+        return None
+    sentences: list[list[str]] = [[]]
+    for fields in (line.split() for line in lines if line.strip() not in ("", ".", "#!MLF!#")):
+        if re.match(r'"[^"]*[/.*]', fields[0]):
+            sentences.append([])
+            continue
+        is_timed = len(fields) > 2 and fields[0].isdecimal() and fields[1].isdecimal()
+        sentences[-1].append(fields[2] if is_timed else fields[0])
+        if is_timed and len(fields) > 4:  # in an alignment, the word follows its first phone and that one's score
+            sentences[-1][-1] = f"\t{fields[4]}"
+    has_phones = any(word[0] == "\t" for words in sentences for word in words)
+    spoken = ([x.strip() for x in words if x[0] == "\t" or not has_phones] for words in sentences)
+    return Taken([" ".join(x for x in words if not _NO_WORD.fullmatch(x)) for words in spoken], "the MLF's words")
+
+
+def _messages(lines: Sequence[str]) -> Taken | None:
+    """Take the translations of a gettext `.po` file, without its header and placeholders."""
+    if not all(any(line.startswith(key) for line in _sample(lines)) for key in ('msgid "', "msgstr")):
+        return None
+    text = re.sub(r'"[ \t]*\n[ \t]*"', "", "\n".join(lines))  # a string may go on in the next line
+    text = re.sub(r'(?m)^msgid ""\nmsgstr.*', "", text)
+    texts = re.findall(r'(?m)^msgstr(?:\[\d+\])? +"(.*)"', text)
+    return Taken([_PLACEHOLDER.sub(" ", x) for x in texts], "the translations (msgstr)")
+
+
+def _one_column(lines: Sequence[str]) -> Taken | None:
+    """A table of one column has no separator, so only its name shows that the first line is a header."""
+    if len(lines) < 2 or not re.fullmatch(r'"?[\w.]+"?', name := lines[0].strip()):
+        return None
+    is_header = "text" in columns((name.strip('"'),))
+    return Taken([unquote(line.strip()) for line in lines[1:]], f"the column {name}") if is_header else None
 
 
 def _tiered(lines: Sequence[str]) -> Taken | None:

@@ -1,9 +1,12 @@
 """Read text files as people save them, and sync writes to the disk."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -16,6 +19,19 @@ if TYPE_CHECKING:
     from speechpt.util.paths import Place
 
 MAX_LINE = 10_000_000  # characters
+_PACKED: dict[str, tuple[str, Any]] = {
+    ".gz": ("gzip", gzip.open),
+    ".bz2": ("bzip2", bz2.open),
+    ".xz": ("xz", lzma.open),
+}
+_BAD_BZIP2 = "Invalid data stream"  # bz2 has no exception of its own
+_NOT_TEXT = {  # by their first bytes
+    rb"PK\x03\x04": "a zip archive or an office document. Unpack it, or save it as plain text",
+    rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ": "compressed. End its name in .gz, .bz2 or .xz, as fits, or unpack it",
+    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|(?s:.{257})ustar[\0 ]": "a zstd, 7z or tar archive. Unpack it",
+    rb"%PDF-\d": "a PDF file. Save it as plain text",
+    rb"PAR1\x15": "a parquet file. Give a file on disk whose name ends in .parquet, or save it as plain text",
+}
 
 
 class Readable(Protocol):
@@ -59,12 +75,15 @@ def is_gzipped(path: Readable) -> bool:
 
 @contextmanager
 def open_unpacked(path: Readable) -> Iterator[Any]:
-    """Open a file's bytes, through gzip if its name ends in `.gz`."""
+    """Open a file's bytes, unpacked if its name ends in `.gz`, `.bz2` or `.xz`."""
+    kind, unpack = _PACKED.get(os.path.splitext(path.name.lower())[1], ("", nullcontext))
     try:
-        with path.open("rb") as file, gzip.open(file) if is_gzipped(path) else nullcontext(file) as content:
+        with path.open("rb") as file, unpack(file) as content:
             yield content
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if isinstance(error, OSError) and not isinstance(error, gzip.BadGzipFile) and str(error) != _BAD_BZIP2:
+            raise
+        raise UserError(f"{path} is not a whole {kind} file ({error}). Fetch it again.") from None
 
 
 def _decode_lines(path: Readable) -> Iterator[str]:
@@ -72,6 +91,9 @@ def _decode_lines(path: Readable) -> Iterator[str]:
     try:
         with open_unpacked(path) as file:
             data = io.BufferedReader(file)
+            for start, problem in _NOT_TEXT.items():
+                if re.match(start, data.peek(4)):
+                    raise UserError(f"{path} is not text, but {problem}.")
             text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)))
             while (line := text.readline(MAX_LINE + 1)).endswith("\n"):
                 yield _clean_line(line, path, number)

@@ -220,7 +220,6 @@ def test_a_folder_of_spans():
     [
         ("s.rttm", "", "no spans"),
         ("s.rttm", "SPEAKER r 1 2", "line 1"),
-        ("s.rttm", "SPEAKER take 2 1 0.5 3 <NA>", "no space"),
         ("s.rttm", "\nSPEAKER r 1 2 -1", "line 2: .* not a time"),
         ("s.csv", "r,1,2", "line 1: no column"),
         ("s.csv", "id,start,end\nr,1,", "line 2: a span needs"),

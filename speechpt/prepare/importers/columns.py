@@ -20,6 +20,7 @@ _ALIASES = {  # the earlier name wins
 
 TIMES = ("start", "end", "duration")
 UNUSED = "unused:"  # begins the key of a cell that has no known meaning
+_LIKE_A_START = re.compile("(start|begin|offset)(?!.*(date|day|month|year))")
 _MILLISECONDS = re.compile(r"(?:(?:[\W_]in)?[\W_](?i:ms|msecs?|millis\w*)|(?<=[a-z])Ms)\W?$")
 
 Cells = tuple[str, dict[str, str]]  # the file and line, for messages, and the cells by meaning
@@ -113,7 +114,7 @@ def _ambiguity(names: tuple[str, ...], chosen: Chosen) -> str | None:
         if plain.count(plain[at]) > 1 and meaning not in settled:
             return f"two columns are named {names[at]!r}. Rename one, or choose with --columns {meaning}={at + 1}."
     for name, key in zip(names, plain, strict=True):
-        if "start" not in indices and "start" not in settled and key.startswith(("start", "begin", "offset")):
+        if "start" not in indices and "start" not in settled and _LIKE_A_START.match(key):
             return f"{name!r} is not known to be in seconds. {times_advice(name, 'NAME')}"
     return None
 

@@ -11,6 +11,11 @@ from speechpt.text.textgrid import Grid, GridTier, Interval
 def read_grid(path: Path) -> Grid:
     """Refuse a file of which a copy could lose anything."""
     items = read_items(path)
+    if items and "chronological" in items[0].text:
+        raise UserError(
+            f"{path} is a chronological TextGrid, which cannot be filled. Open it in Praat, and choose Save as text "
+            "file."
+        )
     problem = UserError(f"{path} is not a whole TextGrid. Open it in Praat, and choose Save as text file.")
     tokens: deque[float | str] = deque()
     for item in items:

@@ -21,8 +21,8 @@ def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
     for name, (command, number) in recordings.items():
         if not command:
             raise UserError(f"{scp}, line {number}: {name[:200]!r} is alone. Write an id, a space and a path or pipe.")
-    text_file, utt2spk, segments = (_beside(scp, name) for name in ("text", "utt2spk", "segments"))
-    texts, speakers = _read_optional(text_file), _read_optional(utt2spk)
+    text_file, utt2spk, segments = (beside(scp, name) for name in ("text", "utt2spk", "segments"))
+    texts, speakers = read_optional(text_file), read_optional(utt2spk)
     if audio_root:  # it stands for any variable that a path begins with
         recordings = {name: (_VARIABLE.sub(r"/\1/", line), number) for name, (line, number) in recordings.items()}
     has_segments = os.path.isfile(segments)
@@ -43,7 +43,7 @@ def read_kaldi(scp: Path, audio_root: Path | None) -> Listing:
     return listing
 
 
-def _beside(scp: Path, name: str) -> Path:
+def beside(scp: Path, name: str) -> Path:
     """Return the file that goes with a list: for `dev_wav.scp`, `dev_text` or `dev_text.txt` comes before `text`."""
     own = scp.stem.replace("wav", name) if "wav" in scp.stem else f"{scp.stem}.{name}"
     paths = [scp.with_name(stem + ending) for stem in (own, name) for ending in ("", ".txt")]
@@ -64,7 +64,7 @@ def _segment(line: str, recordings: dict[str, tuple[str, int]]) -> Audio:
     return audio.pick(int(match[4])) if match[4] else audio
 
 
-def _read_optional(path: Path) -> dict[str, str]:
+def read_optional(path: Path) -> dict[str, str]:
     return {key: rest for key, (rest, _) in _read_keyed(path).items() if rest} if os.path.isfile(path) else {}
 
 

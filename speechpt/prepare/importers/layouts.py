@@ -14,6 +14,7 @@ from speechpt.prepare.importers.table import (
     Header,
     find_header,
     numbered_header,
+    regular_lines,
     split_line,
 )
 
@@ -27,6 +28,7 @@ _MOST_COLUMNS = 40
 
 def as_keyed(lines: list[str]) -> list[str]:
     """Rewrite `( id "words" )` and `words (id)` as `id words`, and put tabs after the codes of `id path 3.5 words`."""
+    lines = regular_lines(lines)
     top = [line.strip() for line in lines[:HEADER_LINES] if line.strip()]
     for form in KEYED_FORMS:
         if top and all(map(form.fullmatch, top)):

@@ -14,6 +14,7 @@ from speechpt.audio.scan import Found, LeftOut, extension
 from speechpt.errors import UserError
 from speechpt.prepare.importers.documents import Document
 from speechpt.prepare.importers.hub import POINTER, is_pointer
+from speechpt.prepare.importers.kaldi import beside
 from speechpt.prepare.importers.listing import Listing
 from speechpt.prepare.importers.lists import WORKBOOKS
 from speechpt.prepare.importers.locating import AudioIndex
@@ -22,6 +23,7 @@ from speechpt.prepare.importers.names import OTHER, role_of
 from speechpt.prepare.importers.transcripts import NOT_READ, PLAIN, TIMED, read_transcript
 from speechpt.prepare.options import Options
 from speechpt.util.console import count, say, some
+from speechpt.util.text_files import open_unpacked
 
 OTHER_EXTENSION = "it has another extension than --ext names"
 UNUSABLE = "its transcript or its annotations cannot be used"
@@ -31,12 +33,14 @@ NO_RECORDING = f"{_PASSED_OVER}, but no one recording has its name. Rename it, o
 LIST_EXTENSIONS = ("csv", "tsv", "psv", "tab", "txt", "json", "jsonl", "ndjson", "manifest")
 _TABLE = "it is not known to list these recordings' transcripts. If it does, give it as the source, with --columns"
 _DATA_SET = "it is a data set of its own. Give it as the source"
+_LABELLED_SET = f"{_PASSED_OVER}, in a data set of its own. Give it as the source"
 _ARCHIVES = ("tar", "tgz", "zip", "gz", "bz2", "xz", "7z", "rar")
+_SCHEMA = 1 << 16  # bytes in which a data set names its columns
 _LARGEST_TRANSCRIPT = 10_000_000  # bytes
 
 
 def is_list_like(path: str) -> bool:
-    return extension(path) in (*LIST_EXTENSIONS, *WORKBOOKS, "", "list", "lst", "data", "trn", "transcription")
+    return extension(path) in (*LIST_EXTENSIONS, *WORKBOOKS, "", "list", "lst", "data", "trn", "transcription", "stm")
 
 
 def reason_for(path: str, otherwise: str = "it is neither a recording nor known to be a transcript") -> str:
@@ -48,7 +52,7 @@ def reason_for(path: str, otherwise: str = "it is neither a recording nor known 
         return f"it is a video, whose sound --ext {kind} takes"
     if kind in (*_ARCHIVES, "parquet", "arrow", *LIST_EXTENSIONS) and is_pointer(Path(path)):
         return f"it is {POINTER}"
-    if re.search(r"(\.parquet|\.arrow|/wav\.scp|\.jsonl\.gz)$", path):
+    if re.search(r"(\.parquet|\.arrow|wav\.scp|\.(jsonl?|[ct]sv)\.gz)$", path):
         return _DATA_SET
     return "it is an archive. Unpack it, if it holds recordings or transcripts" if kind in _ARCHIVES else otherwise
 
@@ -59,16 +63,18 @@ def name_unread_files(listing: Listing, root: Path, unread: Iterable[str], index
     reasons: LeftOut = defaultdict(list)
     for path in unread:
         kind, name = extension(path), os.path.basename(path)
-        match = None if kind in EXTENSIONS else match_by_name(path, index)
+        match = None if kind in (*EXTENSIONS, "stm") else match_by_name(path, index)
         if options.no_labels and kind in (*TIMED, *PLAIN):
             reasons["--no-labels reads no transcript"].append(path)
         elif kind in NOT_READ and (match or not kind.startswith(("doc", "odt", "rtf"))):
             reasons[f"{_PASSED_OVER}, in a format that is not read ({NOT_READ[kind]})"].append(path)
         elif options.cuts and kind in TIMED and not options.tier:
             reasons["all the speech is cut, unlabelled, unless --tier names annotations"].append(path)
+        elif reason_for(path) == _DATA_SET and _has_transcripts(path):
+            reasons[f"{_LABELLED_SET}: speechpt manifest {shlex.quote(path)}"].append(path)
         elif match:
             by_ending[match.ending].append(path)
-        elif kind in (*TIMED, "lab") or (options.text_ending and name.lower().endswith(options.text_ending)):
+        elif kind in (*TIMED, "lab", "stm") or (options.text_ending and name.lower().endswith(options.text_ending)):
             reasons[NO_RECORDING].append(path)
         elif (is_list_like(path) or kind in ("xls", "ods")) and not re.match("(?i)readme|licen[cs]e|copying", name):
             words = _first_words(path) if kind == "txt" and role_of(name) != OTHER else ""
@@ -112,7 +118,8 @@ def insist_on_labels(listing: Listing, recordings: int, annotated: int, options:
     is_labelled = any(entry.text for entry in listing.entries)
     stray = sum(name.lower().endswith(".txt") for name in left_out.get(NO_RECORDING, ()))  # notes, if there are few
     files = annotated + sum(map(len, unread.values())) - (stray if stray < max(2, recordings / 2) else 0)
-    are_many = bool(recordings) and not options.cuts and (UNUSABLE_LIST in unread or 10 * files >= recordings)
+    has_list = any(reason.startswith((UNUSABLE_LIST, _LABELLED_SET)) for reason in unread)
+    are_many = bool(recordings) and not options.cuts and (has_list or 10 * files >= recordings)
     if not is_labelled and (is_asked or are_many):
         shown = left_out if annotated or not unread else unread
         lines = [f"\nLeft out because {reason}: {some(names, 3)}" for reason, names in shown.items()]
@@ -127,6 +134,17 @@ def insist_on_labels(listing: Listing, recordings: int, annotated: int, options:
         and (names := [x for y in (_DATA_SET, _TABLE, *unread) for x in left_out.get(y, ())])
     ):
         say(f"No transcript was read, so this writes no labels. The summary says how to read {some(names, 3)}.")
+
+
+def _has_transcripts(path: str) -> bool:
+    """Return whether Kaldi's `text` is beside a `wav.scp`, or the names of a data set's columns include a text's."""
+    if path.endswith(".scp"):
+        return os.path.isfile(beside(Path(path), "text"))
+    with suppress(UserError, OSError), open_unpacked(Path(path)) as file:
+        if extension(path) == "parquet":  # its schema is at its end
+            file.seek(max(0, os.path.getsize(path) - _SCHEMA))
+        return re.search(rb"(?i)(?<![a-z])(text|sentence|transcript)", file.read(_SCHEMA)) is not None
+    return False
 
 
 def _first_words(path: str) -> str:

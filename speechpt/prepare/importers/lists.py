@@ -27,11 +27,12 @@ from speechpt.prepare.importers.table import (
     read_sheets,
     split_line,
 )
+from speechpt.prepare.importers.toolkits import as_table
 from speechpt.prepare.importers.values import are_sentences, names_files, no_paths, repeats, text_columns, title
 from speechpt.util.text_files import read_text
 
 WORKBOOKS = ("xlsx", "xlsm")
-_CORPUS_LIST = re.compile(r"\.trans\.txt$|^(metadata|line_index|prompts)", re.IGNORECASE)
+_CORPUS_LIST = re.compile(r"\.trans\.txt$|\.stm$|^(metadata|line_index|prompts)", re.IGNORECASE)
 
 
 def read_list(path: Path, finder: Finder, chosen: Chosen = ()) -> Listing:
@@ -60,6 +61,11 @@ def is_named_as_transcripts(path: Path) -> bool:
 
 def meanings_in(path: Path, finder: Finder, chosen: Chosen) -> set[str]:
     """Return what a file seems to say about recordings, such as `text` or `speaker`, judging by its first lines."""
+    try:
+        if as_table(path, finder):
+            return {"path", "text"}
+    except UserError:  # which is said when the list is read
+        return {"path", "text"}
     lines = as_keyed(head(path))
     if not (header := list_header(lines, finder, chosen)):
         return set()
@@ -99,6 +105,11 @@ def _is_speech(key: str, cells: list[str]) -> bool:
 
 
 def _read_text_list(path: Path, finder: Finder, chosen: Chosen) -> Listing:
+    if table := as_table(path, finder):
+        lines, files = table
+        listing = _read_table(path, lines, Header(1, "\t", tuple(lines[0].split("\t"))), finder, chosen)
+        listing.files.update(map(str, files))
+        return listing
     lines = as_keyed(read_text(path).split("\n"))
     found = find_header(lines)
     keys = set(found.names) if found and found.separator == "json" else set()

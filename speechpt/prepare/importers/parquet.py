@@ -55,6 +55,20 @@ def read_parquet(source: Path, files: list[Path], shards: Path, audio_root: Path
     return listing
 
 
+def text_columns_of(path: Path) -> dict[str, list[str]]:
+    """Return the columns of strings in a parquet or Arrow file."""
+    pyarrow = import_extra("pyarrow", "corpora", f"Reading {path.name}")
+    found: dict[str, list[str]] = {}
+    try:
+        with ExitStack() as stack:
+            for batch in _open(path, stack).batches():
+                for field in (x for x in batch.schema if str(x.type).endswith("string")):
+                    found.setdefault(field.name, []).extend(x or "" for x in batch[field.name].to_pylist())
+    except (pyarrow.ArrowException, OSError):
+        raise UserError(f"{path} is missing, cut off or not {path.suffix[1:]}. Fetch it again.") from None
+    return found
+
+
 def _read_file(shards: Path, audio_root: Path | None, chosen: Chosen, path: Path) -> Listing:
     import pyarrow
 
@@ -67,6 +81,8 @@ def _read_file(shards: Path, audio_root: Path | None, chosen: Chosen, path: Path
                 listing = listing_of_rows(path, "parquet", table.names, _rows(path, table, chosen), finder, chosen)
                 listing.entries = finder.with_full_paths(listing.entries)
                 return listing
+            if "start" not in columns(tuple(table.names), chosen) and "start" not in dict(chosen):
+                chosen = (*chosen, ("start", ""))  # a row that holds its audio is a clip, wherever that was cut from
             return _copy_audio(path, table, audio, shards, (*(x for x in chosen if x[0] != "path"), ("path", audio)))
     except (pyarrow.ArrowException, OSError) as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

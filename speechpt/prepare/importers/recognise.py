@@ -41,6 +41,8 @@ def read_listing(source: Path, audio_root: Path | None = None, chosen: Chosen = 
     if os.path.isdir(source):
         listing = _common_voice(source, hints) or _folder(source, hints) or _split_lists(source, hints)
         listing = listing or _split_folders(source, hints) or _split_folders(source / "data", hints)
+    elif name == "segments" and os.path.isfile(source.with_name("text")):
+        listing = _folder(source.parent, hints) or hints.read(source.with_name("text"))
     elif extension(name) == "scp":
         listing = read_kaldi(source, audio_root)
     elif extension(name) in ("xls", "ods"):

@@ -1,5 +1,6 @@
 """Read the times of speech in long recordings, from RTTM files or tables."""
 
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -9,10 +10,11 @@ from pathlib import Path
 from speechpt.audio.scan import find_files
 from speechpt.errors import UserError
 from speechpt.prepare.importers.columns import Cells, columns
-from speechpt.prepare.importers.table import find_header, read_rows
+from speechpt.prepare.importers.table import find_header, read_rows, regular_lines
 from speechpt.prepare.importers.times import span
 from speechpt.util.text_files import read_text
 
+_NUMBER = re.compile(r"-?[\d.,]+\*?$")
 _OTHER_RTTM = r"SPKR-INFO|SEGMENT|NOSCORE|NO_RT_METADATA|LEXEME|NON-LEX|NON-SPEECH|FILLER|EDIT|IP|SU|CB|A/P|[;#].*"
 
 
@@ -37,7 +39,7 @@ def read_spans(source: Path) -> dict[str, list[tuple[float, float]]]:
 
 def _rows(path: Path) -> Iterator[Cells]:
     text = read_text(path)
-    lines = text.split("\n")
+    lines = regular_lines(text.split("\n"))
     if path.suffix.lower() == ".rttm" or re.search(r"^SPEAKER[ \t]+\S+[ \t]+\S+[ \t]+\d", text, re.MULTILINE | re.I):
         return _rttm_rows(path, lines)
     header = find_header(lines)
@@ -53,9 +55,15 @@ def _rttm_rows(path: Path, lines: list[str]) -> Iterator[Cells]:
         fields = line.split()
         if not fields or re.fullmatch(_OTHER_RTTM, fields[0].upper()):
             continue
-        # A space in the name shifts the fields, so that the sixth is a number.
-        if fields[0].upper() != "SPEAKER" or len(fields) < 5 or re.fullmatch(r"[\d.,]+", "".join(fields[5:6])):
-            raise UserError(f"{where}: write `SPEAKER recording channel start duration`, with no space in the name.")
-        start, duration = (time.rstrip("*") for time in fields[3:5])  # a star marks an estimate
-        name = path.stem if fields[1] in ("<NA>", "waveform") else fields[1]  # pyannote's, for audio with no name
+        if fields[0].upper() != "SPEAKER" or len(fields) < 5:
+            raise UserError(f"{where}: write `SPEAKER recording channel start duration`.")
+        # A name may have spaces. The times end at the first `<NA>`, or else they are the line's last numbers.
+        numbers = [
+            n + 2 for n, pair in enumerate(itertools.pairwise(fields)) if n > 2 and all(map(_NUMBER.match, pair))
+        ]
+        after = fields.index("<NA>", 5) if "<NA>" in fields[5:] else len(fields)
+        after = max((n for n in numbers if n <= after), default=5)
+        start, duration = (time.rstrip("*") for time in fields[after - 2 : after])  # a star marks an estimate
+        name = " ".join(fields[1 : after - 3])
+        name = path.stem if name in ("<NA>", "waveform") else name  # pyannote's, for audio with no name
         yield where, {"recording": name, "start": start, "duration": duration}

@@ -29,6 +29,27 @@ class Header(NamedTuple):
     is_ragged: bool = False  # the list has no header, and its last column may hold the separator without quotes
 
 
+def regular_lines(lines: list[str]) -> list[str]:
+    """Rewrite what would be split wrongly: Whisper's `<|0.00|>` as `<0.00>`, and the tables of R's `write.table`.
+
+    R separates quoted cells by spaces, and its header has no cell above the rows' numbers.
+    """
+    if not lines or lines[0].lstrip().startswith(("{", "[{")) or is_json_array(lines):
+        return lines
+    lines = [re.sub(r"<\|([\w.]{1,30})\|>", r"<\1>", line) if "<|" in line else line for line in lines]
+    if re.fullmatch(r'"[^"\s]+"( "[^"\s]+")+', lines[0]) and columns(tuple(lines[0].replace('"', "").split())):
+        lines = ["\t".join(re.findall(r'"(?:[^"\\]|\\.|"")*"|\S+', x)).replace('\\"', '""') for x in lines]
+    for separator in (x for x in SEPARATORS if x in lines[0]):
+        names, *rows = (
+            split_line(x[:HEADER_WIDTH], separator) for x in lines[:HEADER_LINES] if x.strip() or x is lines[0]
+        )
+        are_numbered = all(len(row) == len(names) + 1 and row[0].isdecimal() for row in rows)
+        has_spaced_comma = any(f"{separator} " in re.sub('"[^"]*"', "", x) for x in lines[1:HEADER_LINES])
+        if rows and are_numbered and not has_spaced_comma and columns(tuple(names)):
+            return [separator + lines[0], *lines[1:]]
+    return lines
+
+
 def find_header(lines: Sequence[str], chosen: Chosen = ()) -> Header | None:
     """Return the first line that names the most known columns, or the keys of the first JSON object."""
     if is_json_array(lines):
@@ -179,6 +200,8 @@ def record_cells(where: str, record: dict[str, Any], chosen: Chosen) -> Cells:
         else:
             value = value[0] if isinstance(value, list) and len(value) == 1 else value
             flat[name] = value.get("path", value) if isinstance(value, dict) else value
+    if (at := columns(tuple(flat), chosen).get("text")) is not None and (name := list(flat)[at]).lower() == "words":
+        flat[name] = _joined_words(flat[name])
     row = by_meaning(where, tuple(flat), list(map(_as_cell, flat.values())), chosen)
     for column, value in row.items():
         if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
@@ -186,6 +209,13 @@ def record_cells(where: str, record: dict[str, Any], chosen: Chosen) -> Cells:
                 raise UserError(f"{where}: the {column} is neither valid text nor a number. Correct it.")
             row[column] = ""
     return where, {column: value.strip() for column, value in row.items()}
+
+
+def _joined_words(value: Any) -> Any:
+    """Join a list of words, each of which may be an object with its times."""
+    items = value if isinstance(value, list) else [value]
+    words = [x.get("word", x.get("text")) if isinstance(x, dict) else x for x in items]
+    return " ".join(map(str, words)) if all(isinstance(word, str) for word in words) else value
 
 
 def _as_cell(value: Any) -> Any:

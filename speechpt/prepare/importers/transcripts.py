@@ -15,6 +15,7 @@ from speechpt.prepare.importers.elan import read_elan
 from speechpt.prepare.importers.hub import refuse_pointer
 from speechpt.prepare.importers.notation import is_pause
 from speechpt.prepare.importers.subtitles import has_cues, read_ass, read_cues
+from speechpt.prepare.importers.table import regular_lines
 from speechpt.prepare.importers.textgrid import read_textgrid
 from speechpt.prepare.importers.timed_tables import read_timed_json, read_timed_lines
 from speechpt.util.text_files import read_text
@@ -26,7 +27,7 @@ PLAIN = ("txt", "lab")
 FORMATS = (*TIMED, *TABLES, *PLAIN)  # the first that a recording has is used
 NOT_READ = dict.fromkeys(("cha", "trs", "flextext", "exb"), "convert it to .eaf, as ELAN or its own program can")
 NOT_READ |= dict.fromkeys(("ttml", "dfxp", "smi", "sub", "lrc", "scc", "stl", "json3", "srv3"), "convert it to .srt")
-NOT_READ |= dict.fromkeys(("stm", "ctm", "mlf"), "convert it to a table of path, start, end and text")
+NOT_READ |= dict.fromkeys(("ctm", "mlf"), "convert it to a table of path, start, end and text")
 NOT_READ |= dict.fromkeys(("doc", "docx", "odt", "rtf"), "save it as .txt")
 
 _TWO_TIMES = re.compile(r"(\d+(?:[.,]\d+)?)\s+(\d+(?:[.,]\d+)?)(?:\s+(.*))?")
@@ -45,7 +46,9 @@ def read_transcript(path: Path) -> Document | str:
     if kind in ("eaf", "textgrid"):
         return with_drafts_marked(read_elan(path) if kind == "eaf" else read_textgrid(path))
     text = read_text(path)
-    lines = text.split("\n")
+    lines = regular_lines(text.split("\n"))
+    if kind == "stm":
+        raise UserError(f"{path} lists recordings by their names. Give it as the source, without --text-ext.")
     if kind == "json":
         return _from_json(path, text)
     if re.match(r"\s*(<\?xml|<!DOCTYPE|<html|\{\\rtf)", text, re.IGNORECASE):

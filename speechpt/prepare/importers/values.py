@@ -19,7 +19,7 @@ from speechpt.text.vocabulary import is_unspaced, split_unspaced
 _LIKE_A_START = re.compile(r"start|begin|onset|\b(xmin|tmin|t[01]|from|in)\b", re.IGNORECASE)
 _SHORTEST_UTTERANCE = 0.5  # seconds
 _CODE = re.compile(r"[\W\d_]*|[!-~]*[\d_/\\][!-~]*|.*\.\w{3,4}|\d.*\d:\d\d.*")  # a number, an id, a path or a date
-_NO_SPEAKER = re.compile(r"(fe)?male|[fm]|true|false|yes|no|none|nan|\d*[.,:]\d.*|\d{5,}", re.IGNORECASE)
+_NO_SPEAKER = re.compile(r"(fe)?male|[fm]|true|false|yes|no|none|nan|\d*[.,:]\d.*|\d{5,}|\w+://.*", re.IGNORECASE)
 
 Columns = dict[str, list[str]]  # a sample of the cells, by their key
 
