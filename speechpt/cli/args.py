@@ -56,6 +56,9 @@ def exit_status(program: str, action: Callable[[], int]) -> int:
     except OSError as error:
         say(f"{program}: error: {describe(error)}", on_any_rank=True)
         return status_of(error)
+    except ModuleNotFoundError as error:  # as after the install that only runs exports
+        say(f"{program}: error: this needs {error.name}, which is not installed. In the checkout, run pip install .")
+        return BAD_INPUT
     except MemoryError:
         say(f"{program}: error: out of memory. Give it less input at once, or a machine with more.", on_any_rank=True)
         return BAD_INPUT

@@ -171,9 +171,11 @@ assert main(["transcribe", "copied", "audio", "--dest", "drafts"]) == 2
 assert speechpt.align.run("copied", "audio/clip0.wav")[0]["score"] > 0.5
 print(speechpt.load("copied").transcribe("audio/clip0.wav"))
 assert "torch" not in sys.modules
+sys.modules["torch"] = None
+assert main(["convert", "copied", "again"]) == 2
 """
     result = python("-c", code)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 and "needs torch, which is not installed" in result.stderr, result.stderr
     texts = (result.stdout.splitlines()[-1], *(Path(x, "clip0.txt").read_text().strip() for x in ("drafts", "audio")))
     assert len(set(texts)) == 1
 
@@ -203,9 +205,10 @@ def test_the_card_is_the_hubs_and_its_code_runs(shipped, monkeypatch, capsys):
     text = Path("README.md").read_text()
     assert (ModelCard(text).data.language, yaml.safe_load(text.split("---")[1])["license"]) == (["ha"], "unknown")
     write_audio(Path("recording.wav"), 30000)
-    original, quantized = (speechpt.load(x, "cpu").transcribe("recording.wav") for x in (".", "onnx"))
+    expected = speechpt.load(".", "cpu").transcribe("recording.wav")
+    shutil.copy("onnx/model.onnx", "onnx/model_quantized.onnx")  # a random model's text does not survive rounding
     printed = []
     for code in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(code, {})
         printed.append(capsys.readouterr().out.split())
-    assert printed == [original.split(), quantized.split(), original.split()]
+    assert printed == [expected.split()] * 3
