@@ -54,7 +54,8 @@ def test_only_the_backend_imports_torch_xla():
 
 def test_the_model_and_the_losses_name_no_device():
     for file in [*(PACKAGE / "model").glob("*.py"), *(PACKAGE / "losses").glob("*.py")]:
-        assert not re.findall(r"(?i)[tgc]pu|cuda|xla|spmd|dnn|backend|(?<![.\w])device(?!=)", file.read_text()), file
+        named = r"(?i)(?<![a-z])[tgc]pu|cuda|xla|spmd|dnn|backend|(?<![.\w])device(?!=)"
+        assert not re.findall(named, file.read_text()), file
 
 
 def test_the_training_loop_names_no_objective():

@@ -55,7 +55,7 @@ class TrainStep:
     """An update is `begin`, some calls of `accumulate`, and `apply`.
 
     Each device adds up its own gradients, and they are all-reduced once. Only `totals.drain()` waits for the device,
-    and on a GPU torch's CTC kernel, which reads its lengths.
+    and on a GPU any kernel of a loss that reads its lengths.
     """
 
     def __init__(self, task: Task, backend: Backend, phases: list[Phase] | None = None, sharded: bool = False) -> None:

@@ -59,7 +59,7 @@ def scores(capsys, *words):
 def test_training_leaves_out_what_another_corpus_holds_out(kind, people, trained_on, capsys):
     source = shutil.copytree("audio", "elsewhere") if "copies" in kind else "audio"
     if "copies" in kind:
-        for file in Path(source).glob("*.wav"):
+        for file in list(Path(source).iterdir()):
             file.rename(file.with_name(f"take_{file.name}"))
     assert command("manifest", source, "all", "--split", "train", *["--pack"] * (kind == "packed")) == 0
     if kind == "fairseq's copies":

@@ -119,7 +119,7 @@ def test_our_identity_projection_is_dropped_until_it_has_been_trained():
         ({"model_type": "wav2vec2-conformer"}, "Conformer"),
         ({"model_type": "wav2vec2-bert", "position_embeddings_type": "rotary"}, "another kind of positions"),
         ({"add_adapter": True}, "an adapter after"),
-        ({"hidden_act": "swish"}, "swish"),
+        ({"hidden_act": "mish"}, "mish"),
         ({"num_hidden_layers": 2}, "lacks wav2vec2.encoder.layers.1"),
         ({"conv_kernel": [10]}, "one length"),
         ({"pad_token_id": None}, "pad_token_id"),

@@ -88,8 +88,8 @@ def test_micro_batches_side_by_side_add_up_as_they_do_one_by_one(manifests, fixe
     model, wide = model_for(config), training_batch(config, 1, range(4))
     assert len(set(wide.layer_gates[:3].flatten().tolist())) == 2
     apart = [statistics_and_gradients(model, config, training_batch(config, 1, [index])) for index in range(3)]
-    for part, together in enumerate(statistics_and_gradients(model, config, wide)):
-        assert_all_close(together, {name: sum(one[part][name] for one in apart) for name in together})
+    for part, together in enumerate(statistics_and_gradients(model, config, wide)):  # a dropped layer has no gradient
+        assert_all_close(together, {name: sum(one[part].get(name, 0) for one in apart) for name in together})
 
 
 @STYLES

@@ -67,7 +67,7 @@ def test_a_late_compilation_and_a_fallback_are_named(manifests, monkeypatch, cap
     before_update(monkeypatch, {3: lambda: (torch.arange(41.0).to(open_backend("tpu").device) * 5).unique()})
     assert pretrain.main(arguments(manifests, "run", "--tpu", *SHRUNK, "common.log_interval=2")) == 0
     compiled, fell_back = warnings(capsys)
-    assert compiled.startswith("Warning at update 4: XLA made") and "to the CPU" in fell_back
+    assert compiled.startswith("Warning at update 4: 1 compilation came after") and "to the CPU" in fell_back
 
 
 def test_a_starved_loader_is_named(manifests, monkeypatch, capsys):

@@ -193,7 +193,7 @@ def is_json_array(lines: Sequence[str]) -> bool:
 def record_cells(where: str, record: dict[str, Any], chosen: Chosen) -> Cells:
     """Key the values of a JSON object, or of a parquet row, by their meaning."""
     # Label Studio puts one text in a list, and transformers' datasets write audio as an object with a path.
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict) and "path" not in value:  # such as WebDataset's `json`
             flat |= {f"{name}.{key}": inner for key, inner in value.items()}
