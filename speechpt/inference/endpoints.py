@@ -9,9 +9,10 @@ import numpy as np
 STEP = 1280  # samples that get one level: 80 ms, which is a whole number of any model's frames
 # In steps:
 PAUSE = 6
+_LONG, _SHORT_PAUSE = 100, 3  # after 8 s, a shorter pause ends an utterance
 LEAD = 5  # kept before an utterance
 LONGEST = 188  # 15 s. An utterance is then cut at its quietest moment in the last `_SOUGHT`.
-_SOUGHT = 62
+_SOUGHT = 8
 _REMEMBERED = 375  # from which the background's level is taken
 # In decibels:
 _NO_SOUND = -85.0
@@ -54,11 +55,12 @@ def utterances(blocks: Iterable[np.ndarray]) -> Iterator[Utterance]:
         levels.append(max(_NO_SOUND, 10 * float(np.log10(step.var() + 1e-20))))
         recent.append(levels[-1])
         threshold = float(np.percentile(recent, 5)) + _ABOVE_BACKGROUND
+        pause = PAUSE if len(steps) < _LONG else _SHORT_PAUSE
         if max(levels) < threshold:
             if len(steps) > (LEAD if len(recent) > 4 * PAUSE else 4 * PAUSE):  # a stream may begin within a word
                 take(len(steps) - LEAD)
-        elif len(steps) > PAUSE and max(levels[-PAUSE:]) < max(threshold, max(levels) - _BELOW_SPEECH):
-            yield take(len(steps) - PAUSE // 3)
+        elif len(steps) > PAUSE and max(levels[-pause:]) < max(threshold, max(levels) - _BELOW_SPEECH):
+            yield take(len(steps) - pause // 3)
         elif len(steps) >= LONGEST:
             pairs = np.convolve(levels[-_SOUGHT:], [1, 1], "valid")
             yield take(len(steps) - _SOUGHT + 1 + int(pairs.argmin()))

@@ -11,7 +11,7 @@ from speechpt.audio.clips import AudioError
 from speechpt.audio.piped import read_pipe
 from speechpt.config.geometry import SAMPLE_RATE
 from speechpt.errors import UserError
-from speechpt.inference.endpoints import utterances
+from speechpt.inference.endpoints import STEP, utterances
 from speechpt.inference.formats import SUBTITLES, Format, json_line
 from speechpt.inference.job import Job
 from speechpt.inference.read_ahead import read_ahead
@@ -24,6 +24,7 @@ from speechpt.util.console import say
 
 STDIN = 0
 BACKLOG = 120 * SAMPLE_RATE  # read while the model loads or works, so that a recorder need not wait
+_CONTEXT = 25 * STEP  # 2 s of earlier speech, without which a model mishears short utterances and noises
 _RECORDER = "arecord -f S16_LE -r 16000 | speechpt transcribe MODEL -"
 
 
@@ -46,10 +47,15 @@ def listening(raw_rate: int | None) -> Iterator[Iterator[np.ndarray]]:
 def results(job: Job, decoder: Decoder, form: Format, audio: Iterable[np.ndarray]) -> Iterator[str]:
     """Yield the text to print for each utterance that has words. Times count from the stream's start."""
     hop, frame_seconds, cues = job.model.geometry.hop, job.frame_seconds, 0
-    scores = job.scores
+    scores, context = job.scores, np.zeros(0, np.float32)
     say(f"Listening with {job.model.source} on {job.backend.name}.")
     for start, wave in utterances(audio):
-        found = next(decoder.decode(scores.log_probs([only_speech([wave]) if job.only_speech else [wave]])))
+        if job.only_speech:
+            wave = np.concatenate(list(only_speech([wave])))
+        heard = np.concatenate([context, wave])
+        log_probs = np.concatenate(list(next(scores.log_probs([[heard]]))))
+        found = next(decoder.decode([[log_probs[len(context) // hop :]]]))
+        context = heard[-_CONTEXT:]
         first = round(start / hop)
         if not (words := [x._replace(start=first + x.start, end=first + x.end) for x in cast(list[Word], found)]):
             continue

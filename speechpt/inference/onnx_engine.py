@@ -1,26 +1,19 @@
 """An export's scores of symbols, computed by onnxruntime in the same windows as `Engine` has."""
 
-import itertools
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from speechpt.audio.clips import AudioError
-from speechpt.inference.windows import OnProgress, Recordings, Results, Window, windows
+from speechpt.inference.windows import OnProgress, Recordings, Results, windows
 from speechpt.interop.exported import Exported
 from speechpt.text.decoding import likeliest_of
 
-MOST_AT_ONCE = 4  # windows. One alone leaves cores idle in its small operations, and each takes its own memory.
-
 
 class OnnxEngine:
-    """Threads may share it."""
+    """Takes one window at a time, on every core. Threads may share it."""
 
     def __init__(self, model: Exported) -> None:
         self._model = model
-        self._at_once = min(model.threads, MOST_AT_ONCE)
 
     def logits(self, recordings: Recordings) -> Results:
         """Compute [frames, symbols], before the softmax."""
@@ -37,38 +30,14 @@ class OnnxEngine:
     def _run(
         self, recordings: Recordings, progress: OnProgress | None, finish: Callable[[np.ndarray], np.ndarray]
     ) -> Results:
-        def frames_of(window: Window | AudioError) -> np.ndarray:
-            if isinstance(window, AudioError):
-                raise window
-            return finish(self._model.logits(window.wave)[window.kept])
+        def parts(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+            for window in windows(blocks, self._model.geometry):
+                frames = finish(self._model.logits(window.wave)[window.kept])
+                if progress:
+                    progress(len(frames) * self._model.geometry.frame_seconds)
+                yield frames
 
-        def started() -> Iterator[tuple[int, Future[np.ndarray]]]:
-            waiting: deque[tuple[int, Future[np.ndarray]]] = deque()
-            threads = ThreadPoolExecutor(self._at_once)
-            try:
-                for index, window in self._windows(recordings):
-                    waiting.append((index, threads.submit(frames_of, window)))
-                    if len(waiting) > 2 * self._at_once:
-                        yield waiting.popleft()
-                yield from waiting
-            finally:
-                threads.shutdown(wait=False)
-
-        def result(piece: tuple[int, Future[np.ndarray]]) -> np.ndarray:
-            frames = piece[1].result()
-            if progress:
-                progress(len(frames) * self._model.geometry.frame_seconds)
-            return frames
-
-        for _, pieces in itertools.groupby(started(), lambda piece: piece[0]):
-            yield map(result, pieces)
-
-    def _windows(self, recordings: Recordings) -> Iterator[tuple[int, Window | AudioError]]:
-        for index, blocks in enumerate(recordings):
-            try:
-                yield from ((index, window) for window in windows(blocks, self._model.geometry))
-            except AudioError as error:
-                yield index, error
+        return map(parts, recordings)
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -40,10 +40,9 @@ class Exported:
     def __init__(self, file: Path, source: str, orthography: Orthography | None = None) -> None:
         """`orthography` overrules the file's own."""
         self.source, self._file = source, file
-        self.threads = max(1, usable_cores() // launched().local_ranks)
         self.own_language_model: Callable[[], Place | None] = lambda: None
         self.keep_alive: object = None  # a temporary copy of remote files
-        self._session = _session(file, source, self.threads)
+        self._session = _session(file, source)
         metadata = self._session.get_modelmeta().custom_metadata_map
         if METADATA not in metadata:
             raise UserError(f"{source} is another program's export. Write one with `speechpt convert --onnx`.")
@@ -76,12 +75,13 @@ class Exported:
         return self._session.run([OUTPUT], {INPUT: wave[None].astype(np.float32, copy=False)})[0][0]
 
 
-def _session(file: Path, source: str, threads: int) -> Any:
+def _session(file: Path, source: str) -> Any:
     onnxruntime = import_extra("onnxruntime", "onnx", "an ONNX export")
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = max(1, usable_cores() // launched().local_ranks)
+    options.enable_mem_pattern = False  # which keeps a plan and a block of memory for each length
     options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other windows need those cores
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the search needs those cores
     try:
         return onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its own have no common class

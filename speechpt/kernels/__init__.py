@@ -12,7 +12,7 @@ Kernels = Mapping[type[nn.Module], type[nn.Module]]  # from a plain module's cla
 
 def swap(model: nn.Module, kernels: Kernels) -> None:
     """Change the class of each plain module that has a fast form, and call the form's `set_up` if it has one."""
-    for module in model.modules():
+    for module in list(model.modules()):
         if fast := kernels.get(type(module)):
             module.__class__ = fast
             getattr(module, "set_up", lambda: None)()

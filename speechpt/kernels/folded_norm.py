@@ -37,7 +37,7 @@ def group_norm_weights(covariance: Tensor, conv: nn.Conv1d, norm: GroupNorm) -> 
     weight = conv.weight[:, 0]  # [C, kernel]
     variance = (covariance[:, None] * weight[:, :, None] * weight[:, None]).sum((2, 3))  # [R, C]
     folded = weight * (norm.weight * torch.rsqrt(variance.clamp(min=0) + NORM_EPS))[..., None]  # [R, C, kernel]
-    return torch.cat([folded, norm.bias[:, None].expand(len(folded), -1, -1)], -1)
+    return torch.cat([folded, norm.bias[:, None].expand(folded.shape[0], -1, -1)], -1)
 
 
 def fold_layer_norm(windows: Tensor, conv: nn.Conv1d, norm: nn.Module) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """The Conformer for a CPU, over the frames of `PackedTransformer`."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +15,7 @@ from speechpt.model.noise import Noise, Site
 from speechpt.model.relative_attention import RelativeAttention
 
 CHUNK = 2**21  # scores at once
+_FRAMES = 256  # at once, in the depthwise convolution's gradient
 
 
 class PackedConformer(PackedTransformer, Conformer):
@@ -56,9 +59,33 @@ class PackedDepthwise(CausalDepthwise):
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
         lengths, gap = real.sum(1).tolist(), self.kernel - 1
         spaced = torch.cat([F.pad(row, (0, 0, gap, 0)) for row in x.float().split(lengths, 1)], 1)
-        y = F.conv2d(spaced.mT[:, :, None], self.weight[:, :, None], groups=self.width)[:, :, 0].mT  # channels last
+        y = _Depthwise.apply(spaced, self.weight)
         sizes = [size for length in lengths for size in (length, gap)][:-1]
         return torch.cat(y.split(sizes, 1)[::2], 1).to(x.dtype)
+
+
+class _Depthwise(torch.autograd.Function):
+    """An unpadded convolution of [1, frames, D]. torch's own backward pass is several times slower than this one."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _convolved(x, weight)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        (x, weight), gradient = ctx.saved_tensors, gradients[0]
+        gap, frames = weight.shape[-1] - 1, gradient.shape[1]
+        of_taps = torch.zeros(gap + 1, len(weight))
+        for first in range(0, frames, _FRAMES):  # which stay in the cache
+            part = gradient[0, first : first + _FRAMES]
+            for tap in range(gap + 1):
+                of_taps[tap] += (part * x[0, first + tap : first + tap + len(part)]).sum(0)
+        return _convolved(F.pad(gradient, (0, 0, gap, gap)), weight.flip(-1)), of_taps.T[:, None].contiguous()
+
+
+def _convolved(x: Tensor, weight: Tensor) -> Tensor:
+    return F.conv2d(x.mT[:, :, None], weight[:, :, None], groups=len(weight))[:, :, 0].mT  # with channels last
 
 
 class OneDnnPointwise(Pointwise):

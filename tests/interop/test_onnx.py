@@ -72,7 +72,7 @@ def test_every_family_exports_for_any_length_and_batch(style):
         alibi = ["model.family=data2vec2", "model.alibi=true", "model.extractor_mode=layer_norm"]
         talkative("model", overrides=[] if style == "base" else [*alibi, "model.pos_conv_depth=2"])
     assert command("convert", "model", "out", "--onnx") == 0
-    original, waves = speechpt.load("model", "cpu"), [voice(n, n) for n in (0, 9000, 47001)]
+    original, waves = speechpt.load("model", "cpu"), [voice(n, n) for n in (0, 9000, 9010, 9015, 47001)]
     for graph, tolerance in (("onnx/model.onnx", 1e-4), ("onnx", 0.2)):
         for found, expected in zip(speechpt.load(f"out/{graph}").logits(waves), original.logits(waves), strict=True):
             assert_close(found, expected, tolerance)
