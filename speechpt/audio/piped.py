@@ -9,7 +9,8 @@ import numpy as np
 
 from speechpt.audio.clips import AudioError
 from speechpt.audio.decoder import MAX_RATE, MIN_RATE, check_values
-from speechpt.audio.reading import mono, resampled
+from speechpt.audio.reading import mono
+from speechpt.config.geometry import SAMPLE_RATE
 
 
 def read_pipe(file: BinaryIO, raw_rate: int | None = None) -> Iterator[np.ndarray]:
@@ -28,9 +29,8 @@ def read_pipe(file: BinaryIO, raw_rate: int | None = None) -> Iterator[np.ndarra
                 raise AudioError("it holds no samples")
             if not MIN_RATE <= first.sample_rate <= MAX_RATE:
                 raise AudioError(f"its sample rate, {first.sample_rate:,} Hz, is outside {MIN_RATE:,} to {MAX_RATE:,}")
-            to_floats, channels = av.AudioResampler("flt", first.layout, first.sample_rate), len(first.layout.channels)
+            to_floats, channels = av.AudioResampler("flt", first.layout, SAMPLE_RATE), len(first.layout.channels)
             floats = (x for piece in itertools.chain([first], pieces, [None]) for x in to_floats.resample(piece))
-            blocks = (mono(check_values(x.to_ndarray().reshape(-1, channels)), None) for x in floats)
-            yield from resampled(blocks, first.sample_rate)
+            yield from (mono(check_values(x.to_ndarray().reshape(-1, channels)), None) for x in floats)
     except (av.FFmpegError, ValueError, EOFError) as error:
         raise AudioError(f"it cannot be decoded ({getattr(error, 'strerror', None) or error})") from None

@@ -106,7 +106,7 @@ def from_array(samples: np.ndarray, rate: int) -> np.ndarray:
     if samples.dtype.kind in "iu":
         half = 2.0 ** (8 * samples.itemsize - 1)
         wave = wave / half - 1 if samples.dtype.kind == "u" else wave / half
-    return _joined(resampled([mono(check_values(wave if wave.ndim == 2 else wave[:, None]), None)], rate))
+    return _joined(_resampled([mono(check_values(wave if wave.ndim == 2 else wave[:, None]), None)], rate))
 
 
 def normalized(wave: np.ndarray, eps: float = NORMALIZE_EPS) -> np.ndarray:
@@ -179,10 +179,10 @@ def _span(decoder: OpenAudio, clip: Clip, start: int, size: int | None) -> Itera
     first = max(0, start - reach) // period * period
     frames = None if size is None else math.ceil((start + size + reach - first) * rate / SAMPLE_RATE)
     blocks = decoder.blocks(first * rate // SAMPLE_RATE, frames, seek=clip.read != "through")
-    return part_of(resampled((mono(block, clip.channel) for block in blocks), rate), start - first, size)
+    return part_of(_resampled((mono(block, clip.channel) for block in blocks), rate), start - first, size)
 
 
-def resampled(blocks: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
+def _resampled(blocks: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
     """Resample a stream to 16 kHz with soxr, which is librosa's default resampler."""
     if rate == SAMPLE_RATE:
         yield from blocks

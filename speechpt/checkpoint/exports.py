@@ -1,7 +1,9 @@
 """Find the ONNX export that a name stands for, and what came with it. Nothing here imports torch."""
 
+import os
 import shutil
 import tempfile
+import weakref
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
@@ -49,19 +51,27 @@ def _graph(place: Place) -> Place | None:
 def _from_place(place: Place, source: str | None = None) -> Exported:
     file = _graph(place)
     assert file
-    folders = [file.parent]
-    if (file.parent.on_disk.resolve() if file.parent.on_disk else file.parent).name == FOLDER:
-        folders.append(Place(str(file.parent.on_disk.resolve().parent)) if file.parent.on_disk else file.parent.parent)
+    own = Place(os.path.abspath(file.parent.path)) if file.on_disk else file.parent
+    folders = [own, own.parent] if own.name == FOLDER else [own]
     orthography = next(filter(None, map(orthography_in, folders)), None)
-    copy = None if file.on_disk else tempfile.TemporaryDirectory(prefix="speechpt_")
-    for name in (file.name, file.name + WEIGHTS_SUFFIX) if copy else ():
-        if copy and (file.parent / name).exists():
-            with (file.parent / name).open() as remote, Path(copy.name, name).open("wb") as local:
-                shutil.copyfileobj(remote, local, 1 << 24)
-    model = Exported(Path(copy.name, file.name) if copy else Path(file.path), source or str(file), orthography)
+    if file.on_disk:
+        model = Exported(file.on_disk, source or str(file), orthography)
+    else:
+        copy = _local_copy(file)
+        model = Exported(copy / file.name, str(file), orthography)
+        weakref.finalize(model, shutil.rmtree, copy, ignore_errors=True)
     model.own_language_model = partial(language_model_in, *folders)
-    model.keep_alive = copy
     return model
+
+
+def _local_copy(graph: Place) -> Path:
+    """Return a temporary folder with a remote graph and any file of its weights."""
+    folder = Path(tempfile.mkdtemp(prefix="speechpt_"))
+    for file in (graph, graph.parent / (graph.name + WEIGHTS_SUFFIX)):
+        if file.exists():
+            with file.open() as remote, (folder / file.name).open("wb") as local:
+                shutil.copyfileobj(remote, local, 1 << 24)
+    return folder
 
 
 def _from_hub(hub: HubName) -> Exported:

@@ -41,7 +41,6 @@ class Exported:
         """`orthography` overrules the file's own."""
         self.source, self._file = source, file
         self.own_language_model: Callable[[], Place | None] = lambda: None
-        self.keep_alive: object = None  # a temporary copy of remote files
         self._session = _session(file, source)
         metadata = self._session.get_modelmeta().custom_metadata_map
         if METADATA not in metadata:

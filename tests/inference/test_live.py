@@ -13,6 +13,7 @@ import numpy as np
 import pysubs2
 import pytest
 import soundfile
+import soxr
 
 from speechpt.inference import live
 from speechpt.inference.endpoints import LONGEST, STEP, utterances
@@ -101,6 +102,8 @@ def test_every_kind_of_stream_and_format(transcribe):
     ):
         status, out, _ = transcribe(data, *options)
         assert (status, out.splitlines()) == (0, expected)
+    soundfile.write(faster := io.BytesIO(), soxr.resample(wave, 16000, 44100), 44100, format="WAV")
+    assert transcribe(faster.getvalue())[1].splitlines() == expected
     found = map(json.loads, transcribe(stereo.getvalue(), "--json")[1].splitlines())
     np.testing.assert_allclose([(x["start"], x["end"]) for x in found], spans, atol=0.03)
     for kind in ("srt", "vtt"):

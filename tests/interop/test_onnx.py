@@ -112,6 +112,11 @@ def test_a_large_model_keeps_its_weights_beside_the_graph(shipped, monkeypatch):
         speechpt.load("out/onnx/model.onnx")
 
 
+def test_an_export_is_written_to_a_url_and_runs_from_there(shipped, tmp_path):
+    assert command("convert", shipped, url := f"memory://{tmp_path}/out", "--onnx") == 0
+    assert_close(*(speechpt.load(f"{x}/onnx").logits(voice(9000)) for x in (url, shipped)))
+
+
 def test_a_wrong_export_is_not_kept(shipped, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(traceable.WholeRowAttention, "forward", lambda self, x, *_: x)
