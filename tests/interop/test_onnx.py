@@ -113,7 +113,8 @@ def test_a_large_model_keeps_its_weights_beside_the_graph(shipped, monkeypatch):
 
 
 def test_an_export_is_written_to_a_url_and_runs_from_there(shipped, tmp_path):
-    assert command("convert", shipped, url := f"memory://{tmp_path}/out", "--onnx") == 0
+    url = f"memory://{tmp_path}/out"
+    assert command("convert", shipped, url, "--onnx") == 0
     assert_close(*(speechpt.load(f"{x}/onnx").logits(voice(9000)) for x in (url, shipped)))
 
 
