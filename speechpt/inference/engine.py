@@ -32,15 +32,8 @@ class Engine:
         self.pretrained = pretrained
         self.backend = backend
         self.config = pretrained.config.model
-        with torch.device("meta"):
-            if pretrained.has(HEAD):
-                model: nn.Module = CtcModel(cast(CtcConfig, self.config), pretrained.symbols)
-            else:
-                model = nn.ModuleDict({"encoder": Encoder(self.config)})
-        model.to_empty(device="cpu").eval()
+        model = plain_model(pretrained)
         self._encoder = cast(Encoder, model.encoder)
-        self._encoder.mask_embedding = None  # nothing is masked here, so a model may lack it
-        pretrained.load_weights(model, fresh=pretrained.lacking())
         common = CommonConfig(precision=precision, kernels=kernels)
         precision = backend.tune(model, common, self.config.encoder_embed_dim)
         if precision not in ("fp32", backend.fast_precision):
@@ -115,6 +108,20 @@ class Engine:
     def _layers(self, layers: Sequence[int], waveform: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         encoded = self._encoder(waveform, lengths, layers=layers)
         return torch.stack(encoded.layers, 2).float(), encoded.real
+
+
+def plain_model(pretrained: Pretrained) -> nn.Module:
+    """Return the encoder and any CTC head with their weights, on the host and in evaluation mode."""
+    config = pretrained.config.model
+    with torch.device("meta"):
+        if pretrained.has(HEAD):
+            model: nn.Module = CtcModel(cast(CtcConfig, config), pretrained.symbols)
+        else:
+            model = nn.ModuleDict({"encoder": Encoder(config)})
+    model.to_empty(device="cpu").eval()
+    cast(Encoder, model.encoder).mask_embedding = None  # nothing is masked here, so a model may lack it
+    pretrained.load_weights(model, fresh=pretrained.lacking())
+    return model
 
 
 @torch.no_grad()

@@ -1,7 +1,6 @@
 """Export a recogniser to ONNX, and hold the result to the original."""
 
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -9,20 +8,19 @@ from torch import Tensor, nn
 
 from speechpt.audio.reading import normalized
 from speechpt.config.geometry import SAMPLE_RATE
-from speechpt.config.objectives import CtcConfig
 from speechpt.errors import UserError
+from speechpt.inference.engine import plain_model
 from speechpt.interop.exported import FULL, METADATA, QUANTIZED, Exported, describe
 from speechpt.interop.onnx_files import TOKENS, tokens, write_graph
 from speechpt.interop.pretrained import Pretrained
 from speechpt.kernels import swap, traceable
-from speechpt.tasks.ctc import CtcModel
 
 TOLERANCE = 1e-3  # of the fp32 graph's logits, relative to their spread
 _TRACED_FRAMES, _CHECKED_FRAMES = 50, (1, 73, 280)
 
 
 class _Unpadded(nn.Module):
-    def __init__(self, model: CtcModel) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
@@ -38,12 +36,7 @@ def export(model: Pretrained, folder: Path) -> float:
     """
     vocabulary, geometry, encoder = model.require_vocabulary(), model.geometry, model.config.model
     eps = model.normalize_eps if model.config.task.normalize else None
-    with torch.device("meta"):
-        plain = CtcModel(cast(CtcConfig, encoder), model.symbols)
-    plain.to_empty(device="cpu").eval().requires_grad_(False)
-    plain.encoder.mask_embedding = None
-    model.load_weights(plain, fresh=model.lacking())
-    network = _Unpadded(plain).eval()
+    network = _Unpadded(plain_model(model)).eval().requires_grad_(False)
     waves = [_speech_like(geometry.samples(frames) + 7) for frames in _CHECKED_FRAMES]
     inputs = (torch.from_numpy(wave if eps is None else normalized(wave, eps))[None] for wave in waves)
     expected = np.concatenate([network(x)[0].numpy() for x in inputs])
@@ -53,7 +46,7 @@ def export(model: Pretrained, folder: Path) -> float:
         swap(network, kernels)
         write_graph(network, len(vocabulary), geometry.samples(_TRACED_FRAMES), metadata, folder / name)
     (folder / TOKENS).write_bytes(tokens(vocabulary))
-    del network, plain
+    del network
 
     def error(name: str) -> float:
         found = np.concatenate(list(map(Exported(folder / name, name).logits, waves)))

@@ -1,7 +1,5 @@
 """Decide what goes with a shared recogniser: a language model that helps, and exports that are as good as it is."""
 
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from speechpt.backend.base import Backend
@@ -24,7 +22,7 @@ from speechpt.text.lm_folder import folder_files
 from speechpt.text.paired_test import LEVEL
 from speechpt.text.units import Weights
 from speechpt.util.console import say
-from speechpt.util.outputs import Content
+from speechpt.util.outputs import Content, content_of
 from speechpt.util.paths import locate
 
 TEST = "test"
@@ -101,7 +99,7 @@ class Shipment:
         if problem:
             say(f"Warning: leaving out the 8-bit export, since {problem}.")
         kept = (file for file in sorted(scratch.glob("[!.]*")) if not (problem and file.name.startswith(QUANTIZED)))
-        self.files |= {f"{exported.FOLDER}/{file.name}": _content(file) for file in kept}
+        self.files |= {f"{exported.FOLDER}/{file.name}": content_of(file) for file in kept}
         if not (self._model.config.task.normalize or self._model.config.model.is_conformer):
             self._about.facts["sherpa-onnx"] = "normalises each clip, which this model does not expect: check its text"
 
@@ -120,8 +118,3 @@ class Shipment:
     def _note(self, split: str, method: str, wer: float, cer: float, words: int, is_default: bool = False) -> None:
         say(f"{split}, {method.replace('`', '')}: WER {wer:.2f}, CER {cer:.2f}")
         self._about.scores.append(Score(split, method, wer, cer, words, is_default))
-
-
-def _content(file: Path) -> Iterator[bytes]:
-    with file.open("rb") as data:
-        yield from iter(partial(data.read, 1 << 22), b"")

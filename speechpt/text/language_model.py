@@ -21,6 +21,7 @@ from speechpt.text.kneser_ney import BEGIN, END, UNKNOWN
 from speechpt.util.console import count, say
 from speechpt.util.extras import import_extra
 from speechpt.util.ledger import content_digest
+from speechpt.util.outputs import content_of
 from speechpt.util.paths import locate
 
 State = Any  # KenLM's: the words so far, as far as they matter
@@ -80,8 +81,7 @@ class LanguageModel:
 
     def content(self) -> Iterator[bytes]:
         """Yield the file that KenLM has opened, in pieces."""
-        with open(self._path, "rb") as file:
-            yield from iter(partial(file.read, 1 << 22), b"")
+        yield from content_of(self._path)  # as a generator, it keeps any temporary copy alive
 
     def ngrams_found(self, words: Sequence[str]) -> int:
         """Count the words after the first that the model has with all the words before them that its order allows."""

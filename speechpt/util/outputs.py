@@ -28,7 +28,7 @@ LOCK = ".speechpt.lock"
 STAGING = ".speechpt_partial_"  # how the name of a staging folder begins
 LONGEST_NAME = 255  # bytes
 _GZIP_MAGIC = b"\x1f\x8b"
-_UPLOAD_BYTES = 1 << 22
+_PIECE_BYTES = 1 << 22
 
 Content = Iterable[bytes | memoryview]
 
@@ -201,8 +201,13 @@ def move_into_place(staged: Path, file: Place) -> None:
         file.on_disk.parent.mkdir(exist_ok=True)
         shutil.move(staged, os.path.realpath(file.path))  # a rename, unless a link leads to another disk
         return
-    with staged.open("rb") as data:
-        file.stream(iter(partial(data.read, _UPLOAD_BYTES), b""))
+    file.stream(content_of(staged))
+
+
+def content_of(file: str | Path) -> Iterator[bytes]:
+    """Yield a file of any size in pieces. It is opened when the first one is taken."""
+    with open(file, "rb") as data:
+        yield from iter(partial(data.read, _PIECE_BYTES), b"")
 
 
 def fitted_name(stem: str, ending: str) -> str:
