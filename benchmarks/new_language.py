@@ -13,17 +13,13 @@ work folder, so the sides can run in separate calls. The exit status is 1 if a t
 
 import argparse
 import json
-import math
 import os
-import random
-import shutil
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
-import soundfile
-from support import PUBLISHED, RATE, exit_status, read_clips, speechpt
+from support import PUBLISHED, RATE, exit_status, read_clips, sample_corpus, speechpt
 
 from speechpt.util.process import ask_for_huge_pages, usable_cores
 
@@ -44,21 +40,6 @@ def read_split(manifests: Path, split: str) -> tuple[str, list[tuple[str, str]]]
     """Return a split's root folder, and each row with its transcript."""
     root, *rows = (manifests / f"{split}.tsv").read_text().splitlines()
     return root, list(zip(rows, (manifests / f"{split}.wrd").read_text().splitlines(), strict=True))
-
-
-def prepare(corpus: Path, folder: Path) -> Path:
-    """Copy the corpus's valid split and a seeded 20 minutes of its train split. Return the folder of manifests."""
-    for split, most in (("train", LABELLED_SECONDS), ("valid", math.inf)):
-        lines = (corpus / split / "metadata.csv").read_text().splitlines(keepends=True)
-        random.Random(0).shuffle(lines)
-        files = [corpus / split / f"{line.partition('|')[0]}.opus" for line in lines]
-        clips = np.searchsorted(np.cumsum([soundfile.info(file).duration for file in files]), most)
-        (folder / split).mkdir(parents=True, exist_ok=True)
-        (folder / split / "metadata.csv").write_text("".join(lines[:clips]))
-        for file in files[:clips]:
-            shutil.copyfile(file, folder / split / file.name)
-    speechpt("manifest", folder, "--dest", manifests := folder.with_name(f"{folder.name}_manifests"))
-    return manifests
 
 
 def ours(recipe: str, manifests: Path, run: Path, minutes: float) -> dict[str, float]:
@@ -193,7 +174,8 @@ def main() -> int:
         for side in args.sides:
             run = work / f"{language}_{side}"
             if not (file := run.with_suffix(".json")).exists():
-                job = (prepare(args.data / "languages" / language, work / f"{run.name}_corpus"), run, args.minutes)
+                corpus = args.data / "languages" / language
+                job = (sample_corpus(corpus, work / f"{run.name}_corpus", LABELLED_SECONDS), run, args.minutes)
                 file.write_text(json.dumps(trainer(*job) if side == "trainer" else ours(side, *job)))
     return exit_status(targets(work, args.minutes))
 

@@ -1,5 +1,8 @@
 """What several benchmarks use."""
 
+import math
+import random
+import shutil
 import signal
 import statistics
 import subprocess
@@ -25,6 +28,21 @@ def librispeech(folder: Path) -> dict[Path, str]:
     """Return each clip's transcript, in a folder that is laid out as LibriSpeech is."""
     lines = ((file, line) for file in sorted(folder.rglob("*.trans.txt")) for line in file.read_text().splitlines())
     return {file.with_name(f"{line.split()[0]}.flac"): line.partition(" ")[2] for file, line in lines}
+
+
+def sample_corpus(corpus: Path, folder: Path, seconds: float, seed: int = 0) -> Path:
+    """Copy a language's valid split and these seconds of its train split. Return the folder of their manifests."""
+    for split, most in (("train", seconds), ("valid", math.inf)):
+        lines = (corpus / split / "metadata.csv").read_text().splitlines(keepends=True)
+        random.Random(seed).shuffle(lines)
+        files = [corpus / split / f"{line.partition('|')[0]}.opus" for line in lines]
+        clips = np.searchsorted(np.cumsum([soundfile.info(file).duration for file in files]), most)
+        (folder / split).mkdir(parents=True, exist_ok=True)
+        (folder / split / "metadata.csv").write_text("".join(lines[:clips]))
+        for file in files[:clips]:
+            shutil.copyfile(file, folder / split / file.name)
+    speechpt("manifest", folder, "--dest", manifests := folder.with_name(f"{folder.name}_manifests"))
+    return manifests
 
 
 def read_clips(files: list[Path]) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 # More pretraining of the model that checkpoint.finetune_from_model names, which also gives the architecture.
 # The updates, the batch and the rate follow the corpus (docs/recipes.md). The dropouts are those of San et al. (2024).
+# A model with no quantizer gets continue_no_quantizer.yaml in place of this file.
 optimization:
   auto_size: true
 

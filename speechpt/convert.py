@@ -83,6 +83,8 @@ def _convert(args: argparse.Namespace) -> int:
             shipment.add_exports(scratch)
         shipment.add_test_score()
         write_for_sharing(model, dest, about, shipment.files, partial(_check_empty, dest))
+    if model.kept_vocabulary:
+        say(f"The folder lacks the CTC head that {model.source} keeps, so fine-tune from that checkpoint instead.")
     say(f"Converted {model.source}. Complete the model card, README.md, before you share it.")
     print(without_secrets(str(dest)))
     return 0

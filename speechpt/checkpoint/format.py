@@ -18,7 +18,7 @@ from speechpt.config.schema import Config, TaskConfig, flatten, public
 from speechpt.errors import UserError
 from speechpt.interop.export import WEIGHTS, json_bytes, model_files
 from speechpt.interop.families import family_of
-from speechpt.interop.pretrained import Pretrained
+from speechpt.interop.pretrained import KEPT_HEAD, Pretrained
 from speechpt.interop.tensor_files import LocalFile, Stored, open_safetensors, safetensors_chunks
 from speechpt.text.orthography import format_orthography, orthography_in, parse_orthography
 from speechpt.text.vocabulary import Vocabulary
@@ -139,6 +139,8 @@ class Checkpoint(Pretrained):
             tensors |= self._open_tensors(TASK_TENSORS)
         self._moments = self._open_tensors(MOMENTS) if with_moments else None
         super().__init__(str(folder), config, tensors, vocabulary)
+        if self.has(KEPT_HEAD):
+            self.vocabulary, self.kept_vocabulary = None, vocabulary
         self.hub_name, self.hub_commit = self.progress.base_model, self.progress.base_commit
 
     def fingerprint(self) -> str:

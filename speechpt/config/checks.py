@@ -17,14 +17,8 @@ _RANKING_KEYS = ("checkpoint.patience", "checkpoint.average_best", "checkpoint.k
 _SAVING_KEYS = ("save_interval_updates", "save_interval_minutes", "keep_interval_updates", "keep_every", "average_best")
 # Any of these in a pretraining command shows that it was given a fine-tuning recipe.
 _FINETUNING_KEYS = """model.w2v_path model.no_pretrained_weights model.reset_head model.freeze_finetune_updates
-model.adapters_only model.language task.labels"""
-_CONTINUING_RECIPES = {"wav2vec2": "continue", "data2vec2": "data2vec2_continue"}
-_OTHER_OBJECTIVES = {
-    "hubert": "it learned to predict the clusters of its own corpus",
-    "wavlm": "it learned to predict clusters through overlapping speech",
-    "data2vec": "it learned with the first data2vec's masks and teacher",
-    "w2v_bert": "its released weights lack the quantizers whose codes it learned to predict",
-}
+model.adapters_only task.labels"""
+_CONTINUING_RECIPES = {"wav2vec2": "continue", "data2vec2": "data2vec2_continue", "self_distillation": "continue"}
 
 
 def check(config: Config) -> None:
@@ -73,6 +67,8 @@ def check_command(command: str, config: Config, given: dict[str, Any]) -> None:
         return
     misplaced = ["model._name"] if command != config.model.COMMAND else []
     misplaced += [key for key in _FINETUNING_KEYS.split() if given.get(key)]
+    if config.model.language and not config.checkpoint.finetune_from_model:  # which has no adapter to choose
+        misplaced.append("model.language")
     if misplaced:
         raise UserError(
             f"{misplaced[0]}={given[misplaced[0]]} belongs to a fine-tuning recipe, which `speechpt finetune` runs. "
@@ -87,19 +83,10 @@ def check_trains_family(config: Config, source: str) -> None:
     model = config.model
     if model.family in model.FAMILIES:
         return
-    title = FAMILY_TITLES[model.family]
-    fitting = [
-        name for name, kind in OBJECTIVES.items() if kind.COMMAND == "pretrain" and model.family in kind.FAMILIES
-    ]
-    if fitting:
-        example = f", such as --config {_CONTINUING_RECIPES[fitting[0]]}" if fitting[0] in _CONTINUING_RECIPES else ""
-        raise UserError(
-            f"{source} has {title}'s encoder, which model._name={model._name} does not train. Use a recipe with "
-            f"model._name={fitting[0]}{example}."
-        )
+    fitting = next(name for name in _CONTINUING_RECIPES if model.family in OBJECTIVES[name].FAMILIES)
     raise UserError(
-        f"{source} has {title}'s encoder, which cannot be pretrained further here: {_OTHER_OBJECTIVES[model.family]}, "
-        "an objective that speechpt does not have. Fine-tune it, or pretrain from XLS-R, MMS or Omnilingual."
+        f"{source} has {FAMILY_TITLES[model.family]}'s encoder, which model._name={model._name} does not train. Use a "
+        f"recipe with model._name={fitting}, such as --config {_CONTINUING_RECIPES[fitting]}."
     )
 
 
@@ -126,8 +113,8 @@ def unused_keys(config: Config) -> dict[str, str]:
         unused["task.sampling_alpha"] = "task.weights is set"
     if not config.task.noise_data:
         unused |= dict.fromkeys(("task.noise_snr", "task.noise_prob"), "task.noise_data is not set")
-    if model._name == "data2vec2":
-        unused |= dict.fromkeys(_RANKING_KEYS, "data2vec 2.0's loss cannot rank its checkpoints")
+    if model._name in ("data2vec2", "self_distillation"):
+        unused |= dict.fromkeys(_RANKING_KEYS, "a loss against a moving teacher cannot rank its checkpoints")
     if config.dataset.disable_validation:
         keys = (*(f"dataset.{name}" for name in _VALIDATION_KEYS), *_RANKING_KEYS)
         unused |= dict.fromkeys(keys, "dataset.disable_validation is true")

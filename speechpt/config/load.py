@@ -11,7 +11,7 @@ import yaml
 
 from speechpt.config import fairseq
 from speechpt.config.checks import check, check_command, unused_keys
-from speechpt.config.objectives import OBJECTIVES
+from speechpt.config.objectives import OBJECTIVES, needs_self_distillation
 from speechpt.config.resizing import UPDATES, shares_of_run, sized_keys
 from speechpt.config.rules import one_of
 from speechpt.config.schema import Config, assign, flatten, inherited, public
@@ -50,23 +50,24 @@ class Request:
     defaults: dict[str, Any]
     recipe: list[Setting]
     overrides: list[Setting]
+    without_quantizer: list[Setting] | None = None  # the recipe to take instead, for a starting model that has none
 
-    def draft(self) -> Config:
+    def draft(self, origin: Config | None = None) -> Config:
         """Return the config without the starting model's keys: enough to choose a device and find that model."""
-        given = _typed_values(self._settings(pre_norm=False))
+        given = _typed_values(self._settings(origin))
         config = self._build(given)
         check_command(self.command, config, given)
         return config
 
     def origin_name(self) -> str | None:
         """Return the model that the run is to start from, if one is named."""
-        config = self._build(_typed_values(self._settings(pre_norm=False)))
+        config = self._build(_typed_values(self._settings()))
         return flatten(config)[config.model.ORIGIN_KEYS[0]]
 
     def needs_origin(self) -> bool:
         """Return whether the run starts from a trained model, or has to be given one."""
         model = self.draft().model
-        unset = _unset(self._settings(pre_norm=False))
+        unset = _unset(self._settings())
         return model.NEEDS_ORIGIN or bool(self.origin_name()) or model.ORIGIN_KEYS[0] in unset
 
     def resolve(self, origin: Config | None = None, source: str = "") -> Config:
@@ -74,7 +75,7 @@ class Request:
 
         `origin` is the config of the starting model, which is at `source`. Its architecture replaces the recipe's.
         """
-        settings = self._settings(pre_norm=bool(origin and origin.model.layer_norm_first))
+        settings = self._settings(origin)
         given = _typed_values(settings)
         overridden = self.overridden()
         taken = {key: x for key, x in inherited(origin).items() if key not in overridden} if origin else {}
@@ -108,16 +109,20 @@ class Request:
         """Return the keys that sizing must leave alone: the overrides, and all that a self-sizing recipe sets."""
         if not config.optimization.auto_size:
             return self.overridden()
-        return set(_typed_values(self._settings(config.model.layer_norm_first)))
+        return set(_typed_values(self._settings(config)))
 
     def recipe_updates(self, config: Config) -> int | None:
         """Return the length of the run that the recipe's own numbers were written for, if it says."""
-        given = _typed_values(replace(self, overrides=[])._settings(config.model.layer_norm_first))
+        given = _typed_values(replace(self, overrides=[])._settings(config))
         return given.get(UPDATES)
 
-    def _settings(self, pre_norm: bool) -> list[Setting]:
-        recipe = [setting for setting in self.recipe if not setting.key.startswith(LARGE_STYLE)]
-        large_style = [replace(x, key=x.key.removeprefix(LARGE_STYLE)) for x in self.recipe if x not in recipe]
+    def _settings(self, origin: Config | None = None) -> list[Setting]:
+        """Return the settings that apply to a model with this config, or before the model is known."""
+        whole, pre_norm = self.recipe, origin and origin.model.layer_norm_first
+        if self.without_quantizer and origin and needs_self_distillation(origin.model):
+            whole = self.without_quantizer
+        recipe = [setting for setting in whole if not setting.key.startswith(LARGE_STYLE)]
+        large_style = [replace(x, key=x.key.removeprefix(LARGE_STYLE)) for x in whole if x not in recipe]
         _typed_values(fairseq.translate([large_style]))  # a mistake there shows with any model
         for setting in large_style:
             if setting.key in _READ_FIRST:
@@ -132,8 +137,11 @@ class Request:
 
 def read_request(source: Source, overrides: Overrides = (), command: str = "pretrain") -> Request:
     """Read a shipped config, a YAML file or a dictionary, and the overrides."""
+    without_quantizer = None
     if isinstance(source, str | Path):
         path = _find(source, shipped_configs(command))
+        if path.resolve() == SHIPPED / "continue.yaml":
+            without_quantizer = from_file(SHIPPED / "continue_no_quantizer.yaml")
         save_dir = f"runs/{command}_{path.stem}"
         recipe = from_file(path)
     else:
@@ -143,7 +151,8 @@ def read_request(source: Source, overrides: Overrides = (), command: str = "pret
         overrides = [overrides]
     changes = from_mapping(overrides) if isinstance(overrides, Mapping) else from_overrides(overrides)
     objective = next(name for name, kind in OBJECTIVES.items() if command == kind.COMMAND)
-    return Request(command, {"model._name": objective, "checkpoint.save_dir": save_dir}, recipe, changes)
+    defaults = {"model._name": objective, "checkpoint.save_dir": save_dir}
+    return Request(command, defaults, recipe, changes, without_quantizer)
 
 
 def shipped_configs(command: str) -> dict[str, Path]:

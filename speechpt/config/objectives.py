@@ -94,6 +94,19 @@ class Data2Vec2Config(EncoderConfig):
 
 
 @dataclass
+class SelfDistillationConfig(EncoderConfig):
+    """The keys of more pretraining with a teacher that is the model's own moving average."""
+
+    ORIGIN_KEYS: ClassVar = ("checkpoint.finetune_from_model", "model.language")
+    NEEDS_ORIGIN: ClassVar = True
+    FAMILIES: ClassVar = tuple(family for family in FAMILY_TITLES if family not in Data2Vec2Config.FAMILIES)
+
+    _name: str = "self_distillation"
+    feature_grad_mult: float = key(0.0, NOT_NEGATIVE)
+    ema_span: float = key(1.0, POSITIVE)
+
+
+@dataclass
 class CtcConfig(EncoderConfig):
     """The keys of CTC fine-tuning, with the defaults of fairseq's CTC model."""
 
@@ -135,5 +148,11 @@ class CtcConfig(EncoderConfig):
 OBJECTIVES: dict[str, type[EncoderConfig]] = {
     "wav2vec2": Wav2Vec2Config,
     "data2vec2": Data2Vec2Config,
+    "self_distillation": SelfDistillationConfig,
     "wav2vec_ctc": CtcConfig,
 }
+
+
+def needs_self_distillation(model: EncoderConfig) -> bool:
+    """Return whether a trained model with this config has no parts of its own to go on pretraining with."""
+    return isinstance(model, CtcConfig | SelfDistillationConfig) and model.family in SelfDistillationConfig.FAMILIES

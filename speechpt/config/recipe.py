@@ -27,6 +27,10 @@ def recipe_for(config: Config, hours: float, knows_letters: bool) -> Recipe:
         recipe = Recipe(updates, 1500, 75, lr=1e-4, model="a pretrained model")
         if model._name == "data2vec2":
             recipe = Recipe(updates, 1000, 62.5, lr=1.5e-4, model="a data2vec 2.0 model")
+        if model._name == "self_distillation":  # each kind of encoder has the rate that it fine-tunes at
+            lr = 5e-5 if model.is_conformer else 1e-4 if model.layer_norm_first else 3e-4
+            recipe = Recipe(updates, 1500, 25 if model.is_conformer else 50, lr, model="a model with no quantizer")
+            return _with_batch_of_at_most(config, recipe, seconds / 200)  # 50 passes, since no score ends it early
         return _with_batch_of_at_most(config, recipe, seconds / 16)
 
     batch = 200 if hours <= 10 else 400

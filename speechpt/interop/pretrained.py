@@ -30,9 +30,10 @@ MASK_EMBEDDING = ("encoder.mask_embedding",)
 OUTPUT_ADAPTER: tuple[str, ...] = ("encoder.output_adapter.",)
 DECODER = ("decoder.",)
 TEACHER = ("teacher.",)
+KEPT_HEAD = ("kept_head.",)  # a CTC head that more pretraining has outdated: it only gives fine-tuning its start
 _LACKING = {
     HEAD: "CTC head, so it cannot transcribe. Fine-tune it first, or give a fine-tuned model",
-    QUANTIZER: "quantizer, which pretraining and its scores need. Give a pretrained model that was not fine-tuned",
+    QUANTIZER: "quantizer, which wav2vec 2.0's objective needs. Use --config continue, which does without one",
     MASK_EMBEDDING: "mask embedding, which pretraining and its scores need. Give a model that was saved whole",
     DECODER: "decoder, which data2vec 2.0's scores need. Give a checkpoint of its pretraining",
     TEACHER: "teacher, which data2vec 2.0's scores need. Give a checkpoint of its pretraining",
@@ -52,6 +53,7 @@ class Pretrained:
     config: Config  # a run's own; otherwise an objective's defaults, with the architecture and `task.normalize`
     tensors: dict[str, Stored]  # by our names
     vocabulary: Vocabulary | None = None  # of the head, if there is one and its symbols were found
+    kept_vocabulary: Vocabulary | None = None  # of a `KEPT_HEAD`
     normalize_eps: float = NORMALIZE_EPS
     own_settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # a transformers model's, by file name
     hub_name: str = ""  # of this model, or of the public one that it was trained from
@@ -76,7 +78,13 @@ class Pretrained:
         if own := adapters(self.config.model):
             say(f"{self.source} has no adapter for {new}, so this run starts a new adapter and head.")
             self.tensors = {name: x for name, x in self.tensors.items() if not name.startswith(own + HEAD)}
-            self.vocabulary = None
+            self.vocabulary = self.kept_vocabulary = None
+
+    def restore_head(self) -> None:
+        """Make any head that pretraining has kept the model's own again, for a run that starts from it."""
+        if self.kept_vocabulary:
+            self.tensors = {name.replace(KEPT_HEAD[0], HEAD[0]): x for name, x in self.tensors.items()}
+            self.vocabulary, self.kept_vocabulary = self.kept_vocabulary, None
 
     def require(self, *parts: tuple[str, ...]) -> None:
         for part in parts:
@@ -147,8 +155,7 @@ def foreign_model(
     A task checks the heads when it loads them.
     """
     names = {name: family.rename(name, kind, "ours") or "" for name in stored}
-    has_head = any(name.startswith(HEAD) for name in names.values())
-    config = _foreign_config(source, architecture, normalize, has_head)
+    config = _foreign_config(source, architecture, normalize, names.values())
     with torch.device("meta"):
         encoder = Encoder(config.model)
     shapes = {name: tuple(tensor.shape) for name, tensor in encoder.state_dict(prefix="encoder.").items()}
@@ -161,17 +168,25 @@ def foreign_model(
             "belong to other weights, or it has layers that speechpt does not have."
         )
     tensors = {ours: stored[name] for name, ours in names.items()}
-    if has_head:  # some fine-tuned files keep a quantizer, or a piece of one
+    if any(name.startswith(HEAD) for name in tensors):  # some fine-tuned files keep a quantizer, or a piece of one
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(_FOR_PRETRAINING)}
     needed = {name: shape for name, shape in shapes.items() if name in tensors or name not in MASK_EMBEDDING}
     _check_fit(source, tensors, needed, lambda name: family.rename(name, "ours", kind) or name)
     return Pretrained(source, config, tensors)
 
 
-def _foreign_config(source: str, architecture: dict[str, Any], normalize: Any, has_head: bool) -> Config:
-    """Return the defaults of the objective that such a model was last trained with, and its architecture."""
-    pretraining = "data2vec2" if architecture["family"] == "data2vec2" else "wav2vec2"
-    objective = OBJECTIVES["wav2vec_ctc" if has_head else pretraining]
+def _objective_for(family: str, names: Collection[str]) -> str:
+    """Return the objective that can go on training a model with these tensors."""
+    if any(name.startswith(HEAD) for name in names):
+        return "wav2vec_ctc"
+    if family == "data2vec2":
+        return "data2vec2"
+    return "wav2vec2" if any(name.startswith(QUANTIZER) for name in names) else "self_distillation"
+
+
+def _foreign_config(source: str, architecture: dict[str, Any], normalize: Any, names: Collection[str]) -> Config:
+    """Return the defaults of the model's objective, with its architecture."""
+    objective = OBJECTIVES[_objective_for(architecture["family"], names)]
     keys = {key: value for key, value in architecture.items() if key in objective.__dataclass_fields__}
     try:
         return load_config(

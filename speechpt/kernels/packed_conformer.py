@@ -47,10 +47,24 @@ class PackedRelativeAttention(RelativeAttention):
 
     def _mix(self, query: Tensor, key: Tensor, value: Tensor, *factors: Tensor) -> Tensor:
         """Map [1, heads, T, D / H] each to the same. The product of the `factors` is the dropout's bits."""
-        weights = torch.softmax(torch.baddbmm(self.distances(query)[0], query[0], key[0].mT), -1)
+        weights = torch.softmax(self._scores(query[0], key[0]), -1)
         if factors:
             weights = weights * kept(torch.tensor(1 / (1 - self.dropout)), factors[0] * factors[1], self.dropout)
         return (weights @ value[0])[None]
+
+    def _scores(self, query: Tensor, key: Tensor) -> Tensor:
+        """Return [heads, query, key] scores, less each query's product with the key of the farthest past.
+
+        The softmax ignores that shift. It leaves nothing to add for far earlier frames, one number for far later ones,
+        and a narrow band between them.
+        """
+        left, right, frames = self.distances.left, self.distances.right, query.shape[1]
+        products = query @ (self.distances.weight - self.distances.weight[0]).t()
+        later = torch.ones(frames, frames).triu_(right + 1)
+        scores = (query @ key.mT).addcmul_(products[..., -1:], later)
+        band = torch.arange(frames)[:, None] + torch.arange(-left, right + 1)
+        inside = band.clamp(0, frames - 1)
+        return scores.scatter_add_(2, inside.expand_as(products), products * (band == inside))
 
 
 class PackedDepthwise(CausalDepthwise):

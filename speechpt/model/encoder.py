@@ -71,10 +71,13 @@ class Encoder(nn.Module):
 
         In `layers`, n asks for the output of transformer layer n, counted from 1, and 0 for the first one's input.
         """
-        encoded = self.embed(waveform, lengths, noise)
-        x = encoded.context if masks is None else self._mask(encoded.context, masks, noise)
+        return self.encode(self.embed(waveform, lengths, noise), masks, noise, layers)
+
+    def encode(self, embedded: Encoded, masks: Masks | None, noise: Noise | None, layers: Sequence[int]) -> Encoded:
+        """Go on from `embed`."""
+        x = embedded.context if masks is None else self._mask(embedded.context, masks, noise)
         gates = masks.layer_gates if masks is not None and self.config.encoder_layerdrop > 0 else None
-        return replace(encoded, layers=self.transformer(x, encoded.real, gates, noise, layers))
+        return replace(embedded, layers=self.transformer(x, embedded.real, gates, noise, layers))
 
     def embed(self, waveform: Tensor, lengths: Tensor, noise: Noise | None = None) -> Encoded:
         """Stop before the masks and the transformer. The result's `context` is the projected features."""

@@ -7,12 +7,18 @@ from speechpt.config.schema import Config
 from speechpt.interop.pretrained import HEAD, Pretrained
 from speechpt.tasks.ctc import CtcTask
 from speechpt.tasks.data2vec2 import Data2Vec2Task
+from speechpt.tasks.self_distillation import SelfDistillationTask
 from speechpt.tasks.wav2vec2 import Wav2Vec2Task
 from speechpt.train.health import sound_model
 from speechpt.train.task import RANDOM_WEIGHTS, Start, Task
 
 # By `model._name`.
-TASKS: dict[str, type[Task]] = {"wav2vec2": Wav2Vec2Task, "data2vec2": Data2Vec2Task, "wav2vec_ctc": CtcTask}
+TASKS: dict[str, type[Task]] = {
+    "wav2vec2": Wav2Vec2Task,
+    "data2vec2": Data2Vec2Task,
+    "self_distillation": SelfDistillationTask,
+    "wav2vec_ctc": CtcTask,
+}
 
 
 def make_task(config: Config, start: Start = RANDOM_WEIGHTS) -> Task:

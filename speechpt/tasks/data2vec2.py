@@ -28,6 +28,7 @@ from speechpt.model.layers import NORM_EPS, Linear, one_hot, positions
 from speechpt.model.noise import Noise, Site, dropout
 from speechpt.model.positions import ConvStage
 from speechpt.tasks.effective_rank import rank_report, rank_shapes, rank_statistics
+from speechpt.tasks.teacher import copy_student, follow_student
 from speechpt.train.schedules import warmup_updates
 from speechpt.train.task import RANDOM_WEIGHTS, Phase, Start, Task, Tensors, Values
 from speechpt.util.console import say
@@ -185,7 +186,7 @@ class Data2Vec2Task(Task):
             say(f"{origin.source} has no decoder, so this run starts a new one.")
         if not origin.has(TEACHER):
             say(f"{origin.source} has no teacher, so this run's starts as a copy of the student.")
-            model.get_submodule("teacher").load_state_dict(model.get_submodule("encoder.transformer").state_dict())
+            copy_student(model)
 
     def announce(self, parameters: int, seconds: float) -> None:
         if not self.began_from_model and parameters > TOY_PARAMETERS and seconds < RECIPE_SECONDS / 3:
@@ -221,11 +222,7 @@ class Data2Vec2Task(Task):
         }
 
     def after_update(self, model: nn.Module, scalars: Tensors, applied: Tensor) -> None:
-        """Move the teacher towards the student, in fp32: in bf16 so small a step would be rounded away."""
-        rate = (scalars["ema_rate"] * applied).reshape(())
-        students, teachers = (model.get_submodule(name).parameters() for name in ("encoder.transformer", "teacher"))
-        for student, teacher in zip(students, teachers, strict=True):
-            teacher.add_((student - teacher) * rate)
+        follow_student(model, scalars["ema_rate"] * applied)
 
     def flops(self, samples: int, tokens: int | None, phase: Phase) -> float:
         model = self.settings

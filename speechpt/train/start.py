@@ -35,11 +35,11 @@ def find_start(request: Request, make_task: MakeTask, with_moments: bool = True)
     draft = request.draft()
     run = RunFolder(locate(draft.checkpoint.save_dir))
     if checkpoint := run.newest_whole(with_moments):
-        _check_same_objective(draft, checkpoint)
-        _check_same_run(draft, run, checkpoint)
+        _check_same_objective(request, checkpoint)
+        _check_same_run(request.draft(checkpoint.config), run, checkpoint)
     elif draft.checkpoint.restore_file:
         checkpoint = open_checkpoint(draft.checkpoint.restore_file, with_moments)
-        _check_same_objective(draft, checkpoint)
+        _check_same_objective(request, checkpoint)
     if checkpoint and checkpoint.progress.averaged:
         raise UserError(
             f"{checkpoint.folder} is a mean of checkpoints, which has no optimizer's state to continue. Name a "
@@ -47,11 +47,15 @@ def find_start(request: Request, make_task: MakeTask, with_moments: bool = True)
         )
     needs_origin = request.needs_origin()
     origin = sound_model(_open_origin(draft), make_task) if needs_origin and not checkpoint else None
+    if origin:
+        origin.restore_head()
     if checkpoint:
         sound_model(checkpoint, make_task)  # which only warns
 
     model = checkpoint or origin
     config = request.resolve(model.config, model.source) if model and needs_origin else request.resolve()
+    if model and config.model.COMMAND == "pretrain":  # its adapter stays that language's
+        config.model.language = model.config.model.language
     if checkpoint:
         _take_stored_sizes(request, config, checkpoint)
     check_trains_family(config, model.source if model else "the config")
@@ -95,11 +99,11 @@ def _open_origin(config: Config) -> Pretrained:
     key = config.model.ORIGIN_KEYS[0]
     if not (name := flatten(config)[key]):
         raise UserError(f"there is no model to start from. Set {key} to {CHECKPOINTS}.")
-    return open_pretrained(name, config.model.language, may_be_new=True)
+    return open_pretrained(name, config.model.language, may_be_new=config.model.COMMAND == "finetune")
 
 
-def _check_same_objective(config: Config, checkpoint: Checkpoint) -> None:
-    ours, theirs = config.model, checkpoint.config.model
+def _check_same_objective(request: Request, checkpoint: Checkpoint) -> None:
+    ours, theirs = request.draft(checkpoint.config).model, checkpoint.config.model
     if ours._name == theirs._name:
         return
     if ours.COMMAND == theirs.COMMAND:
@@ -107,7 +111,7 @@ def _check_same_objective(config: Config, checkpoint: Checkpoint) -> None:
     else:
         kind = "pretraining" if theirs.COMMAND == "pretrain" else "fine-tuning"
         problem = f"a {kind} run, which `speechpt {ours.COMMAND}` cannot resume"
-    advice = f", and name the model to fine-tune in {ours.ORIGIN_KEYS[0]}" if ours.NEEDS_ORIGIN else ""
+    advice = f", and name the model to fine-tune in {ours.ORIGIN_KEYS[0]}" if ours.COMMAND == "finetune" else ""
     raise UserError(f"{checkpoint.folder} belongs to {problem}. Set checkpoint.save_dir to a new folder{advice}.")
 
 
@@ -174,11 +178,10 @@ def note_changes(task: Task, progress: Progress, corpora: dict[str, Corpus]) -> 
     progress.corpus_hours = corpora["train"].hours
     if task.start.origin:
         progress.base_model, progress.base_commit = task.start.origin.hub_name, task.start.origin.hub_commit
-    if corpora["train"].transcripts:
-        earlier = [x.progress.labelled_by for x in task.start if isinstance(x, Checkpoint)]
-        progress.labelled_by = (
-            BY_MODEL if corpora["train"].manifest.is_model_labelled or BY_MODEL in earlier else "people"
-        )
+    if isinstance(task.start.origin, Checkpoint):
+        progress.labelled_by = task.start.origin.progress.labelled_by
+    if corpora["train"].transcripts and progress.labelled_by != BY_MODEL:
+        progress.labelled_by = BY_MODEL if corpora["train"].manifest.is_model_labelled else "people"
     rescored = False
     if checkpoint := task.start.checkpoint:
         scoring = {key: value for key, value in flatten(task.config).items() if key.startswith(task.scoring_keys)}

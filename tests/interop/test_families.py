@@ -153,11 +153,11 @@ def test_transformers_opens_a_fine_tuned_model_and_gives_our_text(style, labelle
         assert text.split() and ours.transcribe(wave).split() == text.split()
 
 
-@pytest.mark.parametrize("style", ["hubert", "wavlm", "data2vec", "w2v_bert"])
-def test_more_pretraining_is_refused_with_the_reason(style, manifests, capsys):
+@pytest.mark.parametrize("style", ["hubert", "wavlm", "data2vec", "w2v_bert", "mms"])
+def test_a_recipe_that_needs_a_quantizer_names_the_one_that_does_not(style, manifests, capsys):
     save(style)
     assert pretrain.main(arguments(manifests, "run", *CPU, "checkpoint.finetune_from_model=model")) == 2
-    assert "cannot be pretrained further" in capsys.readouterr().err
+    assert "--config continue" in capsys.readouterr().err
 
 
 def test_adapters_train_alone_and_transformers_loads_their_file(labelled):
