@@ -67,8 +67,6 @@ def check_command(command: str, config: Config, given: dict[str, Any]) -> None:
         return
     misplaced = ["model._name"] if command != config.model.COMMAND else []
     misplaced += [key for key in _FINETUNING_KEYS.split() if given.get(key)]
-    if config.model.language and not config.checkpoint.finetune_from_model:  # which has no adapter to choose
-        misplaced.append("model.language")
     if misplaced:
         raise UserError(
             f"{misplaced[0]}={given[misplaced[0]]} belongs to a fine-tuning recipe, which `speechpt finetune` runs. "

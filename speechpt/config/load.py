@@ -60,9 +60,11 @@ class Request:
         return config
 
     def origin_name(self) -> str | None:
-        """Return the model that the run is to start from, if one is named."""
+        """Return the model that the run is to start from, if one is named. A checkpoint to restore may stand in."""
         config = self._build(_typed_values(self._settings()))
-        return flatten(config)[config.model.ORIGIN_KEYS[0]]
+        key, unset = config.model.ORIGIN_KEYS[0], _unset(self._settings())
+        restored = config.checkpoint.restore_file if config.model.NEEDS_ORIGIN or key in unset else None
+        return flatten(config)[key] or restored
 
     def needs_origin(self) -> bool:
         """Return whether the run starts from a trained model, or has to be given one."""
@@ -119,7 +121,8 @@ class Request:
     def _settings(self, origin: Config | None = None) -> list[Setting]:
         """Return the settings that apply to a model with this config, or before the model is known."""
         whole, pre_norm = self.recipe, origin and origin.model.layer_norm_first
-        if self.without_quantizer and origin and needs_self_distillation(origin.model):
+        is_asked_for = any((x.key, x.text) == ("model._name", "self_distillation") for x in self.overrides)
+        if self.without_quantizer and (is_asked_for or (origin and needs_self_distillation(origin.model))):
             whole = self.without_quantizer
         recipe = [setting for setting in whole if not setting.key.startswith(LARGE_STYLE)]
         large_style = [replace(x, key=x.key.removeprefix(LARGE_STYLE)) for x in whole if x not in recipe]

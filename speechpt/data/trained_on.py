@@ -19,11 +19,13 @@ TRAINED_ON = "trained_on.npy"  # in the run folder
 
 def record_training(run: Place, corpus: Corpus, earlier_runs: Iterable[Place]) -> None:
     """Record the corpus's labelled clips, with those of the runs that this one resumes or starts from."""
-    is_trained = np.zeros(len(corpus.manifest), bool)
-    is_trained[np.concatenate([bucket.clips for bucket in corpus.buckets])] = True
-    trained = itertools.compress(_origins(corpus.manifest), is_trained if corpus.transcripts else ())
-    earlier = (origin for record in _records(earlier_runs) for origin in record.all())
-    (run / TRAINED_ON).write(format_origins(itertools.chain(trained, earlier)))
+    origins: list[Iterable[Origin]] = [record.all() for record in _records(earlier_runs)]
+    if corpus.transcripts:
+        is_trained = np.zeros(len(corpus.manifest), bool)
+        is_trained[np.concatenate([bucket.clips for bucket in corpus.buckets])] = True
+        origins.insert(0, itertools.compress(_origins(corpus.manifest), is_trained))
+    if origins:
+        (run / TRAINED_ON).write(format_origins(itertools.chain(*origins)))
 
 
 def for_scoring(manifest: Manifest, runs: Iterable[Place]) -> Manifest:

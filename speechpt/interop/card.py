@@ -69,7 +69,8 @@ def _metadata(model: Pretrained, name: str, about: About) -> dict[str, Any]:
     """Return what the hub reads."""
     task = "automatic-speech-recognition" if model.vocabulary else "feature-extraction"
     orthography = model.vocabulary and model.vocabulary.orthography
-    code = about.language or model.config.model.language or (orthography and orthography.language) or ""
+    adapted = model.config.model.language if model.vocabulary else None
+    code = about.language or adapted or (orthography and orthography.language) or ""
     language = re.split("[-_]", code.lower())[0]  # the hub takes ISO 639 alone there
     metadata: dict[str, Any] = {"language": [language] if re.fullmatch("[a-z]{2,3}", language) else []}
     if "-" in code and metadata["language"]:

@@ -28,6 +28,7 @@ from speechpt.tasks.teacher import copy_student, follow_student
 from speechpt.train.task import RANDOM_WEIGHTS, Phase, Start, Task, Tensors, Values
 from speechpt.util.console import say
 
+SQUARED_UP_TO = 4.0  # a clip's loss, beyond which it levels off towards twice this; speech starts at about 1
 LEAST_VARIATION = 0.01  # of `target_var`
 
 
@@ -105,6 +106,11 @@ class SelfDistillationTask(Task):
     def announce(self, parameters: int, seconds: float) -> None:
         head = " Its CTC head is set aside, for fine-tuning to start from." if self.vocabulary else ""
         say(f"The objective is self-distillation: the model learns from its own moving average.{head}")
+        if language := self.settings.language:
+            say(
+                f"It trains with the adapter for {language}, and those of other languages will no longer fit. "
+                "model.language chooses another."
+            )
 
     def schedule(self, done: int) -> Values:
         """Return the share of the way to the student that the teacher moves after each update."""
@@ -121,6 +127,7 @@ class SelfDistillationTask(Task):
         """Return sums over all real frames. Those that are not masked hold the student near what it knows.
 
         Each channel's squared error is divided by the teacher's variance over the clip, so guessing its mean costs 1.
+        Silence has almost no variance. Unless its loss levelled off, one such clip would outweigh a thousand others.
         """
         weights = outputs.real.float()[..., None]
         frames = weights.sum(1)  # [R, 1]
@@ -136,8 +143,10 @@ class SelfDistillationTask(Task):
             variance = over_frames(centred * centred)
             errors.append(over_frames(error * error) / (variance + NORM_EPS))
             variations.append(variance / (variance + mean * mean + NORM_EPS))
+        error = torch.cat(errors, 1).mean(1, keepdim=True)
+        excess = (error / SQUARED_UP_TO).clamp(min=1)
         return {
-            "loss": (torch.cat(errors, 1).mean(1, keepdim=True) * frames).sum(),
+            "loss": (torch.where(excess > 1, SQUARED_UP_TO * (2 - 1 / excess), error) * frames).sum(),
             "target_var": (torch.cat(variations, 1).mean(1, keepdim=True) * frames).sum(),
             "sample_size": frames.sum(),
         }

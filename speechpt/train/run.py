@@ -120,8 +120,7 @@ def _train(request: Request, task: Task, backend: Backend, run: RunFolder, watch
     with ranks.sync_errors():
         if ranks.leader:
             _prepare_folder(config, run, step, progress.update)
-            if task.vocabulary:
-                record_training(run.place, corpus, task.start.runs)
+            record_training(run.place, corpus, task.start.runs)
     warm_up(step, updates, sampler, loader, validator, watchdog)
     if step.side_by_side > 1:
         loader = loader_for(step.share)

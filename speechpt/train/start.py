@@ -54,6 +54,8 @@ def find_start(request: Request, make_task: MakeTask, with_moments: bool = True)
 
     model = checkpoint or origin
     config = request.resolve(model.config, model.source) if model and needs_origin else request.resolve()
+    if config.model.language and not model:
+        raise UserError("model.language chooses the starting model's adapter, but none is named. Remove it.")
     if model and config.model.COMMAND == "pretrain":  # its adapter stays that language's
         config.model.language = model.config.model.language
     if checkpoint:

@@ -204,6 +204,10 @@ def test_a_run_is_evaluated_continued_and_fine_tuned(alibi, labelled, capsys):
     expected = theirs(torch.from_numpy(normalized(wave))[None]).logits[0]
     assert_close(speechpt.load("tuned/checkpoint_4", "cpu").logits(wave), expected)
 
+    again = arguments(labelled, "again", *TINY, *CPU, "checkpoint.finetune_from_model=tuned", updates=1)
+    assert pretrain.main(again) == 0
+    assert Path("again/trained_on.npy").read_bytes() == Path("tuned/trained_on.npy").read_bytes()
+
 
 def test_the_teacher_moves_once_for_each_update_whatever_the_accumulation(manifests):
     options = [*TINY, *CPU, "optimization.micro_batches=3", "checkpoint.save_interval_updates=1"]

@@ -21,6 +21,7 @@ from tests.interop.test_families import IDS, STYLES, save, write_json
 from tests.support import (
     CPU,
     DEVICES,
+    arguments,
     assert_close,
     assert_same_steps,
     before_update,
@@ -29,6 +30,7 @@ from tests.support import (
     needs_xla,
     read_log,
     read_tensors,
+    statistics_and_gradients,
     training_batch,
 )
 
@@ -119,6 +121,19 @@ def test_guessing_the_mean_costs_1_and_a_constant_teacher_is_a_collapse():
     assert "has collapsed" in task.defect(task.report(task.statistics_of(Outputs([flat], [flat], real))))
 
 
+@pytest.mark.parametrize("style", ["hubert", "w2v_bert"])
+def test_a_silent_clip_cannot_outweigh_ten_of_speech(style, manifests):
+    save(style, mask_time_prob=0.05)
+    task, model = task_and_model(manifests)
+    batch = training_batch(task.config)
+
+    def gradient_norm(batch):
+        _, gradients = statistics_and_gradients(model, task.config, batch)
+        return torch.cat([x.flatten() for x in gradients.values()]).norm()
+
+    assert gradient_norm(batch._replace(waveform=0 * batch.waveform)) < 10 * gradient_norm(batch)
+
+
 def test_the_student_learns_and_the_teacher_follows_by_its_share_of_the_run(manifests):
     save("hubert")
     keep = ["checkpoint.save_interval_updates=1", "model.ema_span=0.5", "optimization.micro_batches=2"]
@@ -189,6 +204,13 @@ def test_an_adapter_is_chosen_by_its_language(manifests, labelled, capsys):
     assert command("finetune", *finetuning(labelled, "run", "other", "model.language=abc")) == 0
     assert "Starting a new head" in capsys.readouterr().err
     assert command("pretrain", *continuing(manifests, "own")) == 0
+    assert "the adapter for eng" in capsys.readouterr().err
+    restored = ["--config=continue", f"task.data={manifests}", "checkpoint.restore_file=own", "checkpoint.save_dir=new"]
+    assert pretrain.main(["--print-config", *restored]) == 0
+    assert yaml.safe_load(capsys.readouterr().out)["model"]["_name"] == "self_distillation"
+    assert command("pretrain", *restored, *SMALL_RUN, "optimization.max_update=4") == 0
+    assert command("pretrain", "--config=new/config.yaml") == 0
+    assert command("pretrain", *arguments(manifests, "scratch", "model.language=eng")) == 2
     assert open_pretrained("own").config.model.language == "eng"
 
 
@@ -200,6 +222,12 @@ def test_the_model_chooses_the_objective_in_every_command(manifests, origin, cap
     assert plan.main(["--gpu-type=A100", "--json", *continuing(manifests)]) == 0
     assert json.loads(capsys.readouterr().out)["updates"] == 3
     assert command("doctor", *continuing(manifests)) == 0
+
+
+def test_a_model_with_a_quantizer_may_ask_for_it_and_keeps_that_recipe(manifests, origin):
+    words = continuing(manifests, "run", "model._name=self_distillation", origin=origin, updates=1)
+    assert [command("pretrain", *words) for _ in range(2)] == [0, 0]
+    assert open_pretrained("run").config.model.feature_grad_mult == 0
 
 
 @pytest.mark.parametrize("hours", [0.5, 10, 100, 3000])
