@@ -28,7 +28,7 @@ from speechpt.tasks.teacher import copy_student, follow_student
 from speechpt.train.task import RANDOM_WEIGHTS, Phase, Start, Task, Tensors, Values
 from speechpt.util.console import say
 
-SQUARED_UP_TO = 4.0  # a clip's loss, beyond which it levels off towards twice this; speech starts at about 1
+SQUARED_UP_TO = 4.0  # a clip's loss, beyond which it levels off towards twice this; speech has 1 or 2
 LEAST_VARIATION = 0.01  # of `target_var`
 
 
