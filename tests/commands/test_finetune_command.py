@@ -202,7 +202,7 @@ def test_continued_pretraining_takes_anyones_weights_and_resumes_without_them(ma
 
     assert go_on("run") == 2 and "Set checkpoint.finetune_from_model to" in capsys.readouterr().err
     ctc_folder("ctc")
-    assert go_on("run", "checkpoint.finetune_from_model=ctc") == 2 and "has no quantizer" in capsys.readouterr().err
+    assert go_on("other", "checkpoint.finetune_from_model=ctc") == 0 and "self-distillation" in capsys.readouterr().err
     assert main(["convert", str(origin), "theirs"]) == 0
     assert go_on("run", "checkpoint.finetune_from_model=theirs") == 0  # the first update's rate is 0
     taken = tensors_of("run")

@@ -113,7 +113,7 @@ def test_files_saved_on_windows(encoding, tmp_path):
 
 
 def test_a_missing_config_lists_the_shipped_ones():
-    with pytest.raises(UserError, match=r"base, continue, continue_long, data2vec2_base, .*, large, small, tiny"):
+    with pytest.raises(UserError, match=r"base, continue, continue_long, .*data2vec2_base, .*, large, small, tiny"):
         load_config("bsae")
 
 
