@@ -14,6 +14,7 @@ from speechpt.audio.clips import CODEC_PADDING, AudioError
 from speechpt.audio.damage import amount
 from speechpt.audio.opening import retry
 from speechpt.audio.reading import Crop, normalized, read_crop
+from speechpt.config.encoder import EncoderConfig
 from speechpt.config.schema import Config
 from speechpt.data.augment import Noises, at_speed
 from speechpt.data.bad_files import Read, Reads
@@ -61,6 +62,16 @@ class Targets(ABC):
     def most_masked(self, frames: int) -> int:
         """Return how many masked frames a row of this length has room for."""
         return frames
+
+
+class PretrainingTargets(Targets):
+    """Takes any audio that is long enough for the masks."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        self.config = config
+
+    def accepts(self, clip: int, crop: Crop, listed: int) -> bool:
+        return len(crop.wave) >= self.config.min_samples
 
 
 def dummy_batch(config: Config, targets: Targets, bucket: Bucket, width: int) -> Batch:

@@ -14,12 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from speechpt.audio.reading import Crop
 from speechpt.config.objectives import Data2Vec2Config
 from speechpt.config.schema import Config
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Bucket, Corpus
-from speechpt.data.dataset import Row, Targets
+from speechpt.data.dataset import PretrainingTargets, Row, Targets
 from speechpt.data.masks import block_mask
 from speechpt.interop.pretrained import DECODER, TEACHER, Pretrained
 from speechpt.model.encoder import Encoder, Masks, mask_noise
@@ -48,14 +47,9 @@ class Clones(NamedTuple):
     seeds: Any  # [U, B, C] int32, for each clone's dropout and noise
 
 
-class CloneTargets(Targets):
+class CloneTargets(PretrainingTargets):
+    config: Data2Vec2Config
     span_masks = False
-
-    def __init__(self, config: Data2Vec2Config) -> None:
-        self.config = config
-
-    def accepts(self, clip: int, crop: Crop, listed: int) -> bool:
-        return len(crop.wave) >= self.config.min_samples
 
     def empty(self, bucket: Bucket, width: int) -> Clones:
         clones = (width, bucket.rows, self.config.clone_batch)

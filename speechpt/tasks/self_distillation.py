@@ -11,12 +11,11 @@ from typing import ClassVar, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from speechpt.audio.reading import Crop
 from speechpt.config.objectives import SelfDistillationConfig
 from speechpt.config.schema import Config
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Bucket, Corpus
-from speechpt.data.dataset import Row, Targets
+from speechpt.data.dataset import PretrainingTargets, Row, Targets
 from speechpt.interop.pretrained import HEAD, KEPT_HEAD, MASK_EMBEDDING, TEACHER, Pretrained
 from speechpt.model.encoder import Encoder, Masks
 from speechpt.model.flops import encoder_flops, layer_products, position_products
@@ -32,13 +31,7 @@ SQUARED_UP_TO = 4.0  # a clip's loss, beyond which it levels off towards twice t
 LEAST_VARIATION = 0.01  # of `target_var`
 
 
-class MaskedFrames(Targets):
-    def __init__(self, config: SelfDistillationConfig) -> None:
-        self.config = config
-
-    def accepts(self, clip: int, crop: Crop, listed: int) -> bool:
-        return len(crop.wave) >= self.config.min_samples
-
+class MaskedFrames(PretrainingTargets):
     def empty(self, bucket: Bucket, width: int) -> tuple[()]:
         return ()
 

@@ -13,12 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from speechpt.audio.reading import Crop
 from speechpt.config.objectives import Wav2Vec2Config
 from speechpt.config.schema import Config
 from speechpt.data.batch import Batch
 from speechpt.data.corpus import Bucket, Corpus
-from speechpt.data.dataset import Row, Targets
+from speechpt.data.dataset import PretrainingTargets, Row, Targets
 from speechpt.data.masks import SpanMask, slot_count
 from speechpt.interop.pretrained import MASK_EMBEDDING, QUANTIZER
 from speechpt.losses.contrastive import contrastive_loss, cosines, perplexity
@@ -50,15 +49,11 @@ class Slots(NamedTuple):
     negatives: Any  # [U, B, M, K] integer, how often each candidate was drawn as a negative for each slot
 
 
-class SlotTargets(Targets):
-    def __init__(self, config: Wav2Vec2Config) -> None:
-        self.config = config
+class SlotTargets(PretrainingTargets):
+    config: Wav2Vec2Config
 
     def most_masked(self, frames: int) -> int:
         return slot_count(SpanMask.over_time(self.config), frames)
-
-    def accepts(self, clip: int, crop: Crop, listed: int) -> bool:
-        return len(crop.wave) >= self.config.min_samples
 
     def empty(self, bucket: Bucket, width: int) -> Slots:
         frames = self.config.geometry.frames(bucket.length)
