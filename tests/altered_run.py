@@ -1,10 +1,12 @@
 """`python altered_run.py ALTERATION ARGUMENTS [-- ARGUMENTS ...]`: pretraining runs in one process, with a change."""
 
+import atexit
 import itertools
 import os
 import signal
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -24,9 +26,26 @@ FAULTS = {
     "stalls": lambda: time.sleep(200),
 }
 
+
+def count_groups_at_exit():
+    """Say how many process groups were made, and how many outlive speechpt's own clean-up."""
+    groups, new_group = [], torch.distributed.new_group
+
+    def watched(**options):
+        groups.append(weakref.ref(group := new_group(**options)))
+        return group
+
+    def report():
+        sys.stderr.write(f"{sum(group() is not None for group in groups)} of {len(groups)} groups are left\n")
+
+    torch.distributed.new_group = watched
+    atexit.register(report)  # the first to be registered runs last
+
+
 if __name__ == "__main__":
     alteration, *words = (word.replace("{rank}", os.environ.get("RANK", "0")) for word in sys.argv[1:])
     lock.SHARING_SECONDS = 0.5
+    count_groups_at_exit()
     if alteration == "noiseless":
         Noise.gumbel = lambda self, shape: torch.zeros(shape, device=self.seeds.device)
     elif alteration in FAULTS and os.environ["RANK"] == "1":

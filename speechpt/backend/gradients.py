@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -71,12 +70,12 @@ class EagerGradients(Gradients):
     """
 
     def __init__(
-        self, parameters: Tensors, sharded: Collection[str], ranks: Ranks, group: Any, owns_memory: bool = True
+        self, parameters: Tensors, sharded: Collection[str], ranks: Ranks, collectives: str, owns_memory: bool = True
     ) -> None:
         """`owns_memory` is false if the next backward pass overwrites this one's results, as a CUDA graph does."""
         self.sums = {}
         self._parameters, self._sharded = parameters, sharded
-        self._ranks, self._group = ranks, group
+        self._ranks, self._collectives = ranks, collectives
         self._owns_memory = owns_memory
         # The small ones travel together at the end. Some, such as WavLM's table, are ready last, and would hold up all.
         self._large = [name for name, x in parameters.items() if name in sharded or x.numel() >= LARGE]
@@ -96,7 +95,7 @@ class EagerGradients(Gradients):
         self._send(everything=True)
         if self._ranks.count > 1:
             small = [self._sum(name) for name in self._parameters if name not in self._large]
-            sum_in_one_transfer([statistics, *small], self._ranks, self._group)
+            sum_in_one_transfer([statistics, *small], self._ranks, self._collectives)
             with self._ranks.communicating():
                 for transfer in self._transfers:
                     transfer.wait()
@@ -126,11 +125,12 @@ class EagerGradients(Gradients):
         while self._unsent and (everything or self._unsent[-1] in self._ready):
             total = self._sum(name := self._unsent.pop())
             with self._ranks.communicating():
+                group = self._ranks.tensor_group(self._collectives)
                 if name in self._sharded:
                     self.sums[name] = total.new_empty(len(total) // self._ranks.count, *total.shape[1:])
-                    transfer = _reduce_scatter(self.sums[name], total, group=self._group, async_op=True)
+                    transfer = _reduce_scatter(self.sums[name], total, group=group, async_op=True)
                 else:
-                    transfer = dist.all_reduce(total, group=self._group, async_op=True)
+                    transfer = dist.all_reduce(total, group=group, async_op=True)
             self._transfers.append(transfer)
 
     def _sum(self, name: str) -> Tensor:
@@ -139,10 +139,10 @@ class EagerGradients(Gradients):
         return self.sums[name]
 
 
-def sum_in_one_transfer(tensors: Collection[Tensor], ranks: Ranks, group: Any) -> None:
+def sum_in_one_transfer(tensors: Collection[Tensor], ranks: Ranks, collectives: str) -> None:
     """All-reduce small fp32 tensors, in place."""
     joined = torch.cat([tensor.reshape(-1) for tensor in tensors])
     with ranks.communicating():
-        dist.all_reduce(joined, group=group)
+        dist.all_reduce(joined, group=ranks.tensor_group(collectives))
     for tensor, part in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
         tensor.copy_(part.view_as(tensor))

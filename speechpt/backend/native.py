@@ -6,7 +6,6 @@ A subclass names its device and its kernels. `cpu.py` is the smallest example.
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from torch import Tensor, nn
 from speechpt.backend.base import Backend
 from speechpt.backend.gradients import EagerGradients, Gradients, sum_in_one_transfer
 from speechpt.backend.launch import end_with_the_launcher, has_its_own_cores, launched, rendezvous
-from speechpt.backend.ranks import FOREVER, Ranks, join_ranks
+from speechpt.backend.ranks import Ranks, join_ranks
 from speechpt.config.schema import CommonConfig
 from speechpt.data.sampler import Share
 from speechpt.kernels import Kernels
@@ -39,13 +38,11 @@ class NativeBackend(Backend):
         self.device = device
         self.ranks = Ranks()
         self.share = Share(job.ranks, job.rank, 1, 1 if has_its_own_cores() else job.local_ranks)
-        self._group = None
+        self._collectives = collectives
         self._earlier_graphs = _compiled_graphs()  # such as a notebook's own
         if job.ranks > 1:
             end_with_the_launcher()
             self.ranks = join_ranks(rendezvous(), job.rank, job.ranks)
-            with self.ranks.communicating():
-                self._group = _tensor_group(collectives)
             self.sum_over_ranks([self.zeros([1])])  # it connects now, before activations have taken the memory
 
     def compiled(self, model: nn.Module, loss: Callable[..., Any], common: CommonConfig) -> Callable[..., Any]:
@@ -57,7 +54,7 @@ class NativeBackend(Backend):
         return None
 
     def gradients(self, parameters: dict[str, Tensor], sharded: Collection[str], common: CommonConfig) -> Gradients:
-        return EagerGradients(parameters, sharded, self.ranks, self._group, not self.compile_mode(common))
+        return EagerGradients(parameters, sharded, self.ranks, self._collectives, not self.compile_mode(common))
 
     def zeros(self, shape: Sequence[int]) -> Tensor:
         return torch.zeros(shape, device=self.device)
@@ -67,13 +64,13 @@ class NativeBackend(Backend):
 
     def sum_over_ranks(self, tensors: Sequence[Tensor]) -> None:
         if self.ranks.count > 1:
-            sum_in_one_transfer(tensors, self.ranks, self._group)
+            sum_in_one_transfer(tensors, self.ranks, self._collectives)
 
     def all_gather(self, copies: Sequence[Tensor], sharded: Sequence[Tensor]) -> None:
         with self.ranks.communicating():
             for copy, part in zip(copies, sharded, strict=True):  # as bytes, since gloo lacks some types
                 whole, own = (x.detach().view(-1).view(torch.uint8) for x in (copy, part.to(copy.dtype)))
-                _all_gather(whole, own, group=self._group)
+                _all_gather(whole, own, group=self.ranks.tensor_group(self._collectives))
 
     @contextmanager
     def profiling(self, folder: Path) -> Iterator[None]:
@@ -91,9 +88,3 @@ class NativeBackend(Backend):
 def _compiled_graphs() -> int:
     dynamo = sys.modules.get("torch._dynamo.utils")  # which takes seconds to import
     return dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
-
-
-@cache
-def _tensor_group(collectives: str) -> dist.ProcessGroup:
-    """Return a group apart from that of `Ranks`, whose calls then never wait behind the gradients."""
-    return dist.new_group(backend=collectives, timeout=FOREVER)

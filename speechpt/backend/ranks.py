@@ -31,8 +31,34 @@ EXIT_SECONDS = 120
 class Ranks:
     def __init__(self, group: "ProcessGroup | None" = None) -> None:
         self.group = group
+        self._tensor_groups: dict[str, ProcessGroup] = {}
         self.index, self.count = (group.rank(), group.size()) if group else (0, 1)
         self.leader = self.index == 0
+
+    def tensor_group(self, collectives: str) -> "ProcessGroup":
+        """Return the group for a device's tensors, behind which this class's own calls never wait.
+
+        `collectives` is a library, such as `nccl`. Do not keep the group: see `leave`.
+        """
+        import torch.distributed as dist
+
+        if collectives not in self._tensor_groups:
+            self._tensor_groups[collectives] = dist.new_group(backend=collectives, timeout=FOREVER)
+        return self._tensor_groups[collectives]
+
+    def leave(self) -> None:
+        """End the process groups and their threads, before Python shuts down.
+
+        gloo's threads last as long as any reference to their group. One that frees a tensor while Python is shutting
+        down aborts the process, and a launcher then reports a finished job as failed.
+        """
+        import torch.distributed as dist
+
+        if hasattr(signal, "alarm"):  # a library's clean-up can wait for ever for a rank that has gone
+            signal.alarm(EXIT_SECONDS)
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        del self.group, self._tensor_groups
 
     def gather(self, value: T) -> list[T]:
         """All-gather a value: return every rank's, in rank order."""
@@ -133,16 +159,7 @@ def join_ranks(init_method: str, rank: int, count: int) -> Ranks:
             f"rank {rank} could not join the job's {count} processes ({cause}). Check that all of them started, and "
             "that they can reach each other. Between machines, GLOO_SOCKET_IFNAME may have to name their network."
         ) from None
-    atexit.register(_leave)
+    atexit.register(ranks.leave)
     if not ranks.leader:
         mute()
     return ranks
-
-
-def _leave() -> None:
-    import torch.distributed as dist
-
-    if hasattr(signal, "alarm"):  # a library's clean-up can wait for ever for a rank that has gone
-        signal.alarm(EXIT_SECONDS)
-    if dist.is_initialized():
-        dist.destroy_process_group()

@@ -36,6 +36,7 @@ from tests.support import (
 
 ALTERED = str(ROOT / "tests" / "altered_run.py")
 SMOOTH = [*SHRUNK, *NO_DROPOUT, *SMOOTH_STEPS, "common.log_interval=1", "checkpoint.save_interval_updates=1"]
+NO_GROUP_LEFT = "0 of 2 groups are left"  # one that is left aborts its rank, in a few of every hundred exits
 SAME_KEYS = "num_updates epoch loss loss_0 loss_1 loss_2 prob_perplexity ntokens nsentences bsz hours_seen"
 
 
@@ -99,6 +100,7 @@ def test_two_ranks_under_torchrun_equal_one(manifests, monkeypatch):
     result = python(*torchrun, ALTERED, "noiseless", *smooth_runs(manifests, "ranks", *CPU))
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
     assert result.stderr.count("train 1 |") == 2  # one line for each of the two runs
+    assert result.stderr.count(NO_GROUP_LEFT) == 2
     assert_same_as_one_device(manifests, monkeypatch, "ranks", 2)
 
 
@@ -168,7 +170,8 @@ def test_a_failing_rank_ends_the_job_with_a_message(fault, messages, manifests, 
 
 def test_a_signal_to_one_rank_saves_and_stops_them_all(manifests, monkeypatch, capfd):
     assert two_ranks("terminated", arguments(manifests, "run", *CPU), monkeypatch) == 75
-    assert capfd.readouterr().err.count("Stopped at update 3: it received SIGTERM") == 1
+    said = capfd.readouterr().err
+    assert said.count("Stopped at update 3: it received SIGTERM") == 1 and said.count(NO_GROUP_LEFT) == 2
     assert Path("run/checkpoint_3").is_dir()
 
 
@@ -180,7 +183,8 @@ def test_hosts_that_do_not_share_a_folder_or_a_manifest_are_refused(setting, mes
     write_corpus(tmp_path / "data0", train=[20000, 30000])
     write_corpus(tmp_path / "data1", train=[20000, 31000])
     assert two_ranks("none", arguments("data0", "host0", *CPU, setting), monkeypatch) == 2
-    assert capfd.readouterr().err.count(message) == 1 and not list(Path().glob("host*"))
+    said = capfd.readouterr().err
+    assert said.count(message) == 1 and said.count(NO_GROUP_LEFT) == 2 and not list(Path().glob("host*"))
 
 
 def test_a_live_job_keeps_its_folder_and_a_killed_launcher_takes_its_ranks_along(manifests, capsys):
