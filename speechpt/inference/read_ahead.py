@@ -1,13 +1,16 @@
 """Decode the coming recordings on every core while the device works, in bounded memory."""
 
+import atexit
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
+STOP_SECONDS = 5  # for the threads to finish their blocks, after which they count as stalled
 _LONG_AT_ONCE = 4  # a recording takes at most this fraction of the budget, so that several long ones are under way
 
 
@@ -89,13 +92,23 @@ def read_ahead(
             reserved -= buffers[0].room
             buffers.popleft().close()
 
-    threads = min(threads, len(rows))
-    for _ in range(threads):  # daemons, so that a stalled disk or network cannot keep the command from ending
-        threading.Thread(target=serve, name="read-ahead", daemon=True).start()
+    def stop() -> None:
+        """Wait for the threads: one that is still in a library such as soxr when Python shuts down crashes it."""
+        for buffer in buffers:
+            buffer.close()
+        for _ in readers:
+            unstarted.put(None)
+        deadline = time.monotonic() + STOP_SECONDS
+        for reader in readers:
+            reader.join(max(0, deadline - time.monotonic()))
+
+    # Daemons, so that a stalled disk, network or pipe cannot keep the command from ending.
+    readers = [threading.Thread(target=serve, name="read-ahead", daemon=True) for _ in range(min(threads, len(rows)))]
+    for reader in readers:
+        reader.start()
+    atexit.register(stop)  # for a program that ends without taking all of its results
     try:
         yield recordings()
     finally:
-        for buffer in buffers:
-            buffer.close()
-        for _ in range(threads):
-            unstarted.put(None)
+        atexit.unregister(stop)
+        stop()

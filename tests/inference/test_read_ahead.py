@@ -6,8 +6,10 @@ import soundfile
 
 from speechpt.audio.clips import AudioError, Clip
 from speechpt.inference import inputs as inputs_module
+from speechpt.inference import read_ahead as read_ahead_module
 from speechpt.inference.inputs import Inputs
 from speechpt.inference.read_ahead import read_ahead
+from tests.support import python
 
 
 def outcome(blocks):
@@ -58,10 +60,49 @@ def test_later_recordings_are_read_side_by_side_before_they_are_asked_for():
 def test_leaving_early_ends_the_threads():
     with read_ahead(lambda _: iter(lambda: range(10), None), range(9), [10**9] * 9, 2, 100) as recordings:
         next(next(recordings))
-    for thread in threading.enumerate():
-        if thread.name == "read-ahead":
-            thread.join(30)
-            assert not thread.is_alive()
+    assert "read-ahead" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_stalled_thread_is_left_behind(monkeypatch):
+    monkeypatch.setattr(read_ahead_module, "STOP_SECONDS", 0.01)
+    reading, released = threading.Event(), threading.Event()
+
+    def read(_):
+        yield np.zeros(1)
+        reading.set()
+        released.wait()
+
+    with read_ahead(read, [0], [100], 1, 400) as recordings:
+        next(next(recordings))
+        assert reading.wait(30)
+    (stalled,) = [thread for thread in threading.enumerate() if thread.name == "read-ahead"]
+    released.set()
+    stalled.join()
+
+
+ENDS_WHILE_RESAMPLING = """
+import atexit, sys, threading, numpy, soxr
+from speechpt.inference.read_ahead import read_ahead
+
+def read(_):
+    while True:
+        yield soxr.resample(numpy.zeros(441_000, "f"), 44_100, 16_000)
+
+def blocks():
+    with read_ahead(read, [0, 1], [10**9] * 2, 2, 10**9) as recordings:
+        yield from next(recordings)
+
+atexit.register(lambda: print(threading.active_count()))  # the first to be registered runs last
+next(unfinished := blocks())
+{ending}
+sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize("ending", ["unfinished.close()", ""], ids=["closed", "abandoned"])
+def test_a_program_that_ends_while_the_threads_resample_keeps_its_status(ending):
+    result = python("-c", ENDS_WHILE_RESAMPLING.format(ending=ending))
+    assert (result.returncode, result.stdout, result.stderr) == (3, "1\n", "")
 
 
 @pytest.mark.parametrize("worth_processes", [0, 10**9])
